@@ -1,0 +1,1 @@
+"""Repair exported ONNX models, and verify the repair."""

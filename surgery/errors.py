@@ -1,0 +1,25 @@
+"""The errors that the library raises. Each message names the cause and is fit to show to a user."""
+
+
+class SurgeryError(Exception):
+    """Base of every error that surgery raises on purpose."""
+
+
+class UsageError(SurgeryError):
+    """An argument makes no sense, such as an unknown rule id."""
+
+
+class ModelError(SurgeryError):
+    """A model cannot be read."""
+
+
+class SampleError(SurgeryError):
+    """Samples cannot be read, or do not fit the model."""
+
+
+class WriteError(SurgeryError):
+    """The output cannot be written. Whatever was there before is still whole."""
+
+
+class RejectedError(SurgeryError):
+    """A result was not saved, because errors remain or verification failed."""
