@@ -1,0 +1,78 @@
+"""A loaded model, together with what is needed to give it back the way it came."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from surgery.files import protos, shims
+from surgery.files.kinds import Kind, ModelLike, kind_of
+from surgery.files.save import save
+from surgery.files.sources import Sources
+
+_GRADIENT = ("ai.onnx.preview.training", "Gradient")
+_GRADIENT_NAMES = ("xs", "zs", "y")
+
+
+class Document:
+    """`model` is a private copy, to edit in place. `pinned` names the values that must keep their names."""
+
+    def __init__(self, model: ir.Model, kind: Kind, sources: Sources) -> None:
+        self.model = model
+        self.pinned = _pinned(model.graph)
+        self._kind = kind
+        self._sources = sources
+
+    def export(self) -> Any:
+        """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""
+        return self._kind.export(self.model)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the current model atomically, in the layout of the source. `path` may be the source."""
+        save(self.model, Path(path), self._sources)
+
+
+def load(source: ModelLike) -> Document:
+    """Reads a model, leaving its weights where they are. `source` is never changed."""
+    kind, sources = kind_of(source), Sources()
+    model = kind.read(source, sources)
+    if model.ir_version < shims.OVERRIDABLE_SINCE:
+        _unlist_initializers(model.graph)
+    return Document(model, kind, sources)
+
+
+def _unlist_initializers(graph: ir.Graph) -> None:
+    graph.meta[shims.INPUT_ORDER] = [value.name for value in graph.inputs]
+    fed = [value for value in graph.inputs if value.const_value is None]
+    graph.inputs.clear()
+    graph.inputs.extend(fed)
+
+
+def _pinned(graph: ir.Graph) -> frozenset[str]:
+    names = set(_training_names(graph.meta[shims.TRAINING_INFO]))
+    for annotation in graph.meta[shims.ANNOTATIONS]:
+        names.update([annotation.tensor_name], (entry.value for entry in annotation.quant_parameter_tensor_names))
+    for node in graph.all_nodes():
+        if (node.domain, node.op_type) == _GRADIENT:
+            for value in (node.attributes[key].value for key in _GRADIENT_NAMES if key in node.attributes):
+                names.update(value if isinstance(value, tuple) else [value])
+    if not names:
+        return frozenset()
+    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    return frozenset(value.name for value in values if value.name and value.name in names)
+
+
+def _training_names(infos: Iterable[onnx.TrainingInfoProto]) -> Iterator[str]:
+    for info in infos:
+        for binding in (*info.initialization_binding, *info.update_binding):
+            yield from (binding.key, binding.value)
+        for part in protos.walk(info):
+            if isinstance(part, onnx.GraphProto):
+                yield from (value.name for value in (*part.input, *part.output))
+            elif isinstance(part, onnx.NodeProto):
+                yield from part.input
+            elif isinstance(part, onnx.AttributeProto) and part.name in _GRADIENT_NAMES:
+                yield from (name.decode(errors="replace") for name in (part.s, *part.strings))

@@ -1,0 +1,135 @@
+"""Walks protobuf frames to find the large tensor payloads of a model without reading them."""
+
+from collections.abc import Callable, Iterator, Sized
+from typing import BinaryIO, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+LARGE = 1024
+"""Bytes from which a tensor's data is kept out of protobuf messages."""
+
+FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+_DATA_FIELDS = {FLOAT_DATA, 5, 6, 7, RAW_DATA, DOUBLE_DATA, 11}
+_MAX_DEPTH = 100  # protobuf's own limit
+
+# For each message, the numbers of the fields through which it can hold a weight.
+_CHILDREN = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 11: "graph"},
+}
+
+
+class CutOffError(DecodeError):
+    """A field runs past the end of the file."""
+
+
+class Payload(NamedTuple):
+    """Where one tensor's data lies, and the tensor's other fields, still encoded."""
+
+    field: int
+    offset: int
+    length: int
+    before: bytes
+    after: bytes
+
+
+class _Frame(NamedTuple):
+    field: int
+    start: int
+    body: int
+    end: int
+
+
+Replace = Callable[[Payload], list[Sized] | None]
+
+
+def header(field: int, length: int) -> bytes:
+    """The bytes that open a length-delimited field."""
+    return _encode_varint(field << 3 | _DELIMITED) + _encode_varint(length)
+
+
+def replace_payloads(file: BinaryIO, size: int, replace: Replace) -> list[Sized]:
+    """The pieces of an encoded model, with each large tensor swapped for what `replace` gives, if not None."""
+    return _Walker(file, size, replace).message("model", 0, size, depth=0)
+
+
+class _Walker:
+    def __init__(self, file: BinaryIO, size: int, replace: Replace) -> None:
+        self._file = file
+        self._size = size
+        self._replace = replace
+
+    def message(self, kind: str, start: int, end: int, depth: int) -> list[Sized]:
+        if depth > _MAX_DEPTH:
+            raise DecodeError("messages are nested too deeply")
+        if kind == "tensor":
+            return self._tensor(start, end) or [self._read(start, end)]
+        pieces: list[Sized] = []
+        copied = start
+        for frame in self._frames(start, end):
+            if frame.end - frame.body >= LARGE and (child := _CHILDREN[kind].get(frame.field)):
+                inner = self.message(child, frame.body, frame.end, depth + 1)
+                pieces += [self._read(copied, frame.start), header(frame.field, sum(map(len, inner))), *inner]
+                copied = frame.end
+        return [*pieces, self._read(copied, end)]
+
+    def _tensor(self, start: int, end: int) -> list[Sized] | None:
+        data = None
+        for frame in self._frames(start, end):
+            if frame.field in _DATA_FIELDS:
+                if data is not None:  # Data in several runs is no single byte range.
+                    return None
+                data = frame
+        if data is None or data.end - data.body < LARGE:
+            return None
+        before, after = self._read(start, data.start), self._read(data.end, end)
+        return self._replace(Payload(data.field, data.body, data.end - data.body, before, after))
+
+    def _frames(self, position: int, end: int) -> Iterator[_Frame]:
+        while position < end:
+            self._file.seek(position)
+            field, wire_type = divmod(self._varint(), 8)
+            length = self._body_length(wire_type)
+            body = self._file.tell()
+            if body + length > end:
+                raise CutOffError if end == self._size else DecodeError("a field overruns its message")
+            yield _Frame(field, position, body, body + length)
+            position = body + length
+
+    def _body_length(self, wire_type: int) -> int:
+        if wire_type == _DELIMITED:
+            return self._varint()
+        if wire_type == _VARINT:
+            self._varint()
+            return 0
+        if wire_type not in _FIXED_WIDTHS:
+            raise DecodeError("unknown wire type")
+        return _FIXED_WIDTHS[wire_type]
+
+    def _varint(self) -> int:
+        number = 0
+        for shift in range(0, 70, 7):
+            if not (byte := self._file.read(1)):
+                raise CutOffError
+            number |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                return number
+        raise DecodeError("a number is too long")
+
+    def _read(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(end - start)
+
+
+def _encode_varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])

@@ -1,0 +1,108 @@
+"""Small operations on tensors in protobuf form."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import Message
+
+from surgery.errors import ModelError
+
+_KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
+_PACKED_TYPES = frozenset(dtype for dtype in _KNOWN_TYPES - {ir.DataType.STRING} if dtype.bitwidth in (2, 4))
+_COMPLEX_TYPES = frozenset({ir.DataType.COMPLEX64, ir.DataType.COMPLEX128})
+
+# For each message, the fields through which it can hold a tensor.
+_HOLDERS: dict[type, tuple[str, ...]] = {
+    onnx.ModelProto: ("graph", "functions", "training_info"),
+    onnx.TrainingInfoProto: ("initialization", "algorithm"),
+    onnx.FunctionProto: ("node", "attribute_proto"),
+    onnx.GraphProto: ("node", "initializer", "sparse_initializer"),
+    onnx.NodeProto: ("attribute",),
+    onnx.AttributeProto: ("t", "tensors", "g", "graphs", "sparse_tensor", "sparse_tensors"),
+    onnx.SparseTensorProto: ("values", "indices"),
+    onnx.SequenceProto: ("tensor_values", "sequence_values", "optional_values"),
+    onnx.OptionalProto: ("tensor_value", "sequence_value", "optional_value"),
+}
+
+
+class Reference(NamedTuple):
+    """Where a tensor's external data lies."""
+
+    location: str
+    offset: int
+    length: int | None
+
+    @classmethod
+    def of(cls, proto: onnx.TensorProto) -> "Reference":
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        offset, length = entries.get("offset") or "0", entries.get("length")
+        if not all(number.isdecimal() for number in (offset, length or "0")):
+            raise ModelError(f"tensor '{proto.name}' has a bad offset or length for its external data")
+        return cls(entries.get("location", ""), int(offset), int(length) if length else None)
+
+    def write(self, proto: onnx.TensorProto) -> None:
+        proto.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in zip(self._fields, self, strict=True):
+            if value is not None:
+                proto.external_data.add(key=key, value=str(value))
+
+
+def is_external(proto: onnx.TensorProto) -> bool:
+    return proto.data_location == onnx.TensorProto.EXTERNAL
+
+
+def set_inline(proto: onnx.TensorProto, data: bytes) -> None:
+    """Turns an external tensor into one that holds `data`."""
+    proto.ClearField("data_location")
+    proto.ClearField("external_data")
+    proto.raw_data = data
+
+
+def walk(message: Message) -> Iterator[Message]:
+    """A message, and every graph, node, attribute and tensor under it."""
+    yield message
+    if isinstance(message, onnx.TensorProto):  # Listing its fields would copy its data.
+        return
+    for field, content in message.ListFields():
+        if field.name in _HOLDERS[type(message)]:
+            for child in [content] if isinstance(content, Message) else content:
+                yield from walk(child)
+
+
+def external_tensors(message: Message) -> list[onnx.TensorProto]:
+    return [part for part in walk(message) if isinstance(part, onnx.TensorProto) and is_external(part)]
+
+
+def byte_size(proto: onnx.TensorProto) -> int:
+    """How long the tensor's `raw_data` has to be."""
+    return (math.prod(proto.dims) * ir.DataType(proto.data_type).bitwidth + 7) // 8
+
+
+def check_tensor(proto: onnx.TensorProto) -> None:
+    """Raises unless a tensor has a known type, and inline data that fills its shape exactly."""
+    if proto.data_type not in _KNOWN_TYPES:
+        raise ModelError(f"tensor '{proto.name}' has the unknown element type {proto.data_type}")
+    if min(proto.dims, default=0) < 0:
+        raise ModelError(f"tensor '{proto.name}' has the impossible shape {list(proto.dims)}")
+    if is_external(proto):
+        if proto.data_type == onnx.TensorProto.STRING:
+            raise ModelError(f"tensor '{proto.name}' holds strings, which cannot be external data")
+    elif proto.HasField("raw_data") and proto.data_type != onnx.TensorProto.STRING:
+        check_amount(proto, len(proto.raw_data), byte_size(proto), "bytes")
+    else:
+        stored = getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type))
+        check_amount(proto, len(stored), _entry_count(proto), "values")
+
+
+def check_amount(proto: onnx.TensorProto, found: int, needed: int, unit: str) -> None:
+    if found != needed:
+        raise ModelError(f"tensor '{proto.name}' holds {found} {unit}, but its shape {list(proto.dims)} needs {needed}")
+
+
+def _entry_count(proto: onnx.TensorProto) -> int:
+    if proto.data_type in _PACKED_TYPES:
+        return byte_size(proto)
+    return math.prod(proto.dims) * (2 if proto.data_type in _COMPLEX_TYPES else 1)

@@ -1,0 +1,160 @@
+"""Puts a model on disk so that, at every moment, the output path holds a whole model: the old one or the new."""
+
+import contextlib
+import itertools
+import os
+import secrets
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx_ir as ir
+
+from surgery.errors import WriteError
+from surgery.files.layouts import Offsets, Piece, TwoFiles, Weight, single_file, write_pieces
+from surgery.files.sources import Sources, entry
+from surgery.files.tensors import DataFile, FileTensor
+
+
+def save(model: ir.Model, path: Path, sources: Sources) -> None:
+    try:
+        target = entry(path)
+        if problem := _why_not(target, sources):
+            raise WriteError(f"cannot write {path}: {problem}")
+        if not sources.data and (pieces := single_file(model)) is not None:
+            _replace(target, pieces, sources)
+        else:
+            _save_two_files(TwoFiles(model), target, sources)
+    except OSError as error:
+        raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _why_not(target: Path, sources: Sources) -> str | None:
+    if target.is_dir():
+        return "it is a folder; name a file"
+    if target.exists() and not target.is_file():
+        return "it is not a regular file"
+    if not target.parent.is_dir():
+        return f"the folder {target.parent} does not exist"
+    if _holds_input_data(target, sources):
+        return "it holds the weights of the input"
+    return None
+
+
+def _save_two_files(layout: TwoFiles, target: Path, sources: Sources) -> None:
+    data = _data_path(target, sources)
+    if not layout.data:
+        _replace(target, layout.model(data.name), sources)
+    elif not (target.exists() and data.exists()):
+        _replace_pair(layout, target, data, sources)
+    else:
+        # Two files cannot be replaced at once, and the old model may need the old data until it is gone itself.
+        # So the new model first goes in with its data under another name.
+        interim = _unused_name(data, "data")
+        _replace_pair(layout, target, interim, sources)
+        with contextlib.suppress(OSError):  # The output is whole already; only the data's name is at stake.
+            _replace(data, layout.data, sources)
+            _replace(target, layout.model(data.name), sources)
+            interim.unlink()
+
+
+def _replace_pair(layout: TwoFiles, target: Path, data: Path, sources: Sources) -> None:
+    """Writes both files in full before either takes its place."""
+    with _Draft(data, layout.data) as data_draft, _Draft(target, layout.model(data.name)) as model_draft:
+        data_draft.commit(sources)
+        model_draft.commit(sources)
+
+
+def _replace(target: Path, pieces: list[Piece], sources: Sources) -> None:
+    with _Draft(target, pieces) as draft:
+        draft.commit(sources)
+
+
+class _Draft:
+    """A file written beside its target, and removed again unless it is committed."""
+
+    def __init__(self, target: Path, pieces: list[Piece]) -> None:
+        self._target = target
+        self._pieces = pieces
+        self._path = _unused_name(target, "tmp")
+
+    def __enter__(self) -> "_Draft":
+        try:
+            with self._path.open("xb") as file:
+                self._offsets = write_pieces(self._pieces, file)
+                file.flush()
+                os.fsync(file.fileno())
+            if self._target.exists() and not self._target.is_symlink():
+                shutil.copymode(self._target, self._path)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def commit(self, sources: Sources) -> None:
+        """Replaces the target, or the link that it is. Tensors that lay in it read from elsewhere afterwards."""
+        displaced = [tensor for file in sources.files if _same(file.path, self._target) for tensor in file.tensors]
+        _set_aside([tensor for tensor in displaced if tensor not in self._offsets])
+        self._path.replace(self._target)
+        sources.files.append(DataFile(self._target))
+        _move(displaced, sources.files[-1], self._offsets)
+
+
+def _set_aside(tensors: list[FileTensor]) -> None:
+    """Keeps readable the tensors that the new file lacks: an undo, or a weight computed from them, may need them."""
+    if not tensors:
+        return
+    descriptor, name = tempfile.mkstemp(prefix="surgery-", suffix=".data")
+    path = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            offsets = write_pieces(map(Weight, tensors), file)
+    except BaseException:
+        path.unlink()
+        raise
+    kept = DataFile(path)
+    weakref.finalize(kept, path.unlink, missing_ok=True)
+    _move(tensors, kept, offsets)
+
+
+def _move(tensors: Iterable[FileTensor], file: DataFile, offsets: Offsets) -> None:
+    for tensor in tensors:
+        if tensor in offsets:
+            tensor.move(file, offsets[tensor])
+
+
+def _data_path(target: Path, sources: Sources) -> Path:
+    """Where the output's data goes. Only a file named after the output is ever replaced; others may be shared."""
+    usual = target.with_name(f"{target.name}.data")
+    if _is_input_model(target, sources):
+        own = (target.with_name(target.name + ending) for ending in ("_data", ".data"))
+        return next((path for path in own if path in sources.data), usual)
+    numbered = (target.with_name(f"{target.name}.{number}.data") for number in itertools.count(1))
+    candidates = itertools.chain([usual], numbered)
+    return next(
+        path for path in candidates if not _holds_input_data(path, sources) and not _is_input_model(path, sources)
+    )
+
+
+def _is_input_model(path: Path, sources: Sources) -> bool:
+    return sources.model is not None and (_same(path, sources.model) or _same(path, sources.model.resolve()))
+
+
+def _holds_input_data(path: Path, sources: Sources) -> bool:
+    return any(_same(path, named) or _same(path, file.path) for named, file in sources.data.items())
+
+
+def _same(first: Path, second: Path) -> bool:
+    """Whether two paths are one directory entry, also where the file system ignores case. Hard links are two."""
+    if str(first).casefold() != str(second).casefold():
+        return False
+    return first == second or (first.exists() and second.exists() and os.path.samestat(first.lstat(), second.lstat()))
+
+
+def _unused_name(beside: Path, ending: str) -> Path:
+    return beside.with_name(f"{beside.stem[:40]}.{secrets.token_hex(4)}.{ending}")

@@ -1,0 +1,177 @@
+"""Tensors whose bytes stay in a file, and streamed access to the bytes of any tensor."""
+
+import contextlib
+import hashlib
+import os
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnx_ir as ir
+from onnx_ir._core import TensorBase
+
+from surgery.errors import ModelError
+from surgery.files.frames import LARGE
+
+_CHUNK = 1 << 20
+_LONGEST_SIZE_LIST = 8192
+
+
+class DataFile:
+    """A file that tensors read from. It is opened for each read, so that it can be replaced on any system."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        status = self.path.stat()
+        self.size = status.st_size
+        self.hard_linked = status.st_nlink > 1
+        self.tensors: weakref.WeakSet[FileTensor] = weakref.WeakSet()
+        self._stamp = _stamp(status)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        try:
+            file = self.path.open("rb")
+        except OSError as error:
+            raise ModelError(f"cannot read the weights in {self.path}: {error.strerror}") from error
+        with file:
+            self._check(file)
+            yield file
+            self._check(file)
+
+    def check(self) -> None:
+        """Raises unless the file is as it was when first seen."""
+        with self.open():
+            pass
+
+    def _check(self, file: BinaryIO) -> None:
+        if _stamp(os.fstat(file.fileno())) != self._stamp:
+            raise ModelError(f"{self.path} changed after the model was loaded; load it again")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class FileTensor(TensorBase):
+    """A byte range of a file. Each read is a plain one and nothing is cached: mapped pages would count as memory."""
+
+    def __init__(self, described: onnx.TensorProto, file: DataFile, offset: int) -> None:
+        super().__init__(
+            described.name, described.doc_string, ir.serde.deserialize_metadata_props(described.metadata_props)
+        )
+        self.dtype = ir.DataType(described.data_type)
+        self.shape = ir.Shape(described.dims, frozen=True)
+        self.raw = None
+        self.file = file
+        self.move(file, offset)
+
+    def move(self, file: DataFile, offset: int) -> None:
+        """Reads from another copy of the same bytes from now on."""
+        self.file.tensors.discard(self)
+        self.file, self.offset = file, offset
+        file.tensors.add(self)
+
+    def head(self, count: int) -> bytes:
+        with self.file.open() as file:
+            file.seek(self.offset)
+            return file.read(min(count, self.nbytes))
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open() as file:
+            file.seek(self.offset)
+            for left in range(self.nbytes, 0, -_CHUNK):
+                yield file.read(min(left, _CHUNK))
+
+    def tobytes(self) -> bytes:
+        return self.head(self.nbytes)
+
+    def numpy(self) -> npt.NDArray[Any]:
+        if self.dtype.bitwidth < 8:
+            return ir.serde.deserialize_tensor(ir.serde.serialize_tensor(self)).numpy()
+        return np.frombuffer(self.tobytes(), self.dtype.numpy().newbyteorder("<")).reshape(self.shape.numpy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, *, stream: Any = None) -> Any:
+        return self.numpy().copy().__dlpack__(stream=stream)
+
+    def __dlpack_device__(self) -> Any:
+        return np.empty(0).__dlpack_device__()
+
+    def __repr__(self) -> str:
+        return f"{self._repr_base()}(name={self.name!r}, path={str(self.file.path)!r}, offset={self.offset})"
+
+
+def is_large(tensor: ir.TensorProtocol) -> bool:
+    """Whether a tensor may be external. Shape inference cannot read such data, so lists of sizes never are."""
+    if tensor.dtype == ir.DataType.STRING or tensor.nbytes < LARGE:
+        return False
+    return not (tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= _LONGEST_SIZE_LIST)
+
+
+def tensor_chunks(tensor: ir.TensorProtocol) -> Iterator[bytes]:
+    """A tensor's contents in pieces: as in `raw_data`, or for strings each one after its length."""
+    if isinstance(tensor, FileTensor):
+        yield from tensor.chunks()
+    elif tensor.dtype == ir.DataType.STRING:
+        for string in _strings(tensor):
+            yield len(string).to_bytes(8, "little") + string
+    elif isinstance(tensor, ir.Tensor) and tensor.dtype.bitwidth >= 8:
+        flat = tensor.numpy().reshape(-1)
+        step = _CHUNK // flat.itemsize
+        for start in range(0, flat.size, step):
+            yield ir.Tensor(flat[start : start + step], tensor.dtype).tobytes()
+    else:
+        yield tensor.tobytes()
+
+
+def tensor_head(tensor: ir.TensorProtocol, count: int) -> bytes:
+    """The first `count` bytes of a tensor's contents."""
+    if isinstance(tensor, FileTensor):
+        return tensor.head(count)
+    head = bytearray()
+    for chunk in tensor_chunks(tensor):
+        head += chunk[: count - len(head)]
+        if len(head) == count:
+            break
+    return bytes(head)
+
+
+def tensor_digest(tensor: ir.TensorProtocol) -> bytes:
+    """A hash of a tensor's contents, however they are stored. Type and shape are no part of it."""
+    digest = hashlib.sha256()
+    for chunk in tensor_chunks(tensor):
+        digest.update(chunk)
+    return digest.digest()
+
+
+def describe(tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
+    """Fills in all of `proto` but the name and the data."""
+    proto.data_type = tensor.dtype.value
+    proto.dims.extend(tensor.shape.numpy())
+    if tensor.doc_string:
+        proto.doc_string = tensor.doc_string
+    for key, value in tensor.metadata_props.items():
+        proto.metadata_props.add(key=key, value=value)
+
+
+def write_inline(tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
+    """Fills in `proto`, data included. A tensor that came from a proto keeps its encoding, which may be shorter."""
+    if isinstance(tensor, ir.serde.TensorProtoTensor):
+        proto.CopyFrom(tensor.raw)
+        return
+    describe(tensor, proto)
+    if tensor.dtype == ir.DataType.STRING:
+        proto.string_data.extend(_strings(tensor))
+    else:
+        proto.raw_data = tensor.tobytes()
+
+
+def _strings(tensor: ir.TensorProtocol) -> list[bytes]:
+    return [string.encode() if isinstance(string, str) else bytes(string) for string in tensor.numpy().flat]
