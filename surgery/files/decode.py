@@ -29,27 +29,28 @@ class _Decoder:
     def __init__(self, proto: onnx.ModelProto, resolve: Resolve) -> None:
         self._proto = proto
         self._resolve = resolve
-        self._configurations = {c.name: ir.serde.deserialize_model_configuration(c) for c in proto.configuration}
         self._forwarded = 0
 
     def model(self) -> ir.Model:
         proto = self._proto
         graph = self._graph(proto.graph, None)
-        graph.opset_imports.update(_opsets(proto.opset_import))
+        _keep_opsets(graph, proto.opset_import)
         graph.meta[shims.TRAINING_INFO] = [self._verbatim(info) for info in proto.training_info]
         prefixes = tuple(f"{function.domain}::{function.name}/" for function in proto.functions)
-        graph.meta[shims.FUNCTION_VALUE_INFO] = [i for i in proto.graph.value_info if i.name.startswith(prefixes)]
+        graph.meta[shims.FUNCTION_VALUE_INFO] = [
+            i for i in proto.graph.value_info if _name(i.name).startswith(prefixes)
+        ]
         return ir.Model(
             graph,
             ir_version=proto.ir_version,
-            producer_name=proto.producer_name or None,
-            producer_version=proto.producer_version or None,
-            domain=proto.domain or None,
+            producer_name=_prose(proto.producer_name),
+            producer_version=_prose(proto.producer_version),
+            domain=_prose(proto.domain),
             model_version=proto.model_version or None,
-            doc_string=proto.doc_string or None,
+            doc_string=_prose(proto.doc_string),
             functions=[self._function(function) for function in proto.functions],
             metadata_props=_metadata(proto),
-            device_configurations=tuple(self._configurations.values()),
+            device_configurations=tuple(map(ir.serde.deserialize_model_configuration, proto.configuration)),
         )
 
     def _graph(self, proto: onnx.GraphProto, outer: Scope | None) -> ir.Graph:
@@ -60,8 +61,12 @@ class _Decoder:
         initializers = [self._dense(tensor, scope, infos) for tensor in proto.initializer]
         initializers += [self._sparse(tensor, scope, infos) for tensor in proto.sparse_initializer]
         nodes = self._nodes(proto.node, scope, infos)
-        outputs = [_annotate(self._output(info.name, scope, nodes), info) for info in proto.output]
-        graph = ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=proto.name or None)
+        outputs = [self._output(info.name, scope, nodes) for info in proto.output]
+        fed = set(inputs)
+        for value, info in zip(outputs, proto.output, strict=True):
+            if value not in fed:  # A value has one type, and what an input accepts matters more.
+                _annotate(value, info)
+        graph = ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=_prose(proto.name))
         _keep_annotations(graph, proto.quantization_annotation, scope)
         return _finish(graph, proto, scope)
 
@@ -72,11 +77,12 @@ class _Decoder:
         scope.written.update(zip(proto.input, inputs, strict=True))
         nodes = self._nodes(proto.node, scope, infos)
         outputs = [self._output(name, scope, nodes) for name in proto.output]
-        graph = ir.Graph(inputs, outputs, nodes=nodes, opset_imports=_opsets(proto.opset_import), name=proto.name)
+        graph = ir.Graph(inputs, outputs, nodes=nodes, name=proto.name)
+        _keep_opsets(graph, proto.opset_import)
         attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
         attributes += [self._attribute(attribute, Scope(None)) for attribute in proto.attribute_proto]
         body = _finish(graph, proto, scope)
-        return ir.Function(proto.domain, proto.name, proto.overload, graph=body, attributes=attributes)
+        return ir.Function(_name(proto.domain), _name(proto.name), proto.overload, graph=body, attributes=attributes)
 
     def _dense(self, proto: onnx.TensorProto, scope: Scope, infos: _Infos) -> ir.Value:
         value = _initializer(proto.name, scope, infos)
@@ -101,14 +107,14 @@ class _Decoder:
 
     def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: Scope) -> ir.Node:
         node = ir.Node(
-            proto.domain,
-            proto.op_type,
+            _name(proto.domain),
+            _name(proto.op_type),
             [_input(name, proto, scope) if name else None for name in proto.input],
             [self._attribute(attribute, scope) for attribute in proto.attribute],
             overload=proto.overload,
             outputs=outputs,
-            name=proto.name,
-            doc_string=proto.doc_string or None,
+            name=_prose(proto.name) or "",
+            doc_string=_prose(proto.doc_string),
             metadata_props=_metadata(proto),
         )
         scope.written.update((value.name, value) for value in outputs if value.name)
@@ -130,7 +136,7 @@ class _Decoder:
     def _attribute(self, proto: AttributeProto, scope: Scope) -> ir.Attr:
         value = None if proto.ref_attr_name else self._attribute_value(proto, scope)
         kind = ir.AttributeType(proto.type)
-        return ir.Attr(proto.name, kind, value, proto.ref_attr_name or None, doc_string=proto.doc_string or None)
+        return ir.Attr(_name(proto.name), kind, value, proto.ref_attr_name or None, doc_string=_prose(proto.doc_string))
 
     def _attribute_value(self, proto: AttributeProto, scope: Scope) -> Any:
         match proto.type:
@@ -192,9 +198,7 @@ def _input(name: str, reader: onnx.NodeProto, scope: Scope) -> ir.Value:
 
 
 def _value(name: str, info: onnx.ValueInfoProto | None) -> ir.Value:
-    if not isinstance(name, str):  # protobuf hands out bytes where it cannot decode.
-        raise ModelError(f"the name {name!r} is not valid UTF-8")
-    value = ir.Value(name=name)
+    value = ir.Value(name=_name(name))
     return value if info is None else _annotate(value, info)
 
 
@@ -202,7 +206,7 @@ def _annotate(value: ir.Value, info: onnx.ValueInfoProto) -> ir.Value:
     declared = shims.decode_type(info.type)
     if declared.type is not None:
         value.type, value.shape = declared.type, declared.shape
-    value.doc_string = info.doc_string or value.doc_string
+    value.doc_string = _prose(info.doc_string) or value.doc_string
     if info.metadata_props:
         value.metadata_props.update(_metadata(info) or {})
     return value
@@ -237,17 +241,28 @@ def _keep_annotations(graph: ir.Graph, annotations: Iterable[onnx.TensorAnnotati
 
 
 def _finish(graph: ir.Graph, proto: onnx.GraphProto | onnx.FunctionProto, scope: Scope) -> ir.Graph:
-    graph.doc_string = proto.doc_string or None
+    graph.doc_string = _prose(proto.doc_string)
     graph.metadata_props.update(_metadata(proto) or {})
     if scope.unsorted:
         check_acyclic(graph)
     return graph
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    # onnx-ir spells the default domain "" on nodes.
-    return {"" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in imports}
+def _keep_opsets(graph: ir.Graph, imports: Iterable[onnx.OperatorSetIdProto]) -> None:
+    graph.meta[shims.OPSETS] = list(imports)
+    graph.opset_imports.update(shims.decode_opsets(imports))
 
 
 def _metadata(proto: Any) -> dict[str, str] | None:
-    return ir.serde.deserialize_metadata_props(proto.metadata_props)
+    return {_prose(entry.key) or "": _prose(entry.value) or "" for entry in proto.metadata_props} or None
+
+
+def _name(name: str | bytes) -> str:
+    if isinstance(name, bytes):  # protobuf hands out bytes where it cannot decode.
+        raise ModelError(f"the name {name!r} is not valid UTF-8")
+    return name
+
+
+def _prose(text: str | bytes) -> str | None:
+    """Text that nothing depends on is no reason to refuse a model, though protobuf would not write it again."""
+    return text.decode(errors="replace") if isinstance(text, bytes) else text or None

@@ -31,7 +31,7 @@ class _Encoder:
             if content := getattr(model, field):
                 setattr(proto, field, content)
         _document(model, proto)
-        _opsets(model.graph, proto)
+        proto.opset_import.extend(shims.encode_opsets(model.graph))
         self._graph(model.graph, proto.graph)
         for function in model.functions.values():
             self._function(function, proto.functions.add())
@@ -78,7 +78,7 @@ class _Encoder:
         if function.overload:
             proto.overload = function.overload
         _document(function, proto)
-        _opsets(function.graph, proto)
+        proto.opset_import.extend(shims.encode_opsets(function.graph))
         proto.input.extend(_names(function.inputs))
         proto.output.extend(_names(function.outputs))
         for attribute in function.attributes.values():
@@ -211,11 +211,6 @@ def _document(source: ir.Model | ir.Graph | ir.Function | ir.Node | ir.Value, pr
         proto.doc_string = source.doc_string
     for key, value in source.metadata_props.items():
         proto.metadata_props.add(key=key, value=value)
-
-
-def _opsets(graph: ir.Graph, proto: onnx.ModelProto | onnx.FunctionProto) -> None:
-    for domain, version in graph.opset_imports.items():
-        proto.opset_import.add(domain=domain, version=version)
 
 
 def _names(values: Iterable[ir.Value | None]) -> list[str]:

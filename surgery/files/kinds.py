@@ -106,9 +106,14 @@ def _export_ir(model: ir.Model) -> ir.Model:
 def _read_graphsurgeon(graph: "onnx_graphsurgeon.Graph", _: Sources) -> ir.Model:
     import onnx_graphsurgeon
 
-    # Exporting adds to the lists of imported domains.
-    shallow = copy.copy(graph)
-    shallow.import_domains = list(graph.import_domains or ()) or None
+    def detached(original: Any) -> Any:
+        """Exporting a graph or a function adds to its list of imported domains."""
+        shallow = object.__new__(type(original))
+        vars(shallow).update(vars(original), import_domains=list(original.import_domains or ()) or None)
+        return shallow
+
+    shallow = detached(graph)
+    shallow._functions = [detached(function) for function in graph.functions]
     return _read_proto(onnx_graphsurgeon.export_onnx(shallow, do_type_check=False))
 
 

@@ -43,6 +43,8 @@ def write_pieces(pieces: Iterable[Piece], file: BinaryIO) -> Offsets:
         if isinstance(piece, Weight):
             offsets[piece.tensor] = file.tell()
             file.writelines(tensor_chunks(piece.tensor))
+            if file.tell() - offsets[piece.tensor] != len(piece):
+                raise WriteError(f"the data of tensor '{piece.tensor.name}' does not fit its type and shape")
         else:
             file.write(piece)
     return offsets
@@ -54,7 +56,7 @@ def single_file(model: ir.Model) -> list[Piece] | None:
     weights: dict[bytes, Weight] = {}
 
     def mark(tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
-        if isinstance(tensor, ir.serde.TensorProtoTensor) and (tensor.raw.int32_data or tensor.raw.int64_data):
+        if _holds_varints(tensor):
             write_inline(tensor, proto)  # Varints are usually shorter than raw data.
         else:
             describe(tensor, proto)
@@ -72,6 +74,11 @@ def single_file(model: ir.Model) -> list[Piece] | None:
         return None
     pieces = frames.replace_payloads(io.BytesIO(encoded), len(encoded), unmark)
     return cast(list[Piece], pieces) if sum(map(len, pieces)) <= PROTOBUF_LIMIT else None
+
+
+def _holds_varints(tensor: ir.TensorProtocol) -> bool:
+    proto = tensor.raw
+    return isinstance(proto, onnx.TensorProto) and bool(proto.int32_data or proto.int64_data or proto.uint64_data)
 
 
 class TwoFiles:

@@ -1,9 +1,12 @@
 """How the parts of ONNX that onnx-ir has no form for ride inside an `ir.Model`."""
 
+from collections.abc import Iterable
+
 import onnx
 import onnx_ir as ir
 
 # Keys in `meta`. Those of the model sit on its main graph, since `Model.clone` keeps only a graph's.
+OPSETS = "surgery.opsets"  # graph: its OperatorSetIdProtos, written again for as long as they mean the same
 TRAINING_INFO = "surgery.training_info"  # graph: its TrainingInfoProtos
 FUNCTION_VALUE_INFO = "surgery.function_value_info"  # graph: annotations of functions' values, before IR version 10
 INPUT_ORDER = "surgery.input_order"  # graph: the inputs' names, initializers included, before IR version 4
@@ -26,6 +29,18 @@ class VerbatimType(ir.OpaqueType):
 
     def __repr__(self) -> str:
         return onnx.helper.printable_type(self.proto)
+
+
+def decode_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    # onnx-ir spells the default domain "" on nodes.
+    return {"" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in imports}
+
+
+def encode_opsets(graph: ir.Graph) -> list[onnx.OperatorSetIdProto]:
+    read: list[onnx.OperatorSetIdProto] = graph.meta.get(OPSETS, [])
+    if decode_opsets(read) == graph.opset_imports:
+        return read
+    return [onnx.helper.make_opsetid(domain, version) for domain, version in graph.opset_imports.items()]
 
 
 def decode_type(proto: onnx.TypeProto) -> ir.TypeAndShape:

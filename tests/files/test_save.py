@@ -1,0 +1,145 @@
+import errno
+import gc
+import os
+import stat
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from surgery.errors import WriteError
+from surgery.files import Stage, layouts, load, tensor_digest
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def double_weight(document):
+    value = document.model.graph.initializers["w"]
+    value.const_value = ir.tensor(value.const_value.numpy() * 2)
+
+
+@pytest.mark.parametrize(("layout", "names"), [("single", {"o.onnx"}), ("external", {"o.onnx", "o.onnx.data"})])
+def test_the_layout_is_kept(request, models, expected, tmp_path, layout, names):
+    output = tmp_path / "out" / "o.onnx"
+    output.parent.mkdir()
+    document = load(request.getfixturevalue(layout))
+    for _ in range(2):
+        document.save(output)
+        assert set(contents(output.parent)) == names
+        assert models.run(output) == models.run(onnx.load(output)) == expected
+
+
+def test_a_model_past_the_limit_gets_a_data_file(models, expected, single, monkeypatch):
+    monkeypatch.setattr(layouts, "PROTOBUF_LIMIT", 5000)
+    document = load(single)
+    document.save(single)
+    assert single.stat().st_size < 5000
+    assert models.run(single) == models.run(document.export()) == expected
+
+
+def test_saving_in_place_leaves_the_document_usable(models, expected, source):
+    names = set(contents(source.parent))
+    document = load(source)
+    original = document.model.graph.initializers["w"].const_value
+    double_weight(document)
+    doubled = models.run(document.export())
+    for _ in range(2):
+        document.save(source)
+        assert models.run(source) == models.run(document.export()) == doubled != expected
+    document.model.graph.initializers["w"].const_value = original
+    gc.collect()
+    document.save(source)
+    assert models.run(source) == expected
+    assert set(contents(source.parent)) == names
+
+
+def test_the_output_is_whole_between_any_two_changes_to_the_folder(models, expected, source, monkeypatch):
+    document = load(source)
+    initializers = document.model.graph.initializers
+    double_weight(document)
+    initializers.add(initializers.pop("w"))  # Old offsets are now wrong for the new data.
+    seen = []
+
+    def watched(change):
+        def run_after(*args, **kwargs):
+            change(*args, **kwargs)
+            seen.append(models.run(source))
+
+        return run_after
+
+    for name in ("replace", "unlink"):
+        monkeypatch.setattr(Path, name, watched(getattr(Path, name)))
+    document.save(source)
+    monkeypatch.undo()
+    assert {tuple(output) for output in seen} - {tuple(expected)} == {tuple(models.run(document.export()))}
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"), [(OSError(errno.ENOSPC, "disk full"), WriteError), (KeyboardInterrupt(), KeyboardInterrupt)]
+)
+def test_a_failed_write_leaves_the_folder_as_it_was(source, monkeypatch, fault, raised):
+    before, document = contents(source.parent), load(source)
+    double_weight(document)
+
+    def fail(_):
+        raise fault
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(raised):
+        document.save(source)
+    assert contents(source.parent) == before
+
+
+def test_links_into_a_cache_are_read_but_never_written_through(models, expected, cached, tmp_path):
+    before, document = contents(tmp_path / "blobs"), load(cached)
+    assert models.run(document.export()) == expected
+    double_weight(document)
+    document.save(cached)
+    assert contents(tmp_path / "blobs") == before
+    assert models.run(cached) == models.run(document.export())
+
+
+def test_data_that_the_input_needs_is_not_overwritten(models, expected, external):
+    renamed = external.rename(external.with_name("input.onnx"))
+    document = load(renamed)
+    double_weight(document)
+    document.save(external)
+    assert models.run(renamed) == expected != models.run(external)
+    with pytest.raises(WriteError, match="weights of the input"):
+        document.save(external.with_name("model.onnx.data"))
+
+
+@pytest.mark.parametrize(("name", "message"), [(".", "is a folder"), ("no/o.onnx", "does not exist")])
+def test_outputs_that_cannot_be_written(single, name, message):
+    with pytest.raises(WriteError, match=message):
+        load(single).save(single.parent / name)
+
+
+def test_permissions_are_the_usual_ones_or_those_of_the_old_file(single):
+    output = single.with_name("o.onnx")
+    load(single).save(output)
+    assert output.stat().st_mode == single.stat().st_mode
+    output.chmod(0o640)
+    mode = stat.S_IMODE(output.stat().st_mode)
+    load(single).save(output)
+    assert stat.S_IMODE(output.stat().st_mode) == mode
+
+
+def test_weights_are_never_held_in_memory(models, tmp_path):
+    weight = onnx.numpy_helper.from_array(np.ones(4 << 20, np.float32), "w")
+    onnx.save(models.parse("g () => (float[n] y) { y = Neg(w) }", weight), tmp_path / "m.onnx")
+    tracemalloc.start()
+    try:
+        document = load(tmp_path / "m.onnx")
+        Stage(tmp_path).freeze(document.model)
+        tensor_digest(document.model.graph.initializers["w"].const_value)
+        document.save(tmp_path / "m.onnx")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 << 20
