@@ -1,0 +1,1 @@
+"""The built-in rules. They use only `surgery.rulekit`, and are found as any other pack is."""

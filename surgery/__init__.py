@@ -1,1 +1,40 @@
-"""Repair exported ONNX models, and verify the repair."""
+"""Repair exported ONNX models, and verify the repair.
+
+The names in `__all__`, and those of `surgery.rulekit`, are the public API. Every other module may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import ModelError, RejectedError, SampleError, SurgeryError, UsageError, WriteError
+
+if TYPE_CHECKING:
+    from .engine import Finding, Step
+    from .pipeline import check, compare, fix, rules
+    from .results import Comparison, Report, Result
+
+__all__ = [
+    "Comparison",
+    "Finding",
+    "ModelError",
+    "RejectedError",
+    "Report",
+    "Result",
+    "SampleError",
+    "Step",
+    "SurgeryError",
+    "UsageError",
+    "WriteError",
+    "check",
+    "compare",
+    "fix",
+    "rules",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing onnx takes most of a second, which `surgery --help` must not pay.
+    if name not in __all__:
+        raise AttributeError(f"module 'surgery' has no attribute '{name}'")
+    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results"))
+    return next(getattr(home, name) for home in homes if hasattr(home, name))

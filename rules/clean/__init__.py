@@ -1,0 +1,1 @@
+"""Remove what has no effect on the outputs."""

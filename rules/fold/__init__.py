@@ -1,0 +1,1 @@
+"""Compute ahead of time what does not depend on the inputs."""

@@ -1,0 +1,8 @@
+"""Runs models before and after, independently of the rules, and says what it ran."""
+
+from .bench import Bench, Verdict, Verification
+from .difference import Tolerance
+from .models import compare_models
+from .steps import StepVerifier
+
+__all__ = ["Bench", "StepVerifier", "Tolerance", "Verdict", "Verification", "compare_models"]

@@ -1,0 +1,75 @@
+"""Nodes whose output is their input."""
+
+import onnx_ir as ir
+
+from surgery.rulekit import EXACT, Builder, is_used, require, rule
+
+Operand = ir.Value | None
+
+
+@rule("identity", root=("Identity", "Concat", "Max", "Mean", "Min", "Sum"), effect=EXACT)
+def identity(node: ir.Node, op: Builder) -> Operand:
+    """This node only passes on its one input.
+
+    It is removed. One Identity stays where an output is also an input, a weight or another output.
+    """
+    require(len(node.inputs) == 1, "it has several inputs")
+    return node.inputs[0]
+
+
+@rule("no-op-cast", root=("Cast", "CastLike"), effect=EXACT)
+def no_op_cast(node: ir.Node, op: Builder) -> Operand:
+    """This cast is to the type that its input already has."""
+    x = node.inputs[0]
+    require(op.dtype(x) == op.dtype(node.outputs[0]), "it changes the type")
+    return x
+
+
+@rule("no-op-reshape", root=("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), effect=EXACT)
+def no_op_reshape(node: ir.Node, op: Builder) -> Operand:
+    """This node gives its input the shape that it already has.
+
+    The sizes must be proved equal. Two axes that merely have one name are not.
+    """
+    x = node.inputs[0]
+    require(op.shape(x) == op.shape(node.outputs[0]), "the shapes are not proved equal")
+    return x
+
+
+@rule("no-op-slice", root=("Slice", "Split"), effect=EXACT)
+def no_op_slice(node: ir.Node, op: Builder) -> Operand:
+    """This node takes the whole of its input, in order."""
+    x = node.inputs[0]
+    require(op.shape(x) == op.shape(node.outputs[0]), "it is not proved to take everything")
+    require(min(op.attr(node, "steps") or [1]) > 0, "it reverses an axis")
+    return x
+
+
+@rule("no-op-pad", root="Pad", effect=EXACT)
+def no_op_pad(node: ir.Node, op: Builder) -> Operand:
+    """This Pad adds nothing on any side."""
+    pads = op.attr(node, "pads")
+    require(pads is not None and not any(pads), "it pads or crops")
+    return node.inputs[0]
+
+
+@rule("no-op-transpose", root="Transpose", effect=EXACT)
+def no_op_transpose(node: ir.Node, op: Builder) -> Operand:
+    """This Transpose leaves every axis where it is."""
+    order = permutation(node, op)
+    require(order == list(range(len(order))), "it moves axes")
+    return node.inputs[0]
+
+
+def permutation(transpose: ir.Node, op: Builder) -> list[int]:
+    order = list(op.attr(transpose, "perm") or reversed(range(op.rank(transpose.inputs[0]))))
+    require(sorted(order) == list(range(len(order))), "perm is no permutation")
+    return order
+
+
+@rule("no-op-dropout", root="Dropout", effect=EXACT)
+def no_op_dropout(node: ir.Node, op: Builder) -> Operand:
+    """This Dropout is not in training mode, so it copies its input."""
+    require(not op.attr(node, "training_mode") and op.attr(node, "is_test", 1), "it is in training mode")
+    require(not any(map(is_used, node.outputs[1:])), "its mask is used")
+    return node.inputs[0]

@@ -1,0 +1,112 @@
+"""Results as a few lines for a person: grouped by rule, never one line for each node."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ..engine import Finding, Rule, Severity
+from ..results import Comparison, Report, Result
+from .terminal import text
+
+Lines = Iterator[RenderableType]
+_COLOURS = {
+    "error": "red",
+    "failed": "red",
+    "warning": "yellow",
+    "unchecked": "yellow",
+    "passed": "green",
+    "info": "blue",
+}
+_EXAMPLES = 3
+
+
+def of_check(report: Report) -> Lines:
+    yield from _findings(report.findings)
+    counts = Counter(finding.severity for finding in report.findings)
+    totals = [_count(counts[Severity.ERROR], "error"), _count(counts[Severity.WARNING], "warning")]
+    yield text(f"{', '.join(totals)}, {counts[Severity.INFO]} to tidy.", "bold")
+
+
+def of_comparison(comparison: Comparison) -> Lines:
+    yield from _findings(comparison.findings)
+    yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
+    yield from (_indented(text(sentence)) for sentence in comparison.checked)
+
+
+def of_fix(result: Result, written: str | None) -> Lines:
+    steps = Counter((step.rule, step.effect) for step in result.steps)
+    if steps:
+        yield _table(
+            (text(str(n), "bold"), text(rule, "cyan"), text(effect, "dim")) for (rule, effect), n in steps.items()
+        )
+    else:
+        yield text("No rule applies.")
+    before, after = result.operators_before, result.operators_after
+    changes = sorted((op for op in before | after if before[op] != after[op]), key=lambda op: after[op] - before[op])
+    detail = _some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
+    yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
+    if gone := result.folded_parameters:
+        yield text(
+            f"Folded or merged away {_count(len(gone), 'named parameter')}: {_some(gone)}. --train GLOB keeps them."
+        )
+    yield from of_comparison(result)
+    yield text(f"Wrote {written}") if written else text("Nothing was written. --force writes it anyway.", "red")
+
+
+def of_rules(rules: Sequence[Rule]) -> Lines:
+    yield _table(
+        (text(rule.group, "dim"), text(rule.id, "cyan"), text(rule.summary + ("" if rule.default else " (opt-in)")))
+        for rule in rules
+    )
+
+
+def of_rule(rule: Rule) -> Lines:
+    yield text(rule.id, "bold cyan")
+    use = "on by default" if rule.default else f"off unless --rule {rule.id}"
+    yield text(f"Group {rule.group}, effect {rule.effect}, {use}. Looks at {rule.looks_at}.", "dim")
+    for paragraph in rule.doc.split("\n\n"):
+        yield text("")
+        yield text(" ".join(paragraph.split()))
+
+
+def _findings(findings: Sequence[Finding]) -> Lines:
+    groups: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for finding in findings:
+        groups[finding.severity, finding.rule][finding.message].append(finding.node)
+    for (severity, rule), messages in groups.items():
+        total = sum(map(len, messages.values()))
+        count = f" x{total}" if total > 1 else ""
+        yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
+        for message, nodes in list(messages.items())[:_EXAMPLES]:
+            yield _indented(text(message))
+            if places := list(dict.fromkeys(filter(None, nodes))):
+                yield _indented(text(f"at {_some(places)}", "dim"))
+        if len(messages) > _EXAMPLES:
+            yield _indented(text(f"and {len(messages) - _EXAMPLES} more; --json lists all", "dim"))
+
+
+def _table(rows: Iterable[Sequence[Text]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    return table
+
+
+def _indented(line: Text) -> Padding:
+    return Padding(line, (0, 0, 0, 2), expand=False)
+
+
+def _some(names: Sequence[str], most: int = _EXAMPLES) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,46 @@
+"""The two output streams. Text from a model passes through `text`, so it is never markup or a control code."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+_PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in words), style)
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._out, self._err = Console(highlight=False), Console(highlight=False, stderr=True)
+        for console in (self._out, self._err):
+            if not console.is_terminal:
+                console.width = _PIPED_WIDTH
+
+    def show(self, lines: Iterable[RenderableType]) -> None:
+        with self._out.capture() as captured:
+            for line in lines:
+                self._out.print(line)
+        self.write("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+    def write(self, plain: str) -> None:
+        encoding = self._out.encoding
+        with contextlib.suppress(BrokenPipeError):  # `| head` has seen enough
+            self._out.file.write(plain.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+            self._out.file.flush()
+
+    def complain(self, message: str) -> None:
+        self._err.print(text("surgery: ", "bold red") + text(message))
+
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[Callable[[str], None]]:
+        if not self._err.is_terminal:
+            yield lambda _: None
+            return
+        with self._err.status("Starting") as status:
+            yield lambda message: status.update(text(message))

@@ -1,0 +1,215 @@
+"""Runs the rules: group by group, from a worklist, until none applies."""
+
+from __future__ import annotations
+
+import logging
+import time
+import traceback
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ..facts import Facts
+from ..runtime import Runner
+from .builder import Builder
+from .editor import Editor
+from .rule import ANY, GROUPS, Refusal, Rule, Severity, require
+from .trace import Finding, Refused, Step, Subject, Trace
+from .walk import graphs_of, label_of, nested, nodes_of, operator_of
+
+logger = logging.getLogger(__name__)
+
+# A rule that matches its own output either deepens one line of descent, or multiplies.
+_DEEPEST_DESCENT = 100
+_STEPS_PER_NODE, _SPARE_STEPS = 20, 1000
+
+
+class _Banned(Exception):
+    """A rule was taken out, so the phases start again without it."""
+
+
+class Engine:
+    def __init__(self, model: ir.Model, rules: Sequence[Rule], runner: Runner, kept: Collection[ir.Value] = ()) -> None:
+        self.model, self.rules = model, list(rules)
+        self._runner, self._kept = runner, kept
+        self._editor = Editor(model, kept)
+        self._live = self._editor.journal.live
+        self.trace = Trace(self._editor.journal)
+        self._faults: dict[tuple[str, Subject], Finding] = {}
+        self._bans: list[Finding] = []
+        self._descent: dict[ir.Node, tuple[str, ...]] = {}
+        self._touched: list[ir.Node] = []
+        self._budget = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.facts = Facts(self.model, self._kept)
+        self._op = Builder(self.model, self.facts, self._runner)
+        self._faults.clear()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Faults that no step repaired, and rules that were taken out."""
+        standing = [finding for (_, subject), finding in self._faults.items() if self._exists(subject)]
+        return [*self._bans, *standing]
+
+    def _exists(self, subject: Subject) -> bool:
+        if isinstance(subject, ir.Value):
+            return subject.graph is not None and self._exists(subject.graph)
+        owner = self._editor.journal.owners.get(subject) if isinstance(subject, ir.Graph) else subject
+        return owner is None or owner in self._live
+
+    def ban(self, rule_id: str, node: str, why: str) -> None:
+        """Go back to before the rule's first step, and never try it again. `run` then redoes the rest."""
+        steps = self.trace.steps
+        self.trace.cut(next((step.number - 1 for step in steps if step.rule == rule_id), len(steps)))
+        self.rules = [rule for rule in self.rules if rule.id != rule_id]
+        self._bans.append(Finding(rule_id, Severity.WARNING, node, why))
+        self._start_afresh()
+
+    def run(self) -> Iterator[Step]:
+        """Take steps until no rule applies. Earlier groups stay active, so a second run has nothing to do."""
+        while True:
+            try:
+                for index, group in enumerate(GROUPS):
+                    active = [rule for rule in self.rules if GROUPS.index(rule.group) <= index]
+                    yield from self._phase([rule for rule in active if rule.group == group], active)
+            except _Banned:
+                continue
+            return
+
+    def _phase(self, new: list[Rule], active: list[Rule]) -> Iterator[Step]:
+        self._budget = len(self.trace.steps) + _SPARE_STEPS + _STEPS_PER_NODE * len(self._live)
+        rules = new
+        while rules:
+            start = len(self.trace.steps)
+            for rule in rules:
+                if rule.is_pass:
+                    yield from self._run_pass(rule)
+            yield from self._work_through([rule for rule in rules if not rule.is_pass])
+            # A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left.
+            rules = active if len(self.trace.steps) > start else []
+
+    def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
+        by_root: dict[str, list[Rule]] = {}
+        for rule in rules:
+            for root in rule.roots:
+                by_root.setdefault(root, []).append(rule)
+        general = by_root.pop(ANY, [])
+        by_root = {root: special + general for root, special in by_root.items()}
+        worklist = deque(nodes_of(self.model) if rules else ())
+        waiting = set(worklist)
+        while worklist:
+            node = worklist.popleft()
+            waiting.discard(node)
+            if node not in self._live:
+                continue
+            for rule in by_root.get(operator_of(node), general):
+                if step := self._try(rule, node):
+                    touched = [each for each in dict.fromkeys(self._touched) if each not in waiting]
+                    worklist.extendleft(reversed(touched))
+                    waiting.update(touched)
+                    yield step
+                    break
+
+    def _try(self, rule: Rule, node: ir.Node) -> Step | None:
+        op, tally, start = self._op, self.trace.tallies[rule.id], time.perf_counter()
+        assert node.graph is not None
+        op.graph, op._fault = node.graph, None
+        tally.tries += 1
+        try:
+            self._plan_replacement(node, rule.function(node, op))
+            return self._commit(rule, node)
+        except Refusal as refusal:
+            self._refused(rule, node, str(refusal))
+        except _Banned:
+            raise
+        except Exception as error:
+            self._crashed(rule, node, error)
+        finally:
+            tally.seconds += time.perf_counter() - start
+        return None
+
+    def _plan_replacement(self, node: ir.Node, returned: Any) -> None:
+        if isinstance(returned, ir.Node):
+            returned = returned.outputs
+        values = [returned] if isinstance(returned, ir.Value) else list(returned or ())
+        for old, new in zip(node.outputs, values, strict=False):
+            if new is not None:
+                self._op.replace(old, new)
+
+    def _run_pass(self, rule: Rule) -> Iterator[Step]:
+        """A pass plans edits, and yields their subject to make them one step."""
+        op, tally = self._op, self.trace.tallies[rule.id]
+        for graph in graphs_of(self.model):
+            if not self._exists(graph):
+                continue
+            op.graph, op._fault, steps, start = graph, None, [], time.perf_counter()
+            tally.tries += 1
+            try:
+                for subject in rule.function(graph, op):
+                    try:
+                        steps.append(self._commit(rule, subject))
+                    except Refusal as refusal:
+                        self._refused(rule, subject, str(refusal))
+                    op._fault = None
+                op._discard()
+            except Refusal as refusal:
+                self._refused(rule, graph, str(refusal))
+            except _Banned:
+                raise
+            except Exception as error:
+                self._crashed(rule, graph, error)
+            tally.seconds += time.perf_counter() - start
+            yield from steps
+
+    def _commit(self, rule: Rule, subject: Subject) -> Step:
+        op, label = self._op, label_of(subject)
+        plan = require(op._draft, "the rule has no replacement")
+        fault = op._fault or rule.summary
+        if not rule.default:
+            op.found(fault)
+            raise Refusal(f"`--rule {rule.id}` changes it")
+        root = subject if isinstance(subject, ir.Node) else None
+        edit = self._editor.carry_out(plan, root, rule.id)
+        op._draft = None
+        self._faults.pop((rule.id, subject), None)
+        self.facts.forget([*nested(edit.removed), *plan.nodes])
+        changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
+        self._touched = [*changed, *self.facts.refresh(changed)]
+        step = self.trace.record(rule, label, fault, edit)
+        descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
+        self._descent.update(dict.fromkeys(nested(edit.added), descent))
+        if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:
+            self._stop_unsettled(descent, label)
+        return step
+
+    def _stop_unsettled(self, descent: tuple[str, ...], node: str) -> None:
+        """Of rules that undo each other, a user's goes first, then the one that came to the fight last."""
+        recent = descent[len(descent) // 2 :]
+        suspects = [rule for rule in self.rules if rule.id in recent]
+        culprit = next((rule for rule in suspects if rule.group == "user"), suspects[-1])
+        others = ", ".join(rule.id for rule in suspects if rule is not culprit)
+        why = f"it and {others} keep undoing each other" if others else "it keeps matching its own output"
+        self.ban(culprit.id, node, f"The rule never settles: {why}. Its steps were taken back.")
+        raise _Banned
+
+    def _refused(self, rule: Rule, subject: Subject, reason: str) -> None:
+        op = self._op
+        op._discard()
+        self.trace.refusals[rule.id][subject] = Refused(self.trace.position, reason)
+        if op._fault:
+            message = f"{op._fault} Not repaired: {reason}."
+            self._faults[rule.id, subject] = Finding(rule.id, rule.severity, label_of(subject), message)
+        elif self._faults:
+            self._faults.pop((rule.id, subject), None)
+
+    def _crashed(self, rule: Rule, subject: Subject, error: Exception) -> None:
+        """A plan is not part of the model, so the model is still whole."""
+        logger.debug("rule %s raised at %s", rule.id, label_of(subject), exc_info=error)
+        self._op._discard()
+        cause = traceback.format_exception_only(error)[-1].strip()
+        message = f"The rule raised {cause}. The node is unchanged; it is malformed, or the rule has a bug."
+        self._faults[rule.id, subject] = Finding(rule.id, Severity.WARNING, label_of(subject), message)

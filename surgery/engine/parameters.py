@@ -1,0 +1,46 @@
+"""Which stored tensors are the user's parameters, and which of them must stay as they are."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
+
+import onnx_ir as ir
+
+from ..errors import UsageError
+from .walk import graphs_of, nested
+
+# What exporters and converters call the tensors that the user never named.
+_MADE_UP = re.compile(r"[/\d]|onnx::|(val|const|constant|scalar_tensor|_v)[_\d]|.*_output_\d+$", re.IGNORECASE)
+
+
+def weights_of(model: ir.Model) -> list[ir.Value]:
+    """The initializers, and their aliases: PyTorch stores equal parameters once and names the rest with Identity."""
+    stored = [value for graph in graphs_of(model) for value in graph.initializers.values()]
+    return stored + [node.outputs[0] for value in stored for node in value.consumers() if node.op_type == "Identity"]
+
+
+def named_parameters(model: ir.Model) -> list[str]:
+    floats = [value for value in weights_of(model) if _is_float(value) and not value.is_graph_output()]
+    return [value.name for value in floats if value.name and not _MADE_UP.match(value.name)]
+
+
+def _is_float(weight: ir.Value) -> bool:
+    alias = weight.producer()
+    stored = alias.inputs[0] if alias else weight
+    return bool(stored and stored.const_value is not None and stored.const_value.dtype.is_floating_point())
+
+
+def values_to_keep(model: ir.Model, pinned: Collection[str], train: Iterable[str]) -> set[ir.Value]:
+    """The values that `pinned` names, and the weights that match a glob of `train`."""
+    weights = weights_of(model)
+    values = [*weights, *(value for node in nested(model.graph) for value in node.outputs)] if pinned else []
+    kept = {value for value in values if value.name in pinned}
+    for glob in train:
+        matches = [value for value in weights if glob == value.name or fnmatch.fnmatchcase(value.name or "", glob)]
+        if not matches:
+            some = ", ".join(named_parameters(model)[:3]) or "none with a name"
+            raise UsageError(f"--train '{glob}' matches no weight of the model, which has {some}")
+        kept.update(matches)
+    return kept

@@ -1,0 +1,114 @@
+"""What a rule may ask about the model. Every question that has no proved answer is a refusal."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ..facts import Fact, Facts, Size, attribute, opset_of
+from .rule import Refusal, require
+from .walk import label_of, operator_of
+
+
+@functools.cache
+def schema_of(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    known = onnx.defs.has(op_type, opset, domain)
+    return onnx.defs.get_schema(op_type, opset, domain) if known else None
+
+
+@functools.cache
+def _input_names(op_type: str, opset: int, domain: str) -> tuple[str, ...]:
+    schema = schema_of(op_type, opset, domain)
+    return tuple(each.name for each in schema.inputs) if schema else ()
+
+
+class Reader:
+    model: ir.Model
+    graph: ir.Graph
+    """The graph that the rule is working in: the main graph, a subgraph or a function's body."""
+    _facts: Facts
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard operators in this graph."""
+        return self._version("")
+
+    def _version(self, domain: str) -> int:
+        return require(opset_of(self.model, self.graph, domain), f"the model imports no opset '{domain or 'ai.onnx'}'")
+
+    def fact(self, value: ir.Value | None) -> Fact:
+        """All that is known of a value. Unlike the other questions, this one answers `None` for the unknown."""
+        if value is None:
+            raise Refusal("an input is left out")
+        return self._facts[value]
+
+    def dtype(self, value: ir.Value | None) -> ir.DataType:
+        dtype: ir.DataType = self._known(value, "dtype", "has an unknown element type")
+        return dtype
+
+    def shape(self, value: ir.Value | None) -> tuple[Size, ...]:
+        shape: tuple[Size, ...] = self._known(value, "shape", "has an unknown rank")
+        return shape
+
+    def rank(self, value: ir.Value | None) -> int:
+        return len(self.shape(value))
+
+    def items(self, value: ir.Value | None) -> tuple[Size, ...]:
+        """The flat contents of a small integer tensor, as numbers or expressions of sizes."""
+        items: tuple[Size, ...] = self._known(value, "items", "has unknown contents")
+        return items
+
+    def array(self, value: ir.Value | None) -> NDArray[Any]:
+        """The contents of a constant. A weight is read from disk, so ask this last."""
+        fact = self.fact(value)
+        sizes, items = fact.shape or (), fact.items
+        if fact.constant is None and fact.dtype and items is not None:
+            numbers = [each for each in (*sizes, *items) if isinstance(each, int)]
+            if len(numbers) == len(sizes) + len(items):
+                return np.array(numbers[len(sizes) :], fact.dtype.numpy()).reshape(numbers[: len(sizes)])
+        tensor: ir.TensorProtocol = self._known(value, "constant", "is not a constant")
+        return tensor.numpy()
+
+    def _known(self, value: ir.Value | None, field: str, complaint: str) -> Any:
+        answer = getattr(self.fact(value), field)
+        if answer is None:
+            raise Refusal(f"{value and value.name} {complaint}")
+        return answer
+
+    def input(self, node: ir.Node, name: str) -> ir.Value | None:
+        """The input with this name in the operator's schema, or `None` if it is left out."""
+        names = _input_names(node.op_type, self._version(node.domain), node.domain)
+        return dict(zip(names, node.inputs, strict=False)).get(name)
+
+    def attr(self, node: ir.Node, name: str, default: Any = None) -> Any:
+        """An attribute, else the schema's default, else `default`.
+
+        A setting that this opset takes as an input, such as `axes`, is found too, and must be constant.
+        """
+        if given := node.attributes.get(name):
+            require(not given.is_ref(), f"{name} of {label_of(node)} differs between calls of the function")
+        elif value := self.input(node, name):
+            return self.array(value).tolist()
+        return attribute(node, name, self._version(node.domain), default)
+
+    def producer(self, value: ir.Value | None, *operators: str, alone: bool = False) -> ir.Node:
+        """The node that makes a value, which must be one of `operators` if any are given.
+
+        With `alone`, the value must have one reader and be no output, so that the node goes when that reader does.
+        """
+        node = value.producer() if value else None
+        if value is None or node is None or (operators and operator_of(node) not in operators):
+            raise Refusal(f"{value and value.name} does not come from {' or '.join(operators) or 'a node'}")
+        if alone:
+            require(len(value._uses) == 1 and not value.is_graph_output(), f"{value.name} is also used elsewhere")
+            require(node.graph is self.graph, f"{value.name} comes from an outer graph")
+        return node
+
+    def is_deterministic(self, node: ir.Node) -> bool:
+        """Whether equal inputs are proved to give equal outputs."""
+        return self._facts.is_deterministic(node)

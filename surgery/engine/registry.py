@@ -1,0 +1,69 @@
+"""Find the installed rules, and choose among them."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from importlib import metadata
+from types import ModuleType
+
+from ..errors import UsageError
+from .rule import GROUPS, Rule
+
+EVERY_RULE = "all"
+
+
+@functools.cache
+def installed_rules() -> tuple[Rule, ...]:
+    """The rules of every pack under the `surgery.rules` entry point, in the order in which they are tried."""
+    packs = sorted({entry.module for entry in metadata.entry_points(group="surgery.rules")})
+    modules = [module for pack in packs for module in _modules_of(pack)]
+    return _ordered(value for module in modules for value in vars(module).values() if isinstance(value, Rule))
+
+
+def _modules_of(name: str) -> Iterator[ModuleType]:
+    module = importlib.import_module(name)
+    yield module
+    for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
+        yield from _modules_of(f"{name}.{found.name}")
+
+
+def _ordered(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    by_id: dict[str, Rule] = {}
+    for rule in rules:
+        if by_id.setdefault(rule.id, rule) is not rule:
+            raise UsageError(f"two rules have the id '{rule.id}'; rename one")
+    return tuple(sorted(by_id.values(), key=lambda rule: GROUPS.index(rule.group)))
+
+
+def named(name: str, rules: Sequence[Rule]) -> list[Rule]:
+    """The rules that an id, a group or `all` stands for."""
+    found = [rule for rule in rules if name in (rule.id, rule.group, EVERY_RULE)]
+    if not found and name not in GROUPS:
+        close = difflib.get_close_matches(name, [*GROUPS, *(rule.id for rule in rules)], n=1)
+        hint = f"Did you mean '{close[0]}'? " if close else ""
+        raise UsageError(f"there is no rule or group '{name}'. {hint}`surgery rules` lists them.")
+    return found
+
+
+def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = ()) -> list[Rule]:
+    """The rules to try. One that is not `default` in the result only reports.
+
+    The narrower choice wins: an id over its group, and a group over `all`.
+    """
+    wanted, off = list(wanted), set(skip)
+    own = [item for item in wanted if isinstance(item, Rule)]
+    rules = _ordered([*installed_rules(), *own])
+    on = {item.id if isinstance(item, Rule) else item for item in wanted}
+    for name in sorted(on | off):
+        named(name, rules)
+    chosen = []
+    for rule in rules:
+        choice = next((name for name in (rule.id, rule.group, EVERY_RULE) if name in on or name in off), None)
+        if choice not in off:
+            chosen.append(replace(rule, default=True) if choice and not rule.default else rule)
+    return chosen

@@ -1,0 +1,103 @@
+"""How a rule is declared."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Final, TypeVar
+
+T = TypeVar("T")
+
+# Phases, in order. Repairs come before tidying, because folding hides what they need to see.
+GROUPS: Final = ("structure", "user", "dynamic", "legalize", "numerics", "clean", "fold", "placement", "trainable")
+
+ANY: Final = "*"
+"""As a root: every node."""
+GRAPH: Final = "<graph>"
+"""As a root: the rule is a pass over each graph."""
+
+
+class Effect(enum.StrEnum):
+    """What a rule promises about the model's outputs."""
+
+    EXACT = "exact"
+    ROUNDING = "rounding"
+    NARROWING = "narrowing"
+    CORRECTIVE = "corrective"
+
+
+class Keeps(enum.StrEnum):
+    """What still holds after a corrective rule."""
+
+    NOTHING = "nothing"
+    FINITE = "outputs are equal wherever they were finite"
+
+
+class Severity(enum.StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+class Refusal(Exception):
+    """A rule does not apply here. The message says why."""
+
+
+def require(condition: T | None, reason: str) -> T:
+    """Refuse with `reason` unless `condition` is true. Returns the condition."""
+    if not condition:
+        raise Refusal(reason)
+    return condition
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    id: str
+    roots: tuple[str, ...]
+    effect: Effect
+    group: str
+    severity: Severity
+    default: bool
+    keeps: Keeps
+    doc: str
+    function: Callable[..., Any]
+
+    @property
+    def summary(self) -> str:
+        """The docstring's first paragraph, which states the fault."""
+        return " ".join(self.doc.partition("\n\n")[0].split())
+
+    @property
+    def looks_at(self) -> str:
+        return ", ".join({ANY: "every node", GRAPH: "whole graphs"}.get(root, root) for root in self.roots)
+
+    @property
+    def is_pass(self) -> bool:
+        return GRAPH in self.roots
+
+
+def rule(
+    id: str,
+    *,
+    root: str | Iterable[str],
+    effect: Effect,
+    severity: Severity = Severity.INFO,
+    default: bool = True,
+    keeps: Keeps = Keeps.NOTHING,
+    group: str | None = None,
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Declare a rule. `docs/writing-rules.md` explains each argument."""
+
+    def declare(function: Callable[..., Any]) -> Rule:
+        doc = inspect.getdoc(function)
+        if not doc:
+            raise ValueError(f"rule {id} needs a docstring, which is what its users read")
+        phase = group or next((part for part in function.__module__.split(".") if part in GROUPS), "user")
+        if phase not in GROUPS:
+            raise ValueError(f"rule {id} has the unknown group {phase}; the groups are {', '.join(GROUPS)}")
+        roots = (root,) if isinstance(root, str) else tuple(root)
+        return Rule(id, roots, Effect(effect), phase, Severity(severity), default, Keeps(keeps), doc, function)
+
+    return declare

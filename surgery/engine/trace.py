@@ -1,0 +1,86 @@
+"""The numbered record of what the rules did and why they refused. Undo and blame read only this."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from .editor import Edit
+from .journal import Journal
+from .rule import Effect, Keeps, Rule, Severity
+
+Subject = ir.Node | ir.Value | ir.Graph
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault or a remark. `message` gives the cause and what to do."""
+
+    rule: str
+    severity: Severity
+    node: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """One rewrite. Steps count from 1, so that step N leads to state N, and state 0 is the original."""
+
+    number: int
+    rule: str
+    effect: Effect
+    node: str
+    fault: str
+    _rule: Rule = field(repr=False, compare=False)
+    _edit: Edit = field(repr=False, compare=False)
+
+    @property
+    def promise(self) -> Keeps | None:
+        """What holds across a corrective step; `None` for a step that promises equal outputs."""
+        return self._rule.keeps if self.effect is Effect.CORRECTIVE else None
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    after_step: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Tally:
+    tries: int = 0
+    hits: int = 0
+    seconds: float = 0.0
+
+
+class Trace:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.steps: list[Step] = []
+        self.position = 0
+        self.refusals: defaultdict[str, dict[Subject, Refused]] = defaultdict(dict)
+        """By rule id, its latest refusal at each place."""
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+
+    def record(self, rule: Rule, node: str, fault: str, edit: Edit) -> Step:
+        assert self.position == len(self.steps)
+        self.position += 1
+        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, rule, edit))
+        self.tallies[rule.id].hits += 1
+        return self.steps[-1]
+
+    def go_to(self, position: int) -> None:
+        """Put the model in the state after that many steps."""
+        low, high = sorted((position, self.position))
+        changes = [change for step in self.steps[low:high] for change in step._edit.changes]
+        (self._journal.undo if position < self.position else self._journal.redo)(changes)
+        self.position = position
+
+    def cut(self, position: int) -> None:
+        """Take back and forget every later step."""
+        self.go_to(position)
+        for step in self.steps[position:]:
+            self.tallies[step.rule].hits -= 1
+        del self.steps[position:]

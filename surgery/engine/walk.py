@@ -1,0 +1,102 @@
+"""Ways through a model that cross into subgraphs and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from .rule import Refusal
+
+ORIGIN = "surgery.origin"
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+def operator_of(node: ir.Node) -> str:
+    """`Add` for a standard operator, `com.microsoft::Gelu` for any other."""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def label_of(subject: ir.Node | ir.Value | ir.Graph) -> str:
+    """The name by which a user finds it in a viewer."""
+    if isinstance(subject, ir.Node):
+        return subject.name or next((value.name for value in subject.outputs if value.name), subject.op_type)
+    return subject.name or "graph"
+
+
+def origin_of(node: ir.Node) -> ir.Node:
+    """The node of the original model from which this one descends."""
+    origin: ir.Node = node.meta.get(ORIGIN, node)
+    return origin
+
+
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    bodies: list[ir.Graph] = []
+    for attribute in node.attributes.values():
+        if attribute.type is _GRAPH and not attribute.is_ref():
+            bodies.append(attribute.value)
+        elif attribute.type is _GRAPHS and not attribute.is_ref():
+            bodies.extend(attribute.value)
+    return bodies
+
+
+def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Each node, followed by the nodes inside it."""
+    for node in nodes:
+        yield node
+        for body in bodies_of(node):
+            yield from nested(body)
+
+
+def roots_of(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def nodes_of(model: ir.Model) -> list[ir.Node]:
+    return [node for graph in roots_of(model) for node in nested(graph)]
+
+
+def graphs_of(model: ir.Model) -> list[ir.Graph]:
+    """Every graph, each before those inside it."""
+    return roots_of(model) + [body for node in nodes_of(model) for body in bodies_of(node)]
+
+
+def is_used(value: ir.Value) -> bool:
+    # `uses()` copies the list, which is quadratic where thousands of nodes read one value.
+    return bool(value._uses) or value.is_graph_output()
+
+
+def outer_reads(node: ir.Node) -> list[tuple[ir.Node, int, ir.Value]]:
+    """Each reader, input index and value by which the node or its bodies read from outside it."""
+    inner = list(nested([node]))
+    scopes = {body for each in inner for body in bodies_of(each)}
+    return [
+        (reader, index, value)
+        for reader in inner
+        for index, value in enumerate(reader.inputs)
+        if value is not None and value.graph not in scopes
+    ]
+
+
+def sources_of(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and the values of outer graphs that its bodies read."""
+    return [value for _, _, value in outer_reads(node)]
+
+
+def in_order(graph: ir.Graph) -> list[ir.Node]:
+    """The graph's nodes, each after those that it reads from. A sorted graph keeps its order."""
+    done: dict[ir.Node, None] = {}
+    entered: set[ir.Node] = set()
+    stack = [(node, False) for node in reversed(graph)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            done[node] = None
+        elif node not in done:
+            if node in entered:
+                raise Refusal(f"the graph would have a cycle through {label_of(node)}")
+            entered.add(node)
+            stack.append((node, True))
+            producers = (value.producer() for value in reversed(sources_of(node)))
+            stack.extend((each, False) for each in producers if each is not None and each.graph is graph)
+    return list(done)

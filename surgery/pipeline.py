@@ -1,0 +1,187 @@
+"""The functions behind the commands."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from .engine import (
+    Engine,
+    Finding,
+    Rule,
+    Severity,
+    installed_rules,
+    named,
+    named_parameters,
+    nodes_of,
+    operator_of,
+    select,
+    values_to_keep,
+)
+from .errors import UsageError
+from .files import Document, ModelLike, SampleSource, load, read_samples
+from .results import Comparison, Report, Result
+from .runtime import TIME_LIMIT, Failure, Runner, clashing_builds
+from .verify import Bench, StepVerifier, Tolerance, Verification, compare_models
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str], None]
+
+
+def check(
+    model: ModelLike,
+    *,
+    rules: Iterable[str | Rule] = (),
+    skip: Iterable[str] = (),
+    train: Iterable[str] = (),
+    strict: bool = False,
+    progress: Progress = logger.debug,
+) -> Report:
+    """List the model's faults: those that `fix` would repair, and those that it would not."""
+    chosen = select(_listed(rules), _listed(skip))
+    with Runner() as runner:
+        runner.warm_up()
+        document = _read(model, progress)
+        progress("Loading on onnxruntime")
+        findings = _load_findings(runner.load(runner.stage.freeze(document.model)), document.model)
+        engine = _apply_rules(document, chosen, train, runner, progress)
+    severities = {rule.id: rule.severity for rule in chosen}
+    for step in engine.trace.steps:
+        findings.append(Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it."))
+    return Report(findings=_for_report([*findings, *engine.findings]), _strict=strict)
+
+
+def fix(
+    model: ModelLike,
+    *,
+    rules: Iterable[str | Rule] = (),
+    skip: Iterable[str] = (),
+    train: Iterable[str] = (),
+    samples: SampleSource | Iterable[SampleSource] = (),
+    verify: bool = True,
+    strict: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    time_limit: float = TIME_LIMIT,
+    progress: Progress = logger.debug,
+) -> Result:
+    """Apply the rules to a copy of the model, and verify it against the original."""
+    chosen, tolerance = select(_listed(rules), _listed(skip)), _tolerance(rtol, atol, time_limit)
+    with Runner(time_limit) as runner:
+        if verify:
+            runner.warm_up()
+        document = _read(model, progress)
+        given = read_samples(_listed(samples), document.model)
+        before, parameters = _operators(document.model), named_parameters(document.model)
+        bench = Bench(document.model, given, tolerance) if verify else None
+        engine = _apply_rules(document, chosen, train, runner, progress)
+        if bench:
+            verifier = StepVerifier(engine, runner, bench, progress)
+            (verification, final), dropped = verifier.verify(), verifier.dropped
+            verification.findings += _load_findings(final.load_failure, document.model)
+        else:
+            verification, dropped = Verification(), []
+            verification.cannot_check("verification was turned off.")
+    left = set(named_parameters(document.model))
+    return Result(
+        findings=_for_report([*verification.findings, *engine.findings]),
+        verdict=verification.verdict,
+        checked=verification.checked,
+        steps=engine.trace.steps,
+        dropped=dropped,
+        folded_parameters=[name for name in parameters if name not in left],
+        operators_before=before,
+        operators_after=_operators(document.model),
+        _document=document,
+        _strict=strict,
+    )
+
+
+def compare(
+    first: ModelLike,
+    second: ModelLike | None = None,
+    *,
+    samples: SampleSource | Iterable[SampleSource] = (),
+    strict: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    time_limit: float = TIME_LIMIT,
+    progress: Progress = logger.debug,
+) -> Comparison:
+    """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
+    tolerance = _tolerance(rtol, atol, time_limit)
+    with Runner(time_limit) as runner:
+        runner.warm_up()
+        one, other = _read(first, progress).model, None if second is None else _read(second, progress).model
+        bench = Bench(one, read_samples(_listed(samples), one), tolerance)
+        progress("Running")
+        outcome = compare_models(one, other, bench, runner)
+    return Comparison(
+        findings=_for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
+    )
+
+
+def rules(name: str = "all") -> list[Rule]:
+    """The installed rules with this id or in this group, in the order in which they run."""
+    return named(name, installed_rules())
+
+
+def _listed(items: object) -> list[Any]:
+    """One path, feed or id stands for a list of one."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
+
+
+def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tolerance:
+    for name, number in (("rtol", rtol), ("atol", atol)):
+        if number is not None and not 0 <= number < math.inf:
+            raise UsageError(f"{name} must be zero or more, and finite, not {number}")
+    if not 0 < time_limit <= 1e6:
+        raise UsageError(f"the time limit must be above zero and at most a million seconds, not {time_limit}")
+    return Tolerance(rtol, atol)
+
+
+def _read(model: ModelLike, progress: Progress) -> Document:
+    progress("Reading the model")
+    return load(model)
+
+
+def _apply_rules(
+    document: Document, chosen: list[Rule], train: Iterable[str], runner: Runner, progress: Progress
+) -> Engine:
+    progress("Applying rules")
+    engine = Engine(document.model, chosen, runner, values_to_keep(document.model, document.pinned, _listed(train)))
+    for step in engine.run():
+        if step.number % 100 == 0:
+            progress(f"Applying rules: {step.number} steps")
+    return engine
+
+
+def _operators(model: ir.Model) -> Counter[str]:
+    return Counter(map(operator_of, nodes_of(model)))
+
+
+def _load_findings(failure: Failure | None, model: ir.Model) -> list[Finding]:
+    if failure is None:
+        return []
+    for node in nodes_of(model):
+        is_custom = node.domain and not node.domain.startswith(("ai.onnx", "com.microsoft"))
+        if is_custom and node.op_identifier() not in model.functions and node.op_type in failure.reason:
+            message = f"{operator_of(node)} is a custom operator, so onnxruntime needs its library to run the model."
+            return [Finding("load", Severity.WARNING, node.name or "", message)]
+    return [Finding("load", Severity.ERROR, "", f"onnxruntime does not load the model: {failure.reason}")]
+
+
+def _for_report(findings: list[Finding]) -> list[Finding]:
+    if builds := clashing_builds():
+        message = (
+            f"{' and '.join(builds)} are installed together, and overwrite each other. "
+            f"Run `pip uninstall -y {' '.join(builds)}`, then `pip install {builds[-1]}`."
+        )
+        findings = [Finding("install", Severity.WARNING, "", message), *findings]
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

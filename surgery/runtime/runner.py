@@ -1,0 +1,100 @@
+"""Run a model on several feeds, and report each outcome as data."""
+
+from __future__ import annotations
+
+import enum
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+
+from ..files import Stage
+from .process import OutOfTime, RunError, Worker, WorkerLost
+
+TIME_LIMIT = 120.0
+_EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
+
+
+class Backend(enum.Enum):
+    PLAIN = "onnxruntime with optimizations off"
+    OPTIMIZED = "onnxruntime with optimizations on"
+    EVALUATOR = "onnx's reference evaluator"
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    at_load: bool = False
+
+
+Outputs = dict[str, Any]
+Outcome = Outputs | Failure
+
+
+class Runner:
+    """Owns one worker and one scratch folder. Use it in a `with` block."""
+
+    def __init__(self, time_limit: float = TIME_LIMIT) -> None:
+        self.time_limit = time_limit
+        self._worker = Worker()
+        self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
+        self.stage = Stage(Path(self._scratch.name))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.stop()
+        self._scratch.cleanup()
+
+    def warm_up(self) -> None:
+        self._worker.start()
+
+    def load(self, model: onnx.ModelProto, backend: Backend = Backend.PLAIN, threads: int = 0) -> Failure | None:
+        """Load a model that `stage` froze."""
+        request: tuple[Any, ...]
+        if backend is Backend.EVALUATOR:
+            if sum(_bytes_on_disk(tensor) for tensor in model.graph.initializer) > _EVALUATOR_BYTES:
+                return Failure("the model is too large for it", at_load=True)
+            request = "load_evaluator", self.stage.embed(model).SerializeToString()
+        else:
+            optimize = backend is Backend.OPTIMIZED
+            request = "load_onnxruntime", model.SerializeToString(), self.stage.folder, optimize, threads
+        try:
+            # Loading includes the worker's start, so a short limit meant for runs does not apply.
+            self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
+        except RunError as error:
+            return Failure(str(error), at_load=True)
+        return None
+
+    def run(
+        self,
+        model: onnx.ModelProto,
+        feeds: Sequence[Mapping[str, Any]],
+        backend: Backend = Backend.PLAIN,
+        threads: int = 0,
+    ) -> list[Outcome]:
+        """One outcome for each feed, from a fresh session."""
+        names = [output.name for output in model.graph.output]
+        outcomes: list[Outcome] = []
+        loaded = False
+        for feed in feeds:
+            if not loaded and (failure := self.load(model, backend, threads)):
+                return outcomes + [failure] * (len(feeds) - len(outcomes))
+            loaded = True
+            try:
+                values = self._worker.ask("run", dict(feed), seconds=self.time_limit)
+                outcomes.append(dict(zip(names, values, strict=True)))
+            except OutOfTime as error:  # an endless loop would cost the whole limit again on each feed
+                return outcomes + [Failure(str(error))] * (len(feeds) - len(outcomes))
+            except RunError as error:
+                outcomes.append(Failure(str(error)))
+                loaded = not isinstance(error, WorkerLost)
+        return outcomes
+
+
+def _bytes_on_disk(tensor: onnx.TensorProto) -> int:
+    return sum(int(entry.value) for entry in tensor.external_data if entry.key == "length")

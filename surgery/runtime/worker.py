@@ -1,0 +1,141 @@
+"""The process that runs models, so that a graph which kills the runtime kills only this.
+
+It is started as a script and imports nothing from surgery. Requests and answers are pickled over its standard streams.
+"""
+
+import ctypes
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+Session = Callable[[dict[str, Any]], list[Any]]
+
+
+def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int) -> Session:
+    options = ort.SessionOptions()
+    levels = ort.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    # Prepacking copies every weight, which a handful of runs never earns back.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    lacks_numpy_type = any(map(is_foreign, (value.type for value in session.get_outputs())))
+
+    def run(feed: dict[str, Any]) -> list[Any]:
+        if lacks_numpy_type:
+            values = {name: to_ort_value(array) for name, array in feed.items()}
+            return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
+        feed = {name: to_ort_value(value) if has_foreign_dtype(value) else value for name, value in feed.items()}
+        return list(session.run(None, feed))
+
+    return run
+
+
+def is_foreign(type_name: str) -> bool:
+    """Whether numpy lacks this element type, so that onnxruntime cannot convert it."""
+    return any(word in type_name for word in ("bfloat16", "float8", "float6", "float4", "int4", "int2"))
+
+
+def has_foreign_dtype(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_foreign(value.dtype.name)
+
+
+def to_ort_value(array: Any) -> Any:
+    if not has_foreign_dtype(array):
+        return ort.OrtValue.ortvalue_from_numpy(array)
+    from onnx import numpy_helper
+
+    tensor = numpy_helper.from_array(array)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    return value
+
+
+def from_ort_value(value: Any) -> Any:
+    if not is_foreign(value.data_type()):
+        return value.numpy().copy()
+    from onnx import TensorProto, numpy_helper
+
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))
+
+
+def open_evaluator(model: bytes) -> Session:
+    from onnx import ModelProto, shape_inference
+    from onnx.reference import ReferenceEvaluator
+
+    proto = ModelProto.FromString(model)
+    del proto.graph.value_info[:]  # stale annotations do not change what the graph means
+    for output in proto.graph.output:
+        output.ClearField("type")
+    # numpy promotes mixed types its own way, so it is no reference for a graph that breaks ONNX's type rules.
+    shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+    evaluator = ReferenceEvaluator(proto)
+
+    def run(feed: dict[str, Any]) -> list[Any]:
+        return [np.asarray(out) if isinstance(out, np.generic) else out for out in evaluator.run(None, feed)]
+
+    return run
+
+
+class Service:
+    """Each method is a request. One model is in memory at a time."""
+
+    session: Session | None = None
+
+    def load_onnxruntime(self, *arguments: Any) -> None:
+        self.session = None
+        self.session = open_onnxruntime(*arguments)
+
+    def load_evaluator(self, model: bytes) -> None:
+        self.session = None
+        self.session = open_evaluator(model)
+
+    def run(self, feed: dict[str, Any]) -> list[Any]:
+        assert self.session is not None
+        return self.session(feed)
+
+
+def listen(requests: "queue.SimpleQueue[Any]") -> None:
+    """Read on a thread of its own, so that the worker ends with its parent even in the middle of a run."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    warnings.simplefilter("ignore")
+    ort.set_default_logger_severity(4)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a kernel prints must not reach the answers
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=listen, args=(requests,), daemon=True).start()
+    service = Service()
+    while True:
+        name, arguments = requests.get()
+        try:
+            answer = True, getattr(service, name)(*arguments)
+        except Exception as error:
+            answer = False, str(error) or type(error).__name__
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+        del answer, arguments
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""How far apart two results are, and whether rounding covers it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime import Outputs
+
+# Several hundred times each type's spacing, except for the short types, where that would allow anything.
+_RELATIVE = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_ABSOLUTE_SHARE = 1e-3
+_MASK_SIZE = 1e4  # unchanged values beyond this are mask constants, and say nothing of the data's scale
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Allows `atol + rtol * (|wanted| + the tensor's typical size)`. `None` means the default for the type."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    slack: float = 1.0
+    """Scales the defaults."""
+
+    @property
+    def is_users(self) -> bool:
+        """A limit that the user set is final: no measured sensitivity widens it."""
+        return self.rtol is not None or self.atol is not None
+
+    def for_other_framework(self) -> Tolerance:
+        return replace(self, slack=10.0)
+
+    def limits(self, dtype: np.dtype[Any]) -> tuple[float, float]:
+        default = min(_RELATIVE.get(dtype.name, 0.0) * self.slack, 0.1)
+        rtol = default if self.rtol is None else self.rtol
+        return rtol, default * _ABSOLUTE_SHARE if self.atol is None else self.atol
+
+
+@dataclass(frozen=True)
+class Difference:
+    output: str
+    distance: float
+    """The root mean square error over the typical size. Infinite where shapes, types or NaNs differ."""
+    description: str
+
+    def __str__(self) -> str:
+        return f"{self.output} {self.description}"
+
+
+def differences(got: Outputs, wanted: Outputs, tolerance: Tolerance, only_finite: bool = False) -> list[Difference]:
+    """The outputs of `wanted` that `got` misses. With `only_finite`, its NaNs and infinities accept anything."""
+    found = []
+    for name, value in wanted.items():
+        miss = _miss(got[name], value, tolerance, only_finite) if name in got else (math.inf, "is missing")
+        if miss:
+            found.append(Difference(name, *miss))
+    return found
+
+
+def _miss(got: Any, wanted: Any, tolerance: Tolerance, only_finite: bool) -> tuple[float, str] | None:
+    if wanted is None or got is None:
+        return None if got is wanted else (math.inf, "is empty on one side only")
+    if isinstance(wanted, Mapping):
+        if not isinstance(got, Mapping) or got.keys() != wanted.keys():
+            return math.inf, "has other keys"
+        return _miss(np.float32([got[key] for key in wanted]), np.float32([*wanted.values()]), tolerance, only_finite)
+    if isinstance(wanted, list):
+        if not isinstance(got, list) or len(got) != len(wanted):
+            return math.inf, f"is not a sequence of {len(wanted)}"
+        misses = (_miss(one, other, tolerance, only_finite) for one, other in zip(got, wanted, strict=True))
+        return max(filter(None, misses), default=None)
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    is_text = got.dtype.kind in "OUS" and wanted.dtype.kind in "OUS"
+    if got.shape != wanted.shape or not (is_text or got.dtype == wanted.dtype):
+        return math.inf, f"is {got.dtype}{list(got.shape)} instead of {wanted.dtype}{list(wanted.shape)}"
+    unequal = np.asarray(got != wanted)
+    if not unequal.any():
+        return None
+    if not is_float(wanted):
+        return math.sqrt(unequal.mean()), _worst(got, wanted, unequal, int(unequal.sum()))
+    with np.errstate(all="ignore"):
+        return _float_miss(_widen(got), _widen(wanted), *tolerance.limits(wanted.dtype), only_finite)
+
+
+def is_float(array: NDArray[Any]) -> bool:
+    return "float" in array.dtype.name or array.dtype.kind == "c"
+
+
+def _widen(array: NDArray[Any]) -> NDArray[Any]:
+    return np.atleast_1d(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _float_miss(
+    got: NDArray[Any], wanted: NDArray[Any], rtol: float, atol: float, only_finite: bool
+) -> tuple[float, str] | None:
+    finite = np.isfinite(wanted)
+    same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | (~finite & only_finite)
+    broken = ~same & ~(finite & np.isfinite(got))
+    if broken.any():
+        return math.inf, _worst(got, wanted, broken, int(broken.sum()))
+    size = np.abs(wanted)
+    telling = finite & (~same | (size < _MASK_SIZE))
+    typical = float(size[telling].mean()) if telling.any() else 0.0
+    error = np.where(same, 0.0, np.abs(got - wanted))
+    outside = ~same & (error > atol + rtol * (size + typical))
+    if not outside.any():
+        return None
+    distance = math.sqrt(np.square(error[telling]).mean()) / max(typical, atol, 1e-300)
+    return distance, _worst(got, wanted, error * outside, int(outside.sum()))
+
+
+def _worst(got: NDArray[Any], wanted: NDArray[Any], badness: NDArray[Any], count: int) -> str:
+    index = np.unravel_index(int(badness.argmax()), badness.shape)
+    one, other = (f"{array[index]:.6g}" if is_float(array) else str(array[index]) for array in (got, wanted))
+    return f"has {one} instead of {other} at {list(map(int, index))} ({count} of {wanted.size} values differ)"
+
+
+def arrays_in(value: Any) -> list[NDArray[Any]]:
+    if isinstance(value, list | Mapping):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return [array for part in parts for array in arrays_in(part)]
+    return [] if value is None else [np.asarray(value)]
+
+
+def is_finite(outputs: Any) -> bool:
+    return all(np.isfinite(array).all() for array in arrays_in(outputs) if is_float(array))
+
+
+def is_telling(outputs: Outputs) -> bool:
+    """Whether agreement on these outputs shows anything: all NaN equals all NaN."""
+    floats = [array for array in arrays_in(outputs) if is_float(array) and array.size]
+    return not floats or not all(np.isnan(array).all() for array in floats)

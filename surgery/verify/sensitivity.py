@@ -1,0 +1,78 @@
+"""How far rounding alone moves a model's outputs. Quantized and speech models turn one last bit into percents."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from ..files import Sample
+from ..runtime import Backend, Failure, Outcome, Outputs
+from .difference import Difference, Tolerance, differences
+from .snapshot import Snapshot, copy_of, feeds_of
+
+MARGIN = 4.0  # two roundings of one model can lie further apart than either lies from a third
+_NUDGES = (1, 4, 16)  # in units of the type's spacing; a later one is run only if the earlier ones explain too little
+_SPACING = {ir.DataType.FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11}
+# Operators whose last bits depend on the order of sums or on an approximation. Masks and sizes, which
+# must stay exact, pass through none of them.
+_INEXACT = {
+    *("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "ReduceMean"),
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+    *("Attention", "GRU", "LSTM", "RNN", "DFT", "STFT", "Loop", "Scan"),
+    *("Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Sigmoid", "Sin", "Softmax", "Softplus", "Tanh"),
+}
+
+
+class Spread:
+    """For each output, the largest distance from the reference that some harmless change caused."""
+
+    def __init__(self, reference: Sequence[Outputs]) -> None:
+        self._reference = reference
+        self.by_output: defaultdict[str, float] = defaultdict(float)
+
+    def include(self, outcomes: Sequence[Outcome]) -> None:
+        for got, wanted in zip(outcomes, self._reference, strict=True):
+            for miss in () if isinstance(got, Failure) else differences(got, wanted, Tolerance(0.0, 0.0)):
+                self.by_output[miss.output] = max(self.by_output[miss.output], miss.distance)
+
+    def covers(self, misses: Sequence[Difference]) -> bool:
+        return all(miss.distance <= MARGIN * self.by_output[miss.output] for miss in misses)
+
+
+class Sensitivity:
+    def __init__(self, snapshot: Snapshot, samples: Sequence[Sample], reference: Sequence[Outputs]) -> None:
+        self._snapshot, self._samples = snapshot, samples
+        self._nudges = list(_NUDGES)
+        self.spread = Spread(reference)
+
+    def explains(self, misses: Sequence[Difference]) -> bool:
+        while self._nudges and not self.spread.covers(misses):
+            proto = _nudged(self._snapshot, self._nudges.pop(0))
+            self.spread.include(self._snapshot.runner.run(proto, feeds_of(self._samples), Backend.PLAIN))
+        return self.spread.covers(misses)
+
+
+def _nudged(snapshot: Snapshot, units: int) -> onnx.ModelProto:
+    """The model with each inexact result multiplied by noise within `units` of 1."""
+    model = copy_of(snapshot.proto)
+    del model.graph.node[:]
+    for index, original in enumerate(snapshot.proto.graph.node):
+        node = model.graph.node.add()
+        node.CopyFrom(original)
+        if not node.output or not (node.op_type in _INEXACT or node.domain):
+            continue
+        name = node.output[0]
+        if (dtype := snapshot.types.get(name)) and dtype in _SPACING:
+            exact, noise, factor = (f"{name} ({part})" for part in ("exact", "noise", "factor"))
+            width, node.output[0] = units * _SPACING[dtype], exact
+            low, high = 1 - width, 1 + width
+            draw = helper.make_node(
+                "RandomUniformLike", [exact], [noise], dtype=1, low=low, high=high, seed=index + 0.0
+            )
+            cast = helper.make_node("Cast", [noise], [factor], to=int(dtype))
+            model.graph.node.extend([draw, cast, helper.make_node("Mul", [exact, factor], [name])])
+    return model

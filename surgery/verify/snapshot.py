@@ -1,0 +1,93 @@
+"""One state of a model, frozen so that it can be run while the model moves on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ..engine import nodes_of, origin_of
+from ..facts import Facts
+from ..files import Sample
+from ..runtime import Backend, Failure, Outcome, Runner
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+class Seeds:
+    """Gives a random operator the same seed in every state of the model, and each operator its own."""
+
+    def __init__(self) -> None:
+        self._by_origin: dict[ir.Node, int] = {}
+
+    def attribute(self, node: ir.Node) -> ir.Attr:
+        seed = self._by_origin.setdefault(origin_of(node), len(self._by_origin) + 1)
+        return ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", float(seed))
+
+
+def _draws(node: ir.Node) -> bool:
+    can_train = node.op_type == "Dropout" and len(node.inputs) == 3 and node.inputs[2] is not None
+    return not node.domain and (node.op_type in _RANDOM or can_train)
+
+
+class Snapshot:
+    def __init__(self, model: ir.Model, runner: Runner, seeds: Seeds, rewind: Callable[[], None] = lambda: None):
+        """`rewind` brings `model` back to this state, for the facts that are needed only after a mismatch."""
+        self.runner, self._model, self._rewind = runner, model, rewind
+        self._outcomes: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], list[Outcome]]] = {}
+        random = [node for node in nodes_of(model) if _draws(node)]
+        self.is_random = bool(random)
+        unseeded = [node for node in random if "seed" not in node.attributes]
+        for node in unseeded:
+            node.attributes["seed"] = seeds.attribute(node)
+        try:
+            self.proto = runner.stage.freeze(model)
+        finally:
+            for node in unseeded:
+                del node.attributes["seed"]
+
+    @functools.cached_property
+    def types(self) -> dict[str, ir.DataType]:
+        """The element type of each tensor that a node of the main graph makes, where it is known."""
+        self._rewind()
+        facts = Facts(self._model)
+        values = (value for node in self._model.graph for value in node.outputs)
+        return {value.name: dtype for value in values if value.name and (dtype := facts[value].dtype)}
+
+    @functools.cached_property
+    def load_failure(self) -> Failure | None:
+        """Why onnxruntime refuses this state, if it does."""
+        for (backend, _), (_, outcomes) in self._outcomes.items():
+            if backend is Backend.PLAIN and outcomes:
+                return outcomes[0] if isinstance(outcomes[0], Failure) and outcomes[0].at_load else None
+        return self.runner.load(self.proto)
+
+    def run(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
+        key = backend, tuple(map(id, samples))
+        if key not in self._outcomes:  # the samples are stored too, which keeps their ids from being used again
+            self._outcomes[key] = list(samples), self.runner.run(self.proto, feeds_of(samples), backend)
+        return self._outcomes[key][1]
+
+    def probe(self, names: Iterable[str], samples: Sequence[Sample], backend: Backend) -> list[Outcome]:
+        """Run for inner values instead of the outputs."""
+        proto = copy_of(self.proto)
+        del proto.graph.output[:]
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        return self.runner.run(proto, feeds_of(samples), backend)
+
+
+def feeds_of(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    return [sample.inputs for sample in samples]
+
+
+def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
+def label_of_proto(node: onnx.NodeProto) -> str:
+    return node.name or next(filter(None, node.output), node.op_type)
