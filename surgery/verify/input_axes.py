@@ -35,7 +35,7 @@ class Kind(IntEnum):
 
 
 KIND_NAMES = {
-    r"batch|^(n|b|bs)$": Kind.BATCH,
+    r"batch|^bs?$": Kind.BATCH,
     r"past": Kind.PAST,
     r"channel|^c$": Kind.CHANNELS,
     r"seq|len|time|frame|token|^[stl]$": Kind.LENGTH,
@@ -70,7 +70,7 @@ class Axes:
             if name in self._masked and kind is Kind.LENGTH:
                 size = plan.masked_length or size
             step = plan.step
-            if kind is Kind.LENGTH and self._longest is not None:
+            if kind is Kind.LENGTH and plan.capped and self._longest is not None:
                 room = max(self._longest - (plan.past if self.past else 0), 1)
                 size, step = (room, -1) if size + len(self.kinds) > room and step else (min(size, room), step)
             while step and size + step > 0 and size and size in sizes.values():
@@ -181,10 +181,12 @@ def _is_unnamed(axis: int | str) -> bool:
 
 
 def _kind_by_position(x: Input, position: int, axes: Sequence[int | str], has_batch: bool) -> Kind:
-    if position == 0 and (len(axes) > 1 or has_batch):
+    is_stacked_cache = x.role is Role.CACHE and len(axes) == 5 and isinstance(axes[0], int)
+    if position == is_stacked_cache and (len(axes) > 1 or has_batch):
         return Kind.BATCH
     if x.role is Role.CACHE and not CROSS_ATTENTION.search(x.name):
         dynamic = [i for i, axis in enumerate(axes) if isinstance(axis, str) and i]
         if position == (len(axes) - 2 if len(axes) - 2 in dynamic else dynamic[-1]):
             return Kind.PAST
-    return Kind.CHANNELS if position == 1 and len(axes) >= 4 else Kind.LENGTH
+    is_channels_first = len(axes) >= 4 and axes[-1] not in (1, 3, 4)
+    return Kind.CHANNELS if position == 1 and is_channels_first else Kind.LENGTH

@@ -45,7 +45,8 @@ def longest_sequence(model: ir.Model, inputs: list[Input]) -> int | None:
 
 
 def _positions_in(node: ir.Node, reads_positions: bool) -> int:
-    if node.op_type not in ("Gather", "Slice") or stored(node.inputs[0]) is None:
+    table = stored(node.inputs[0]) if node.op_type in ("Gather", "Slice") else None
+    if table is None or (len(table.shape) < 2 and not table.dtype.is_integer()):  # Such as an STFT's window.
         return 0
     sizes = known_sizes(node.inputs[0], {})
     if node.op_type == "Gather" and (reads_positions or comes_from(node.inputs[1], {"Range", "CumSum"})):

@@ -33,6 +33,7 @@ class Plan:
     past: int = 0
     step: int = 1  # How far apart differently named axes are. With 0 they are equal.
     masked_length: int | None = None  # Replaces `length` on the axes that a mask covers.
+    capped: bool = True  # By the position table. Images and audio shrink before they meet theirs.
     exact: Mapping[str, int] = field(default_factory=dict)  # Sizes by axis name, ahead of all the above.
     padding: Padding = Padding.NONE
     floats: Floats = Floats.NORMAL
@@ -41,11 +42,11 @@ class Plan:
 
 
 BEST_GUESS = [
-    Plan(2, 7, past=4),
+    Plan(1, 7),
     # Padding must exceed a local attention window of 128 before a mask's faults show.
-    Plan(3, 24, past=5, masked_length=150, padding=Padding.HEAVY),
+    Plan(3, 18, past=5, masked_length=150, padding=Padding.HEAVY),
     Plan(1, 1, past=3, step=0),
-    Plan(1, 8, padding=Padding.SOME, floats=Floats.ZERO),
+    Plan(2, 8, past=4, padding=Padding.SOME, floats=Floats.ZERO),
     Plan(4, 5, past=2, padding=Padding.ONE, floats=Floats.WIDE),
 ]
 FOR_MASKS = [Plan(2, 9, past=6, padding=Padding.EMPTY)]
@@ -53,8 +54,8 @@ FOR_DEFAULTS = [Plan(2, 6, past=3, override=Override.FLOATS), Plan(3, 4, past=2,
 
 # Strided convolutions, patches and windows divide the size; differently named axes may have to be equal.
 ROUND_SIZES = [Plan(2, 32, step=32), Plan(1, 64, step=0), Plan(2, 16, step=0), Plan(3, 3, past=3, step=0)]
-IMAGE_SIZES = [Plan(1, 224, step=0), Plan(1, 256, step=0)]
-AUDIO_SIZES = [Plan(1, 512, step=0), Plan(1, 3000, step=0), Plan(1, 16000, step=0)]
+IMAGE_SIZES = [Plan(1, side, step=0, capped=False) for side in (224, 256)]
+AUDIO_SIZES = [Plan(1, length, step=0, capped=False) for length in (512, 3000, 16000)]
 TAME_VALUES = [
     Plan(batch, length, past=past, step=0, floats=Floats.POSITIVE, integers=integers)
     for batch, length, past in ((1, 1, 1), (1, 8, 0), (2, 2, 2))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from surgery.errors import SampleError
 from surgery.verify.input_settings import SETTINGS
-from surgery.verify.input_uses import SHAPE_KEEPERS, Use, comes_from, numbers, sources, stored, uses_of
+from surgery.verify.input_uses import SHAPE_KEEPERS, Use, comes_from, int_attribute, numbers, sources, stored, uses_of
 
 
 class Role(Enum):
@@ -108,10 +108,10 @@ def _integer_role(value: ir.Value, name: str, uses: list[Use]) -> Role:
         return Role.POSITIONS if named is Role.POSITIONS else Role.INDEX
     if named is Role.LENGTHS and len(value.shape or ()) <= 2 and not re.search(r"max|min", name):
         return Role.LENGTHS
-    if keys & SETTINGS.keys():
-        return Role.SETTING
     if keys & (COUNTING | SCALING):
         return Role.COUNT
+    if keys & SETTINGS.keys():
+        return Role.SETTING
     if len(value.shape or ()) == 1 and any(map(_is_compared_with_positions, uses)):
         return Role.LENGTHS
     if keys & MASKING or ("If", 0) in keys or any(map(_is_turned_into_penalty, uses)):
@@ -162,7 +162,7 @@ def _is_turned_into_penalty(use: Use) -> bool:
     """`(1 - mask) * -10000`, or the same with a Where."""
     if use.key != ("Sub", 1) or numbers(use.operand(0)) != [1]:
         return False
-    results = [*use.node.outputs, *(y for node in use.node.outputs[0].consumers() for y in node.outputs)]
+    results = [*use.node.outputs, *(y for node in use.node.successors() for y in node.outputs)]
     readers = (node for result in results for node in result.consumers() if node.op_type in ("Mul", "Where"))
     return any(min(numbers(x), default=0) <= -1000 for node in readers for x in node.inputs)
 
@@ -175,6 +175,6 @@ def _is_extended(value: ir.Value) -> bool:
         and any(output.is_graph_output() for output in node.outputs)
         and stored(node.inputs[-1]) is None
         and not any(source.is_graph_input() for source in sources(node.inputs[-1], SHAPE_KEEPERS))
-        and node.attributes.get_int("axis") in (2, -2)
+        and int_attribute(node, "axis", 0) in (2, -2)
         for node, slot in value.uses()
     )

@@ -161,7 +161,11 @@ def _positions(d: Draw) -> ArrayLike:
 
 
 def _kept(padding: Padding, rows: int, length: int) -> NDArray[np.int64]:
-    """How many positions of each row are real. The first row is the extreme one, as there may be no other."""
+    """How many positions of each row are real.
+
+    The first row is the extreme one, as there may be no other. The second is full, since models often take the
+    longest length for the size of the axis.
+    """
     pattern = {
         Padding.NONE: [length],
         Padding.SOME: [(2 * length + 2) // 3, length],
@@ -185,8 +189,6 @@ def _lengths(d: Draw) -> ArrayLike:
     if "past" in d.x.name or "total" in d.x.name:
         return length
     kept = np.maximum(_kept(d.plan.padding, math.prod(d.shape), length), 1)
-    if kept.size == 1:
-        kept[0] = length  # Models often take the longest length for the size of the axis.
     return kept.reshape(d.shape)
 
 

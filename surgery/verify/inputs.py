@@ -20,7 +20,7 @@ from surgery.verify.input_roles import Input, Role, describe
 from surgery.verify.input_values import Draw, make
 
 # In elements per sample. Guessed sizes and overridden weights get less room than what the model insists on.
-MAX_DECLARED = 2**27
+MAX_DECLARED = 2**26
 MAX_OPTIONAL = 2**23
 TRACED_GUESSES = 6
 
