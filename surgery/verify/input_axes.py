@@ -35,7 +35,7 @@ class Kind(IntEnum):
 
 
 KIND_NAMES = {
-    r"batch|^bs?$": Kind.BATCH,
+    r"batch|^(n|b|bs)$": Kind.BATCH,
     r"past": Kind.PAST,
     r"channel|^c$": Kind.CHANNELS,
     r"seq|len|time|frame|token|^[stl]$": Kind.LENGTH,
@@ -96,7 +96,9 @@ class Axes:
             axis = axis.removesuffix("_out")  # Optimum's name for the encoder's length in a cross-attention cache.
         for name in self._variables(axis):
             named = (kind for pattern, kind in KIND_NAMES.items() if re.search(pattern, name.lower()))
-            self.kinds.setdefault(name, kind if kind is Kind.PAST and name == axis else next(named, kind))
+            # A cache's axis may be called `sequence`, and a lone `N` counts elements rather than examples.
+            trusts_position = name == axis and (kind is Kind.PAST or (len(axes) == 1 and len(name) == 1))
+            self.kinds.setdefault(name, kind if trusts_position else next(named, kind))
         if required:
             self._required[axis] = required
         return axis

@@ -97,7 +97,15 @@ def _data(d: Draw) -> ArrayLike:
         return _fraction(d)
     if d.plan.floats is Floats.ZERO:
         return 0.0
+    if _is_embedding(d):
+        noise /= math.sqrt(d.shape[-1])
     return noise * 4 if d.plan.floats is Floats.WIDE else noise
+
+
+def _is_embedding(d: Draw) -> bool:
+    """A speaker or style vector beside token ids. Far from unit norm, it makes a speech model ramble for seconds."""
+    width = d.axes.of[d.x.value][-1] if len(d.shape) == 2 else 0
+    return isinstance(width, int) and width >= 64 and any(x.role is Role.INDEX for x in d.peers)
 
 
 def _range_given(d: Draw) -> tuple[int, int] | None:

@@ -171,6 +171,11 @@ def test_operands_are_valid_for_their_operator(inputs, body):
     assert len(runnable(text, samples)) == len(samples) >= 5
 
 
+def test_style_vector_beside_tokens_has_about_unit_norm():
+    feed = feeds(identity("int64[1, S] input_ids, float[1, 256] style"))[0]
+    assert 0.5 < np.linalg.norm(feed["style"]) < 2
+
+
 def test_flags_take_every_combination():
     assert len({(bool(feed["a"]), bool(feed["b"])) for feed in feeds(identity("bool a, bool b"))}) == 4
 
