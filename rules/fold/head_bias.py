@@ -52,7 +52,8 @@ def head_bias_into_projection(node: ir.Node, op: Builder) -> None:
 def _follow(start: ir.Value, count: int, op: Builder) -> tuple[list[ir.Node], dict[ir.Value, Channels], list[ir.Value]]:
     """The nodes that only move the projection's elements, where each channel goes, and the values that others read."""
     layout = {start: np.arange(count).reshape(*[1] * (op.rank(start) - 1), count)}
-    movers, ends, waiting = [], {}, [start]
+    ends: dict[ir.Value, None] = {}
+    movers, waiting = [], [start]
     while waiting:
         value = waiting.pop()
         if value.is_graph_output():

@@ -90,7 +90,7 @@ def _bias_of(layer: Layer, op: Builder) -> Floats | None:
     return per_channel(layer.bias, layer, op) * float(op.attr(layer.node, "beta", 1.0))
 
 
-def _scale_weights(layer: Layer, op: Builder, scale: Floats) -> Floats:
+def _scale_weights(layer: Layer, op: Builder, scale: Floats) -> Any:
     node, weights = layer.node, op.array(layer.node.inputs[1])
     kernel = (1,) * layer.trailing_axes
     if node.op_type == "ConvTranspose":  # its weights are [inputs, channels of one group, ...]

@@ -70,7 +70,7 @@ class Builder(Reader):
                 continue
             if name in declared:
                 attributes.append(
-                    ir.convenience.convert_attribute(name, setting, ir.AttributeType(declared[name].type))
+                    ir.convenience.convert_attribute(name, setting, ir.AttributeType(declared[name].type.value))
                 )
             else:
                 require(name in names, f"{op_type} has no {name} in opset {self.opset}")
@@ -125,7 +125,8 @@ class Builder(Reader):
                 array = array.astype(np.float32 if array.size else np.int64)
             tensor = ir.tensor(array)
         name = f"{named_after.name}_folded" if named_after is not None and named_after.name else None
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+        shape = ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
         self._plan.constants.append(value)
         return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -116,8 +117,8 @@ class Baseline:
 
     def amplified(self, misses: Sequence[Difference]) -> str:
         worst = max(misses, key=lambda miss: miss.distance)
-        own = self.sensitivity.spread.by_output[worst.output]
-        return f"{worst.output} is off by {_share(worst.distance)}, and rounding noise moves the original's by {_share(own)}"
+        off, own = _share(worst.distance), _share(self.sensitivity.spread.by_output[worst.output])
+        return f"{worst.output} is off by {off}, and rounding noise alone moves it by {own}"
 
     def misses(
         self, outcomes: Sequence[Outcome], wanted: Sequence[Outputs], only_finite: bool = False
@@ -146,4 +147,4 @@ def misses_of(
 
 
 def _share(distance: float) -> str:
-    return "a change of shape or NaN" if distance == float("inf") else f"{100 * distance:.2g}%"
+    return "a change of shape or NaN" if distance == math.inf else f"{float(f'{100 * distance:.2g}'):g}%"

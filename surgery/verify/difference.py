@@ -45,7 +45,7 @@ class Tolerance:
 class Difference:
     output: str
     distance: float
-    """The root mean square error over the typical size. Infinite where shapes, types or NaNs differ."""
+    """The error's norm over the wanted values' norm. Infinite where shapes, types or NaNs differ."""
     description: str
 
     def __str__(self) -> str:
@@ -68,7 +68,7 @@ def _miss(got: Any, wanted: Any, tolerance: Tolerance, only_finite: bool) -> tup
     if isinstance(wanted, Mapping):
         if not isinstance(got, Mapping) or got.keys() != wanted.keys():
             return math.inf, "has other keys"
-        return _miss(np.float32([got[key] for key in wanted]), np.float32([*wanted.values()]), tolerance, only_finite)
+        got, wanted = (np.array([side[key] for key in wanted], np.float32) for side in (got, wanted))
     if isinstance(wanted, list):
         if not isinstance(got, list) or len(got) != len(wanted):
             return math.inf, f"is not a sequence of {len(wanted)}"
@@ -92,7 +92,7 @@ def is_float(array: NDArray[Any]) -> bool:
 
 
 def _widen(array: NDArray[Any]) -> NDArray[Any]:
-    return np.atleast_1d(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    return np.atleast_1d(array).astype(np.float32 if array.itemsize < 4 else array.dtype, copy=False)
 
 
 def _float_miss(
@@ -105,12 +105,13 @@ def _float_miss(
         return math.inf, _worst(got, wanted, broken, int(broken.sum()))
     size = np.abs(wanted)
     telling = finite & (~same | (size < _MASK_SIZE))
-    typical = float(size[telling].mean()) if telling.any() else 0.0
+    typical = float(size.mean(where=telling, dtype=np.float64)) if telling.any() else 0.0
     error = np.where(same, 0.0, np.abs(got - wanted))
     outside = ~same & (error > atol + rtol * (size + typical))
     if not outside.any():
         return None
-    distance = math.sqrt(np.square(error[telling]).mean()) / max(typical, atol, 1e-300)
+    norms = (float(np.linalg.norm(array[telling].astype(np.float64))) for array in (error, size))
+    distance = next(norms) / max(next(norms), 1e-30)
     return distance, _worst(got, wanted, error * outside, int(outside.sum()))
 
 

@@ -1,0 +1,26 @@
+"""Write `rules.md` from the rules' docstrings: python docs/make_rule_reference.py"""
+
+import itertools
+from pathlib import Path
+
+import surgery
+
+INTRODUCTION = """# Rules
+
+`python docs/make_rule_reference.py` writes this page from the rules' docstrings, which `surgery rules ID` also shows.
+Groups run in the order below. [Writing rules](writing-rules.md#effects) explains the effects."""
+
+
+def reference():
+    parts = [INTRODUCTION]
+    for group, rules in itertools.groupby(surgery.rules(), lambda rule: rule.group):
+        parts.append(f"## {group}")
+        for rule in rules:
+            use = "" if rule.default else f" Off unless `--rule {rule.id}`."
+            facts = f"*Effect: {rule.effect}. Severity: {rule.severity}. Looks at {rule.looks_at}.{use}*"
+            parts += [f"### {rule.id}", rule.doc, facts]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("rules.md").write_text(reference(), encoding="utf-8")

@@ -1,0 +1,151 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from harness import operators, parse
+
+from surgery.cli import main
+
+MODEL = "g (float[N,2] x) => (float[N,2] y) { a = Identity(x)  b = Identity(a)  y = Relu(b) }"
+X = np.float32([[1, -1]])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse(MODEL), "m.onnx")
+
+
+@pytest.fixture
+def surgery(capsys):
+    def run(command):
+        status = main(command.split())
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_fix_prints_a_plain_summary_grouped_by_rule(surgery):
+    status, out, err = surgery("fix m.onnx -o out.onnx")
+    assert (status, err) == (0, "")
+    assert out.splitlines()[:3] == ["2  identity  exact", "Nodes: 3 -> 1  (Identity 2 -> 0)", "Verdict: passed"]
+    assert operators(onnx.load("out.onnx")) == ["Relu"]
+
+
+def test_fix_in_place(surgery):
+    assert surgery("fix m.onnx -o m.onnx")[0] == 0
+    assert operators(onnx.load("m.onnx")) == ["Relu"]
+
+
+def test_json_is_one_document(surgery):
+    report = json.loads(surgery("fix m.onnx -o out.onnx --json")[1])
+    assert (report["verdict"], report["dropped"], report["findings"]) == ("passed", [], [])
+    assert (report["steps"], report["written"]) == ({"identity": 2}, "out.onnx")
+    findings = json.loads(surgery("check m.onnx --json")[1])["findings"]
+    assert [sorted(finding) for finding in findings] == [["message", "node", "rule", "severity"]] * 2
+
+
+def test_a_failure_writes_only_with_force(surgery):
+    np.savez("wrong.npz", x=X, y=X)
+    status, out, _ = surgery("fix m.onnx -o out.onnx --samples wrong.npz")
+    assert (status, "Verdict: failed" in out, Path("out.onnx").exists()) == (1, True, False)
+    assert surgery("fix m.onnx -o out.onnx --samples wrong.npz --force")[0] == 1
+    assert Path("out.onnx").exists()
+    assert surgery("fix m.onnx -o out.onnx --samples wrong.npz --atol 2")[0] == 0
+
+
+def test_strict_fails_an_unchecked_result(surgery):
+    assert surgery("fix m.onnx -o out.onnx --no-verify --strict")[0] == 1
+    assert not Path("out.onnx").exists()
+    assert surgery("fix m.onnx -o out.onnx --no-verify")[0] == 0
+
+
+def test_skip_turns_a_rule_off(surgery):
+    assert "No rule applies." in surgery("fix m.onnx -o out.onnx --skip identity --no-verify")[1]
+
+
+def test_check_fails_on_a_model_that_does_not_load(surgery):
+    onnx.save(parse(MODEL.replace("Relu", "Nonsense")), "bad.onnx")
+    status, out, _ = surgery("check bad.onnx")
+    assert (status, "Nonsense" in out) == (1, True)
+
+
+def test_compare(surgery):
+    onnx.save(parse(MODEL.replace("Relu", "Abs")), "other.onnx")
+    assert surgery("compare m.onnx m.onnx")[0] == 0
+    assert surgery("compare m.onnx other.onnx")[0] == 1
+
+
+def test_rules_lists_and_explains(surgery):
+    assert "batchnorm-into-layer" in surgery("rules")[1]
+    assert "One Identity stays" in surgery("rules identity")[1]
+    assert {rule["group"] for rule in json.loads(surgery("rules fold --json")[1])["rules"]} == {"fold"}
+
+
+def test_text_from_a_model_stays_text(surgery):
+    model = parse(MODEL)
+    model.graph.node[0].name = "[red]x\x1b[2J\n:smile:"
+    onnx.save(model, "m.onnx")
+    assert r"[red]x\x1b[2J\n:smile:" in surgery("check m.onnx")[1]
+
+
+def make_bad_inputs():
+    Path("empty.onnx").touch()
+    Path("cut.onnx").write_bytes(Path("m.onnx").read_bytes()[:40])
+    Path("text.onnx").write_text("not a model, only some words\n")
+    Path("lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    model = parse(MODEL)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, np.float32), "w"))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="gone.data")
+    Path("gone.data").unlink()
+    np.savez("name.npz", xx=X)
+    np.savez("type.npz", x=np.array([["a", "b"]]))
+    np.savez("rank.npz", x=X[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("missing.onnx", "missing.onnx"),
+        ("empty.onnx", "empty"),
+        ("cut.onnx", "cut"),
+        ("text.onnx", "ONNX"),
+        ("lfs.onnx", "Git LFS"),
+        ("split.onnx", "gone.data"),
+        ("m.onnx --rule identiti", "Did you mean 'identity'"),
+        ("m.onnx --skip cleen", "Did you mean 'clean'"),
+        ("m.onnx --samples name.npz", "xx"),
+        ("m.onnx --samples type.npz", "float32"),
+        ("m.onnx --samples rank.npz", "rank"),
+        ("m.onnx --rtol -1", "rtol"),
+        ("m.onnx -o nowhere/out.onnx", "folder that exists"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(surgery, arguments, words):
+    make_bad_inputs()
+    status, out, err = surgery(f"fix -o out.onnx {arguments}")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert words in err
+    assert not Path("out.onnx").exists()
+
+
+def imported_by(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "surgery", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_imports_nothing_heavy():
+    assert not imported_by("--help") & {"onnx", "numpy", "rich"}
+
+
+def test_a_plain_fix_imports_neither_onnxscript_nor_the_runtime():
+    imported = imported_by("fix", "m.onnx", "-o", "out.onnx")
+    assert "onnx_ir" in imported
+    assert not imported & {"onnxscript", "onnx_graphsurgeon", "onnxruntime", "torch"}

@@ -1,0 +1,30 @@
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_rule_reference_is_current():
+    reference = runpy.run_path(ROOT / "docs" / "make_rule_reference.py")["reference"]
+    assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == reference()
+
+
+@pytest.mark.parametrize("page", ["usage.md", "writing-rules.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "fixtures" / "exports", tmp_path / "fixtures" / "exports")
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert examples
+    for example in examples:
+        exec(example, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
