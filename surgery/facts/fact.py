@@ -23,3 +23,9 @@ class Fact:
     """The stored tensor behind an initializer or a Constant node that nobody can override or train."""
     fixed: bool = False
     """Computed from constants alone by deterministic standard operators, so the same on every run."""
+    element_dtype: ir.DataType | None = None
+    """The element type of the tensors inside, if the value is a sequence of tensors."""
+
+
+UNKNOWN = Fact()
+Shape = tuple[Size, ...]

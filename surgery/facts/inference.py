@@ -1,0 +1,173 @@
+"""Inference along graphs, into their bodies and through calls of local functions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from .control import CONTROL, exported
+from .fact import UNKNOWN, Fact
+from .operators import infer_operator
+from .schemas import opsets, signature
+from .site import Site, Symbols, attempt
+from .sources import input_fact, tensor_fact
+from .traversal import dependency_order, subgraphs
+
+_MAX_DEPTH = 40
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a graph sits."""
+
+    depth: int = 0
+    owner: ir.Node | None = None
+    function: ir.Function | None = None
+
+
+@dataclass
+class Inference:
+    """The facts found so far: of a whole model, or of a function's body for one call."""
+
+    model: ir.Model
+    variables: Collection[ir.Value]
+    arguments: Mapping[str, ir.Attr] | None = None
+    """The call's attributes, if this is for one call."""
+    callers: tuple[ir.Function, ...] = ()
+    known: dict[ir.Value, Fact] = field(default_factory=dict)
+    scopes: dict[ir.Graph | None, Scope] = field(default_factory=dict)
+    levels: dict[ir.Node, int] = field(default_factory=dict)
+    """For each inferred node a number that was above those of its producers at the time."""
+    symbols: dict[ir.Node, Symbols] = field(default_factory=dict)
+    calls: dict[ir.Function, dict[ir.Node, None]] = field(default_factory=dict)
+    previous: dict[ir.Value, Fact | None] | None = None
+    """While set, collects the earlier fact of each value that gets another."""
+
+    def fact(self, value: ir.Value) -> Fact:
+        fact = self.known.get(value)
+        if fact is None:
+            if value.producer() is not None:
+                return UNKNOWN  # In a cycle.
+            fact = self.known[value] = self._source(value)
+        return fact
+
+    def scope(self, node: ir.Node) -> Scope:
+        return self.scopes.get(node.graph) or _OUTERMOST
+
+    def run(self, graph: ir.Graph, scope: Scope, inputs: Sequence[Fact]) -> list[Fact]:
+        """Infers a whole graph, given facts for its first inputs."""
+        self.scopes[graph] = scope
+        for index, value in enumerate(graph.inputs):
+            self._store(value, inputs[index] if index < len(inputs) else UNKNOWN)
+        versions = opsets(self.model, scope.function)
+        for node in dependency_order(graph, lambda producer: producer.graph is graph):
+            self.infer(node, versions)
+        return [self.fact(value) for value in graph.outputs]
+
+    def run_model(self) -> None:
+        self.run(self.model.graph, _OUTERMOST, [input_fact(value) for value in self.model.graph.inputs])
+        for function in self.model.functions.values():
+            self.run(function.graph, Scope(function=function), ())
+
+    def catch_up(self, nodes: Iterable[ir.Node]) -> None:
+        """Infers the nodes, after any of their ancestors that are new."""
+        for node in dependency_order(nodes, lambda producer: producer not in self.levels):
+            self.update(node)
+
+    def update(self, node: ir.Node) -> None:
+        """Infers one node, trusting the facts inside the branches that it already had."""
+        self.infer(node, opsets(self.model, self.scope(node).function), keep_branches=True)
+
+    def infer(self, node: ir.Node, versions: Mapping[str, int], keep_branches: bool = False) -> None:
+        site = self.site(node, versions)
+        level = 0
+        for value in node.inputs:
+            if value is not None and (producer := value.producer()) is not None:
+                level = max(level, self.levels.get(producer, 0))
+        self.levels[node] = level + 1
+        function = self.called(node)
+        if bodies := subgraphs(node.attributes.data.values()):
+            facts = self._infer_owner(site, bodies, keep_branches)
+        elif function is None:
+            facts = infer_operator(site)
+        else:
+            facts = self._infer_call(site, function)
+        if site.symbols:
+            self.symbols[node] = site.symbols
+        self.assign(node, facts)
+
+    def assign(self, node: ir.Node, facts: Sequence[Fact]) -> None:
+        for index, value in enumerate(node.outputs):
+            self._store(value, facts[index] if index < len(facts) else UNKNOWN)
+
+    def site(self, node: ir.Node, versions: Mapping[str, int]) -> Site:
+        opset = versions.get(node.domain, 0)
+        return Site(
+            node,
+            [UNKNOWN if value is None else self.fact(value) for value in node.inputs],
+            opset,
+            signature(node.domain, node.op_type, opset),
+            node.attributes.data if self.arguments is None else _bind(node.attributes.data, self.arguments),
+            self.scope(node).depth,
+            self.symbols.get(node) or {},
+        )
+
+    def called(self, node: ir.Node) -> ir.Function | None:
+        return self.model.functions.get(node.op_identifier()) if self.model.functions else None
+
+    def _infer_owner(self, site: Site, bodies: list[ir.Graph], keep_branches: bool) -> list[Fact]:
+        node = site.node
+        scope = Scope(site.depth + 1, node, self.scope(node).function)
+
+        def run_body(graph: ir.Graph, inputs: Sequence[Fact]) -> list[Fact]:
+            if graph not in bodies:  # Passed as an attribute of the call: it belongs to the caller's scope.
+                return [UNKNOWN] * len(graph.outputs)
+            if keep_branches and not graph.inputs and self.scopes.get(graph) == scope:
+                self.catch_up([p for value in graph.outputs if (p := value.producer()) and p not in self.levels])
+                return [self.fact(value) for value in graph.outputs]
+            return self.run(graph, scope, inputs)
+
+        rule = CONTROL.get(node.op_type) if site.signature and not node.domain else None
+        facts = attempt(rule, site, run_body) if rule else None
+        if facts is None:
+            for graph in bodies:
+                run_body(graph, ())
+        return facts or []
+
+    def _infer_call(self, site: Site, function: ir.Function) -> list[Fact]:
+        self.calls.setdefault(function, {})[site.node] = None
+        # Runtimes differ on whether a function may replace a standard operator.
+        if site.signature or function in self.callers or site.depth > _MAX_DEPTH:
+            return []
+        defaults = {name: default for name, default in function.attributes.items() if default.value is not None}
+        call = Inference(self.model, (), {**defaults, **site.attributes}, (*self.callers, function))
+        outputs = call.run(function.graph, Scope(site.depth + 1, function=function), site.inputs)
+        return [exported(site, fact) for fact in outputs]
+
+    def _source(self, value: ir.Value) -> Fact:
+        if value.is_graph_input():
+            return input_fact(value) if value in self.model.graph.inputs else UNKNOWN
+        fact = attempt(tensor_fact, value.const_value) if value.const_value is not None else None
+        return _untrusted(fact or UNKNOWN) if value in self.variables else fact or UNKNOWN
+
+    def _store(self, value: ir.Value, fact: Fact) -> None:
+        if value in self.variables:
+            fact = _untrusted(fact)
+        if self.previous is not None:
+            self.previous.setdefault(value, self.known.get(value))
+        self.known[value] = fact
+
+
+_OUTERMOST = Scope()
+
+
+def _untrusted(fact: Fact) -> Fact:
+    return replace(fact, items=None, constant=None, fixed=False)
+
+
+def _bind(attributes: Mapping[str, ir.Attr], arguments: Mapping[str, ir.Attr]) -> dict[str, ir.Attr]:
+    """A reference to an attribute that the call leaves out is no attribute at all."""
+    bound = {name: arguments.get(a.ref_attr_name) if a.ref_attr_name else a for name, a in attributes.items()}
+    return {name: attribute for name, attribute in bound.items() if attribute is not None}
