@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -27,6 +29,7 @@ from .errors import UsageError
 from .files import Document, ModelLike, SampleSource, load, read_samples
 from .results import Comparison, Report, Result
 from .runtime import TIME_LIMIT, Failure, Runner, clashing_builds
+from .targets import Target, make_target
 from .verify import Bench, StepVerifier, Tolerance, Verification, compare_models
 
 logger = logging.getLogger(__name__)
@@ -37,6 +40,10 @@ Progress = Callable[[str], None]
 def check(
     model: ModelLike,
     *,
+    target: str = "cpu",
+    opset: int | None = None,
+    forbid: Iterable[str] = (),
+    ops_libraries: Iterable[str | os.PathLike[str]] = (),
     rules: Iterable[str | Rule] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
@@ -45,12 +52,13 @@ def check(
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
     chosen = select(_listed(rules), _listed(skip))
-    with Runner() as runner:
+    with Runner(TIME_LIMIT, _libraries(ops_libraries)) as runner:
         runner.warm_up()
         document = _read(model, progress)
         progress("Loading on onnxruntime")
         findings = _load_findings(runner.load(runner.stage.freeze(document.model)), document.model)
-        engine = _apply_rules(document, chosen, train, runner, progress)
+        goal = make_target(target, opset, _listed(forbid), runner)
+        engine = _apply_rules(document, chosen, goal, train, runner, progress)
     severities = {rule.id: rule.severity for rule in chosen}
     for step in engine.trace.steps:
         findings.append(Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it."))
@@ -60,6 +68,10 @@ def check(
 def fix(
     model: ModelLike,
     *,
+    target: str = "cpu",
+    opset: int | None = None,
+    forbid: Iterable[str] = (),
+    ops_libraries: Iterable[str | os.PathLike[str]] = (),
     rules: Iterable[str | Rule] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
@@ -73,14 +85,15 @@ def fix(
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
     chosen, tolerance = select(_listed(rules), _listed(skip)), _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit) as runner:
+    with Runner(time_limit, _libraries(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
         document = _read(model, progress)
         given = read_samples(_listed(samples), document.model)
         before, parameters = _operators(document.model), named_parameters(document.model)
         bench = Bench(document.model, given, tolerance) if verify else None
-        engine = _apply_rules(document, chosen, train, runner, progress)
+        goal = make_target(target, opset, _listed(forbid), runner)
+        engine = _apply_rules(document, chosen, goal, train, runner, progress)
         if bench:
             verifier = StepVerifier(engine, runner, bench, progress)
             (verification, final), dropped = verifier.verify(), verifier.dropped
@@ -107,6 +120,7 @@ def compare(
     first: ModelLike,
     second: ModelLike | None = None,
     *,
+    ops_libraries: Iterable[str | os.PathLike[str]] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
     strict: bool = False,
     rtol: float | None = None,
@@ -116,7 +130,7 @@ def compare(
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
     tolerance = _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit) as runner:
+    with Runner(time_limit, _libraries(ops_libraries)) as runner:
         runner.warm_up()
         one, other = _read(first, progress).model, None if second is None else _read(second, progress).model
         bench = Bench(one, read_samples(_listed(samples), one), tolerance)
@@ -146,16 +160,25 @@ def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tol
     return Tolerance(rtol, atol)
 
 
+def _libraries(paths: object) -> list[Path]:
+    libraries = [Path(path) for path in _listed(paths)]
+    for library in libraries:
+        if not library.is_file():
+            raise UsageError(f"--ops-library: there is no file {library}")
+    return libraries
+
+
 def _read(model: ModelLike, progress: Progress) -> Document:
     progress("Reading the model")
     return load(model)
 
 
 def _apply_rules(
-    document: Document, chosen: list[Rule], train: Iterable[str], runner: Runner, progress: Progress
+    document: Document, chosen: list[Rule], target: Target, train: Iterable[str], runner: Runner, progress: Progress
 ) -> Engine:
     progress("Applying rules")
-    engine = Engine(document.model, chosen, runner, values_to_keep(document.model, document.pinned, _listed(train)))
+    kept = values_to_keep(document.model, document.pinned, _listed(train))
+    engine = Engine(document.model, chosen, target, runner, kept)
     for step in engine.run():
         if step.number % 100 == 0:
             progress(f"Applying rules: {step.number} steps")

@@ -5,8 +5,11 @@ import re
 import numpy as np
 import onnx
 import onnxruntime as ort
+from onnx.reference import ReferenceEvaluator
 
 import surgery
+from surgery.engine import Engine
+from surgery.targets import make_target
 
 SIZES = ((2, 3, 5, 7), (1, 1, 1, 1), (4, 2, 3, 6))
 
@@ -47,7 +50,8 @@ def feeds(model):
     rng = np.random.default_rng(1)
     for index, sizes in enumerate(SIZES):
         named, feed = {}, {}
-        for value in model.graph.input:
+        stored = {tensor.name for tensor in model.graph.initializer} if model.ir_version < 4 else ()
+        for value in (value for value in model.graph.input if value.name not in stored):
             tensor = value.type.tensor_type
             shape = [
                 named.setdefault(dim.dim_param, sizes[len(named) % 4]) if dim.dim_param else dim.dim_value
@@ -69,20 +73,39 @@ def assert_close(got, wanted):
         np.testing.assert_allclose(one.astype(np.float64), other.astype(np.float64), tolerance, tolerance)
 
 
+def run_original(model, feed):
+    """On onnxruntime; or, for the models that it refuses, on onnx's reference evaluator."""
+    try:
+        return run(model, feed)
+    except Exception:
+        return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, feed)]
+
+
 def assert_same_outputs(before, after):
     for feed in feeds(before):
-        wanted = run(before, feed)
+        wanted = run_original(before, feed)
         assert_close(run(after, feed), wanted)
         assert_close(run(after, feed, optimize=True), wanted)
 
 
-def assert_sound(before, **options):
-    """Fix without verification; the result must be valid, equal, and final. Returns it."""
+def interface(model):
+    stored = {tensor.name for tensor in model.graph.initializer} if model.ir_version < 4 else ()
+    values = (*model.graph.input, *model.graph.output)
+    return [(value.name, value.type.tensor_type.elem_type) for value in values if value.name not in stored]
+
+
+def assert_sound(before, like=None, **options):
+    """Fix without verification; the result must be valid, final, and equal to `like` or the original. Returns it."""
     result = surgery.fix(before, verify=False, **options)
-    assert [finding for finding in result.findings if finding.rule != "verify"] == []
+    stepped = {step.rule for step in result.steps if step.effect in ("narrowing", "corrective")}
+    assert [finding for finding in result.findings if finding.rule not in ("verify", *stepped)] == []
     after = result.model
     onnx.checker.check_model(after, full_check=True)
-    assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
-    assert_same_outputs(before, after)
+    assert interface(after) == interface(before)
+    assert_same_outputs(like or before, after)
     assert surgery.fix(after, verify=False, **options).steps == []
     return result
+
+
+def engine_for(document, rules, runner, opset=None, forbid=()):
+    return Engine(document.model, rules, make_target("cpu", opset, forbid, runner), runner)

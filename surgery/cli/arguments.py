@@ -4,6 +4,15 @@ import argparse
 from typing import Any
 
 _OPTIONS: dict[str, dict[str, Any]] = {
+    "--target": {"metavar": "NAME", "help": "where the model must run (default: cpu, the installed onnxruntime)"},
+    "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
+    "--forbid": {"metavar": "OP,OP", "action": "append", "help": "replace these operators by others"},
+    "--ops-library": {
+        "dest": "ops_libraries",
+        "metavar": "PATH",
+        "action": "append",
+        "help": "a shared library with the model's custom operators",
+    },
     "--rule": {"dest": "rules", "metavar": "ID", "action": "append", "help": "turn on a rule or a group"},
     "--skip": {"metavar": "ID", "action": "append", "help": "turn off a rule, a group or 'all'"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "keep these weights from being folded or merged"},
@@ -20,7 +29,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--force": {"action": "store_true", "help": "write the model even if the command fails"},
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
-_CHOOSING = ("--rule", "--skip", "--train")
+_CHOOSING = ("--target", "--opset", "--forbid", "--rule", "--skip", "--train")
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 
 
@@ -38,7 +47,7 @@ def parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        for option in (*options, "--json"):
+        for option in (*options, *(["--ops-library"] if options else []), "--json"):
             sub.add_argument(option, **_OPTIONS[option])
         return sub
 

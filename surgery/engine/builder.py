@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,38 +15,56 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..facts import Facts
 from ..runtime import Runner
-from .copying import copy_node, copy_nodes
-from .editor import Plan
-from .evaluate import evaluate
-from .reader import Reader, schema_of
-from .rule import Refusal, require
-from .walk import in_order, outer_reads
+from ..targets import Revision, Target, revision_of
+from .calls import call_as_model
+from .copying import Substitutes, bind, copy_node, copy_nodes
+from .extract import evaluate
+from .plan import Plan
+from .reader import Reader
+from .rule import require
+from .walk import detach, graphs_of, in_order
 
 
 class Builder(Reader):
     """`op.Add(a, b)` drafts a node and returns its output. Lower-case methods read facts or plan other edits."""
 
-    def __init__(self, model: ir.Model, facts: Facts, runner: Runner) -> None:
-        self.model, self.graph = model, model.graph
-        self._facts, self._runner = facts, runner
-        self._draft: Plan | None = None
+    def __init__(
+        self, model: ir.Model, facts: Facts, target: Target, runner: Runner, legalize: Callable[[ir.Model, int], None]
+    ) -> None:
+        """`legalize` takes another model to an opset, or refuses."""
+        super().__init__(model, facts, target, runner)
+        self._legalize = legalize
+        self._plans: dict[ir.Graph, Plan] = {}
         self._fault: str | None = None
 
     @property
     def _plan(self) -> Plan:
-        # Most tries are refused before they draft anything, so the plan is made on demand.
-        if self._draft is None:
-            self._draft = Plan(self.graph)
-        return self._draft
+        # Most tries are refused before they draft anything, so plans are made on demand.
+        if self.graph not in self._plans:
+            self._plans[self.graph] = Plan(self.graph)
+        return self._plans[self.graph]
 
     def _discard(self) -> None:
-        plan, self._draft = self._draft, None
-        if plan is not None:
+        while self._plans:
+            _, plan = self._plans.popitem()
             self._facts.forget(plan.nodes)
             for node in plan.nodes:
-                for reader, index, _ in outer_reads(node):
-                    reader.replace_input_with(index, None)
-                node.graph = None
+                detach(node)
+
+    def graphs(self) -> Iterator[ir.Graph]:
+        """For a pass over the model: work in each graph in turn, inner ones before those that hold them."""
+        for graph in reversed(graphs_of(self.model)):
+            self.graph = graph
+            yield graph
+
+    @contextlib.contextmanager
+    def spelling(self, opset: int) -> Iterator[None]:
+        """Draft for another opset: to try whether that works, or because the same step calls `set_opset`."""
+        outer, self._spelling = self._spelling, opset
+        try:
+            yield
+        finally:
+            self._spelling = outer
 
     def found(self, fault: str) -> None:
         """Say what is wrong here. If the rule then refuses, the fault is still reported, with the reason."""
@@ -60,39 +80,34 @@ class Builder(Reader):
 
     def node(self, op_type: str, /, *inputs: Any, outputs: int = 1, **settings: Any) -> ir.Node:
         """Draft a standard node. A setting becomes an attribute or an input, whichever this opset has."""
-        schema = schema_of(op_type, self.opset)
-        if schema is None or schema.deprecated:
-            raise Refusal(f"opset {self.opset} has no {op_type}")
-        operands, attributes = list(inputs), []
-        names, declared = [each.name for each in schema.inputs], schema.attributes
+        revision = require(revision_of(op_type, self.opset), f"opset {self.opset} has no {op_type}")
+        schema, operands, attributes = revision.schema, list(inputs), []
+        names = [slot.name for slot in revision.inputs]
         for name, setting in settings.items():
             if setting is None:
                 continue
-            if name in declared:
-                attributes.append(
-                    ir.convenience.convert_attribute(name, setting, ir.AttributeType(declared[name].type.value))
-                )
+            if kind := revision.attributes.get(name):
+                attributes.append(ir.convenience.convert_attribute(name, setting, kind))
             else:
                 require(name in names, f"{op_type} has no {name} in opset {self.opset}")
                 operands += [None] * (names.index(name) + 1 - len(operands))
                 operands[names.index(name)] = setting
         require(len(operands) <= schema.max_input, f"{op_type} takes fewer inputs in opset {self.opset}")
-        values = [self._operand(schema, operands, index) for index in range(len(operands))]
+        values = [self._operand(revision, operands, index) for index in range(len(operands))]
         return self._adopt(ir.Node("", op_type, values, attributes, num_outputs=outputs))
 
-    def _operand(self, schema: onnx.defs.OpSchema, operands: list[Any], index: int) -> ir.Value | None:
+    def _operand(self, revision: Revision, operands: list[Any], index: int) -> ir.Value | None:
         """A number or list takes the type of the operands that the schema ties it to."""
         operand = operands[index]
         if operand is None or isinstance(operand, ir.Value):
             return operand
         if isinstance(operand, np.ndarray | np.generic):
             return self.constant(operand)
-        formal = schema.inputs
-        kinds = [formal[min(position, len(formal) - 1)].type_str for position in range(len(operands))]
-        for peer, kind in zip(operands, kinds, strict=True):
-            if isinstance(peer, ir.Value) and kind == kinds[index]:
+        slot = revision.input(index)
+        for position, peer in enumerate(operands):
+            if isinstance(peer, ir.Value) and slot.variable and revision.input(position).variable == slot.variable:
                 return self.constant(operand, like=peer)
-        return self.constant(operand)
+        return self.constant(operand, dtype=min(slot.dtypes) if len(slot.dtypes) == 1 else None)
 
     def copy(self, node: ir.Node, *inputs: ir.Value | None, **attributes: Any) -> ir.Node:
         """Draft the same operator on other inputs. Keywords change attributes, and `None` removes one."""
@@ -104,6 +119,7 @@ class Builder(Reader):
 
     def _adopt(self, node: ir.Node) -> ir.Node:
         node.graph = self.graph  # so that facts can be asked about its outputs
+        node.version = None if node.domain else self._spelling
         self._plan.nodes.append(node)
         return node
 
@@ -130,15 +146,27 @@ class Builder(Reader):
         self._plan.constants.append(value)
         return value
 
-    def inline(self, body: ir.Graph, inputs: Sequence[ir.Value | None] = ()) -> list[ir.Value]:
-        """Draft a copy of a subgraph's nodes, reading `inputs`. Returns what stands for its outputs."""
-        values: dict[ir.Value | None, ir.Value | None] = dict(zip(body.inputs, inputs, strict=True))
+    def inline(
+        self, body: ir.Graph, inputs: Sequence[ir.Value | None] = (), attributes: Mapping[str, ir.Attr] | None = None
+    ) -> list[ir.Value]:
+        """Draft a copy of a subgraph's or a local function's nodes. Returns what stands for its outputs."""
+        values: Substitutes = dict(itertools.zip_longest(body.inputs, inputs))
         for value in body.initializers.values():
             tensor = require(self.fact(value).constant, f"{value.name} is sparse or trained")
             values[value] = self.constant(tensor, named_after=value)
         for node in copy_nodes(in_order(body), values):
+            if attributes is not None:
+                bind(node, attributes)
             self._adopt(node)
         return [require(values.get(value, value), "an output is left out") for value in body.outputs]
+
+    def call(self, function: onnx.FunctionProto, *inputs: ir.Value | None, **attributes: Any) -> list[ir.Value]:
+        """Draft the body of an ONNX or onnxscript function, converted from its opset to this graph's."""
+        given = ir.convenience.convert_attributes(attributes)
+        arguments = [self.fact(value) if value else None for value in inputs]
+        model = call_as_model(function, arguments, {each.name: ir.serde.serialize_attribute(each) for each in given})
+        self._legalize(model, self.opset)
+        return self.inline(model.graph, [value for value in inputs if value is not None])
 
     def evaluate(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[NDArray[Any]]:
         """Run nodes that read only constants and each other, on the runtime that will run the model."""
@@ -148,10 +176,26 @@ class Builder(Reader):
         """Plan that all readers of `old` read `new`. Returning values does this for the root's outputs."""
         self._plan.replacements[old] = new
 
-    def remove(self, subject: ir.Node | ir.Value) -> None:
-        """Plan to remove a node or an initializer that nothing uses."""
+    def remove(self, subject: ir.Node | ir.Value | ir.Function) -> None:
+        """Plan to remove a node, an initializer or a local function, if nothing uses it any more."""
         self._plan.removals.append(subject)
 
     def reorder(self, nodes: Sequence[ir.Node]) -> None:
         """Plan a new order for all the nodes of this graph."""
         self._plan.order = list(nodes)
+
+    def rename(self, subject: ir.Node | ir.Value) -> None:
+        """Plan to give a node or an inner value a name that nothing else has."""
+        self._plan.renames.append(subject)
+
+    def annotate(self, value: ir.Value, dtype: ir.DataType | None, shape: Sequence[int | str | None] | None) -> None:
+        """Plan what the file declares of a tensor. With no `dtype` it declares nothing."""
+        self._plan.assignments.append((value, "type", ir.TensorType(dtype) if dtype else None))
+        self._plan.assignments.append((value, "shape", None if shape is None or not dtype else ir.Shape(shape)))
+
+    def set_opset(self, domain: str, version: int | None) -> None:
+        """Plan a domain's version for the model and its functions; `None` drops the import. Nodes stay as they are."""
+        self._plan.opsets[domain] = version
+
+    def set_ir_version(self, version: int) -> None:
+        self._plan.assignments.append((self.model, "ir_version", version))

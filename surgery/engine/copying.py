@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
-from .walk import ORIGIN, in_order, origin_of
+from .walk import ORIGIN, in_order, nested, origin_of
 
 Substitutes = dict[ir.Value | None, ir.Value | None]
 
@@ -59,3 +59,13 @@ def _copy_graph(graph: ir.Graph, values: Substitutes) -> ir.Graph:
     initializers = [own[value] for value in graph.initializers.values()]
     inputs = [own[value] for value in graph.inputs]
     return ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=graph.name)
+
+
+def bind(copy: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:
+    """Give a copy of a function's node the attributes of one call."""
+    for node in nested([copy]):
+        for name, reference in list(node.attributes.items()):
+            if reference.ref_attr_name:
+                del node.attributes[name]
+                if given := attributes.get(reference.ref_attr_name):
+                    node.attributes[name] = ir.Attr(name, given.type, given.value, given.ref_attr_name)

@@ -7,15 +7,17 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
 from ..facts import Facts
 from ..runtime import Runner
+from ..targets import Target
 from .builder import Builder
 from .editor import Editor
-from .rule import ANY, GROUPS, Refusal, Rule, Severity, require
+from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .trace import Finding, Refused, Step, Subject, Trace
 from .walk import graphs_of, label_of, nested, nodes_of, operator_of
 
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 # A rule that matches its own output either deepens one line of descent, or multiplies.
 _DEEPEST_DESCENT = 100
+_DEEPEST_CALLS = 6
 _STEPS_PER_NODE, _SPARE_STEPS = 20, 1000
 
 
@@ -31,9 +34,17 @@ class _Banned(Exception):
 
 
 class Engine:
-    def __init__(self, model: ir.Model, rules: Sequence[Rule], runner: Runner, kept: Collection[ir.Value] = ()) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        rules: Sequence[Rule],
+        target: Target,
+        runner: Runner,
+        kept: Collection[ir.Value] = (),
+        nesting: int = 0,
+    ) -> None:
         self.model, self.rules = model, list(rules)
-        self._runner, self._kept = runner, kept
+        self._target, self._runner, self._kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
         self._live = self._editor.journal.live
         self.trace = Trace(self._editor.journal)
@@ -46,8 +57,19 @@ class Engine:
 
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self._kept)
-        self._op = Builder(self.model, self.facts, self._runner)
+        self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize)
         self._faults.clear()
+
+    def _legalize(self, body: ir.Model, opset: int) -> None:
+        """Take a function's body to an opset, with the rules that would take a model there."""
+        require(self._nesting < _DEEPEST_CALLS, "its function bodies lead back to each other")
+        rules = [rule for rule in self.rules if rule.group == "legalize" and rule.effect is not Effect.NARROWING]
+        inner = Engine(body, rules, replace(self._target, opset=opset), self._runner, nesting=self._nesting + 1)
+        for _ in inner.run():
+            pass
+        if body.opset_imports.get("", opset) != opset:
+            causes = " ".join(finding.message for finding in inner.findings[:1])
+            raise Refusal(f"its function body does not convert to opset {opset} ({causes.rstrip('.')})")
 
     @property
     def findings(self) -> list[Finding]:
@@ -56,6 +78,8 @@ class Engine:
         return [*self._bans, *standing]
 
     def _exists(self, subject: Subject) -> bool:
+        if isinstance(subject, ir.Model):
+            return True
         if isinstance(subject, ir.Value):
             return subject.graph is not None and self._exists(subject.graph)
         owner = self._editor.journal.owners.get(subject) if isinstance(subject, ir.Graph) else subject
@@ -85,20 +109,22 @@ class Engine:
         rules = new
         while rules:
             start = len(self.trace.steps)
-            for rule in rules:
-                if rule.is_pass:
-                    yield from self._run_pass(rule)
-            yield from self._work_through([rule for rule in rules if not rule.is_pass])
+            yield from self._sweep([rule for rule in rules if not rule.last])
+            if len(self.trace.steps) == start:
+                yield from self._sweep([rule for rule in rules if rule.last])
             # A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left.
             rules = active if len(self.trace.steps) > start else []
 
-    def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
-        by_root: dict[str, list[Rule]] = {}
+    def _sweep(self, rules: list[Rule]) -> Iterator[Step]:
         for rule in rules:
-            for root in rule.roots:
-                by_root.setdefault(root, []).append(rule)
-        general = by_root.pop(ANY, [])
-        by_root = {root: special + general for root, special in by_root.items()}
+            if rule.is_pass:
+                yield from self._run_pass(rule)
+        yield from self._work_through([rule for rule in rules if not rule.is_pass])
+
+    def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
+        general = [rule for rule in rules if ANY in rule.roots]
+        roots = {root for rule in rules for root in rule.roots}
+        by_root = {root: [rule for rule in rules if root in rule.roots or rule in general] for root in roots}
         worklist = deque(nodes_of(self.model) if rules else ())
         waiting = set(worklist)
         while worklist:
@@ -142,14 +168,15 @@ class Engine:
 
     def _run_pass(self, rule: Rule) -> Iterator[Step]:
         """A pass plans edits, and yields their subject to make them one step."""
-        op, tally = self._op, self.trace.tallies[rule.id]
-        for graph in graphs_of(self.model):
-            if not self._exists(graph):
-                continue
-            op.graph, op._fault, steps, start = graph, None, [], time.perf_counter()
+        tally = self.trace.tallies[rule.id]
+        wholes: list[Any] = [self.model] if MODEL in rule.roots else graphs_of(self.model)
+        for whole in filter(self._exists, wholes):
+            op, steps, start = self._op, [], time.perf_counter()
+            op.graph, op._fault = self.model.graph if whole is self.model else whole, None
+            self._faults.pop((rule.id, whole), None)
             tally.tries += 1
             try:
-                for subject in rule.function(graph, op):
+                for subject in rule.function(whole, op):
                     try:
                         steps.append(self._commit(rule, subject))
                     except Refusal as refusal:
@@ -157,26 +184,30 @@ class Engine:
                     op._fault = None
                 op._discard()
             except Refusal as refusal:
-                self._refused(rule, graph, str(refusal))
+                self._refused(rule, whole, str(refusal))
             except _Banned:
                 raise
             except Exception as error:
-                self._crashed(rule, graph, error)
+                self._crashed(rule, whole, error)
             tally.seconds += time.perf_counter() - start
             yield from steps
 
     def _commit(self, rule: Rule, subject: Subject) -> Step:
         op, label = self._op, label_of(subject)
-        plan = require(op._draft, "the rule has no replacement")
+        plans = list(require(op._plans, "the rule has no replacement").values())
         fault = op._fault or rule.summary
         if not rule.default:
             op.found(fault)
-            raise Refusal(f"`--rule {rule.id}` changes it")
+            raise Refusal(f"that needs `--rule {rule.id}`")
         root = subject if isinstance(subject, ir.Node) else None
-        edit = self._editor.carry_out(plan, root, rule.id)
-        op._draft = None
+        drafts = [node for plan in plans for node in plan.nodes]
+        self.facts.forget(drafts)
+        edit = self._editor.carry_out(plans, root, rule.id)
+        op._plans.clear()
         self._faults.pop((rule.id, subject), None)
-        self.facts.forget([*nested(edit.removed), *plan.nodes])
+        if any(plan.opsets for plan in plans):  # every node may mean something else now
+            self.facts = op._facts = Facts(self.model, self._kept)
+        self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
         step = self.trace.record(rule, label, fault, edit)

@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from .journal import Change, Journal
+from .journal import Journal
 from .names import Names
+from .plan import Edit, Plan
 from .rule import Refusal, require
-from .walk import ORIGIN, graphs_of, in_order, is_used, label_of, nodes_of, origin_of, outer_reads, sources_of
+from .walk import (
+    ORIGIN,
+    bodies_of,
+    graphs_of,
+    in_order,
+    is_used,
+    label_of,
+    nested,
+    nodes_of,
+    origin_of,
+    roots_of,
+    sources_of,
+)
 
 STAMP = "surgery.rule"
-
-
-@dataclass
-class Plan:
-    """What a rule wants done in one graph. Nothing in it is part of the model yet."""
-
-    graph: ir.Graph
-    nodes: list[ir.Node] = field(default_factory=list)
-    constants: list[ir.Value] = field(default_factory=list)
-    replacements: dict[ir.Value, ir.Value] = field(default_factory=dict)
-    removals: list[ir.Node | ir.Value] = field(default_factory=list)
-    order: list[ir.Node] | None = None
-
-
-@dataclass
-class Edit:
-    """What carrying out a plan did."""
-
-    changes: list[Change] = field(default_factory=list)
-    added: list[ir.Node] = field(default_factory=list)
-    removed: list[ir.Node] = field(default_factory=list)
-    rewired: list[ir.Node] = field(default_factory=list)
 
 
 class Editor:
@@ -47,33 +37,73 @@ class Editor:
         values = [value for graph in graphs_of(model) for value in (*graph.inputs, *graph.initializers.values())]
         self._value_names = Names(value.name for value in (*values, *(v for node in nodes for v in node.outputs)))
 
-    def carry_out(self, plan: Plan, root: ir.Node | None, stamp: str) -> Edit:
-        """Apply the whole plan, or refuse and leave the model as it was."""
+    def carry_out(self, plans: Sequence[Plan], root: ir.Node | None, stamp: str) -> Edit:
+        """Apply all the plans, or refuse and leave the model as it was."""
         edit = Edit()
         self.journal.changes = edit.changes
         try:
-            self._apply(plan, root, stamp, edit)
+            for plan in plans:
+                self._substitute(plan, root, stamp, edit)
+            for plan in plans:
+                self._relabel(plan)
+                self._remove_functions(plan, edit)
+            edit.added = [node for node in edit.added if node in self.journal.live]
+            self._settle_spelling(edit.added)
+            require(edit.changes, "the rewrite changes nothing")
         except Exception:
             self.journal.undo(edit.changes)
             raise
         return edit
 
-    def _apply(self, plan: Plan, root: ir.Node | None, stamp: str, edit: Edit) -> None:
+    def _substitute(self, plan: Plan, root: ir.Node | None, stamp: str, edit: Edit) -> None:
+        anchor = self._anchor(plan, root)
+        suspects = [each for each in (*plan.removals, *plan.replacements) if not isinstance(each, ir.Function)]
+        pairs = plan.replacements.items()
+        plan.replacements = {old: new for old, new in pairs if new is not old and self._is_needed(old)}
+        plan.drop_unused_drafts()
         fresh = {*plan.constants, *(value for node in plan.nodes for value in node.outputs)}
-        replacements = {old: new for old, new in plan.replacements.items() if new is not old and self._is_needed(old)}
-        heirs = self._find_heirs(plan, replacements, fresh)
-        self._add(plan, self._anchor(plan, root), heirs, stamp, edit)
-        drafted = {reader for node in plan.nodes for reader, _, _ in outer_reads(node)}
-        for old, new in replacements.items():
-            self._rewire(old, new, drafted, edit)
-        self._keep_sorted(edit)
-        self._sweep([*plan.removals, *plan.replacements, *plan.constants, *plan.nodes], edit)
+        heirs = self._find_heirs(plan, plan.replacements, fresh)
+        self._add(plan, anchor, heirs, stamp)
+        drafted = set(nested(plan.nodes))
+        rewired = [node for old, new in plan.replacements.items() for node in self._rewire(old, new, drafted)]
+        self._keep_sorted([*plan.nodes, *rewired])
+        self._sweep(suspects, edit)
         self._pass_on_names(heirs, fresh)
-        edit.added = [node for node in edit.added if node.graph]
-        edit.removed = [node for node in edit.removed if node not in plan.nodes]
+        edit.added += plan.nodes
+        edit.rewired += rewired
         if plan.order is not None:
             self.journal.reorder(plan.graph, plan.order)
-        require(replacements or edit.removed or (edit.changes and not fresh), "the rewrite changes nothing")
+
+    def _relabel(self, plan: Plan) -> None:
+        for subject in plan.renames:
+            is_public = subject in self.model.graph.inputs or subject in self.model.graph.outputs
+            require(not is_public and subject not in self.kept, f"{subject.name} is known by name outside the graph")
+            names = self._node_names if isinstance(subject, ir.Node) else self._value_names
+            self.journal.assign(subject, "name", names.fresh(label_of(subject)))
+        for target, name, value in plan.assignments:
+            if getattr(target, name) != value:
+                self.journal.assign(target, name, value)
+        for domain, version in plan.opsets.items():
+            for graph in roots_of(self.model):
+                uses_it = graph is self.model.graph or any(node.domain == domain for node in nested(graph))
+                if (uses_it or domain in graph.opset_imports) and graph.opset_imports.get(domain) != version:
+                    self.journal.set_entry(graph.opset_imports, domain, version)
+
+    def _remove_functions(self, plan: Plan, edit: Edit) -> None:
+        for function in plan.removals:
+            if isinstance(function, ir.Function):
+                key = function.identifier()
+                if not any(node.op_identifier() == key for node in self.journal.live):
+                    for node in reversed(function):
+                        self.journal.remove(node)
+                        edit.removed.append(node)
+                    self.journal.set_entry(self.model.functions, key, None)
+
+    def _settle_spelling(self, added: Iterable[ir.Node]) -> None:
+        for node in added:
+            opset = list(self._scopes(node.graph))[-1].opset_imports.get("") or self.model.opset_imports.get("")
+            require(node.version in (None, opset), f"a node was drafted for opset {node.version}, not for {opset}")
+            node.version = None
 
     def _is_needed(self, value: ir.Value) -> bool:
         return is_used(value) or value in self.kept
@@ -110,7 +140,7 @@ class Editor:
         here = [node for node in replaced if node is not None and node.graph is plan.graph]
         return min(here, key=self.journal.ranks.__getitem__) if here else next(iter(plan.graph), None)
 
-    def _add(self, plan: Plan, anchor: ir.Node | None, heirs: dict[ir.Value, ir.Value], stamp: str, edit: Edit) -> None:
+    def _add(self, plan: Plan, anchor: ir.Node | None, heirs: dict[ir.Value, ir.Value], stamp: str) -> None:
         stem = label_of(anchor or plan.graph)
         nodes = []
         for value in plan.constants:
@@ -129,8 +159,16 @@ class Editor:
             for value in node.outputs:
                 if value.name != "":  # an optional output that is left out
                     value.name = heirs[value].name if value in heirs else self._value_names.fresh(f"{node.name}_output")
+            self._name_inside(node)
             self.journal.insert(plan.graph, node, anchor)
-            edit.added.append(node)
+
+    def _name_inside(self, node: ir.Node) -> None:
+        """A body that comes from another scope must not shadow a name of this one."""
+        for body in (body for inner in nested([node]) for body in bodies_of(inner)):
+            made = (value for inner in body for value in inner.outputs)
+            for value in dict.fromkeys((*body.inputs, *body.initializers.values(), *made)):
+                if value.name != "":
+                    value.name = self._value_names.fresh(value.name or "value")
 
     def _takes_initializers(self, graph: ir.Graph) -> bool:
         """Functions have none, and before IR 4 each must be an input, which a subgraph cannot add."""
@@ -143,23 +181,23 @@ class Editor:
             owner = self.journal.owners.get(graph)
             graph = owner.graph if owner else None
 
-    def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node], edit: Edit) -> None:
+    def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node]) -> Iterator[ir.Node]:
         for reader, index in old.uses():
             if reader not in drafted:
                 self.journal.set_input(reader, index, new)
-                edit.rewired.append(reader)
+                yield reader
         if old.is_graph_output():
             graph = old.graph
             assert graph is not None
             for index in [index for index, output in enumerate(graph.outputs) if output is old]:
                 self.journal.set_output(graph, index, new)
             if owner := self.journal.owners.get(graph):
-                edit.rewired.append(owner)
+                yield owner
 
-    def _keep_sorted(self, edit: Edit) -> None:
+    def _keep_sorted(self, changed: Iterable[ir.Node]) -> None:
         """Check that each changed node can see what it reads, and sort a graph where it reads too early."""
         ranks, unsorted = self.journal.ranks, set()
-        for node in (*edit.added, *edit.rewired):
+        for node in changed:
             for value in sources_of(node):
                 reader: ir.Node | None = node
                 while reader is not None and reader.graph is not value.graph:

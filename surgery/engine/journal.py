@@ -48,6 +48,10 @@ class Journal:
     def assign(self, target: object, name: str, value: object) -> None:
         self._make(setattr, (target, name), getattr(target, name), value)
 
+    def set_entry(self, mapping: dict[Any, Any], key: object, value: object) -> None:
+        """`None` removes the entry."""
+        self._make(_put, (mapping, key), mapping.get(key), value)
+
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         self._make(ir.Node.replace_input_with, (node, index), node.inputs[index], value)
 
@@ -108,6 +112,13 @@ class Journal:
         while self._shuffled:
             graph = self._shuffled.pop()
             graph.extend(sorted(graph, key=self.ranks.__getitem__))  # appending a node again moves it
+
+
+def _put(mapping: dict[Any, Any], key: object, value: object) -> None:
+    if value is None:
+        del mapping[key]
+    else:
+        mapping[key] = value
 
 
 def _store(graph: ir.Graph, value: ir.Value, present: bool) -> None:

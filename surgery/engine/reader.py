@@ -3,43 +3,57 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..facts import Fact, Facts, Size, attribute, opset_of
+from ..facts import Fact, Facts, Size, attribute
+from ..runtime import Runner
+from ..targets import Objection, Revision, Target, revision_of
+from .extract import probe
 from .rule import Refusal, require
 from .walk import label_of, operator_of
 
 
-@functools.cache
-def schema_of(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
-    known = onnx.defs.has(op_type, opset, domain)
-    return onnx.defs.get_schema(op_type, opset, domain) if known else None
-
-
-@functools.cache
-def _input_names(op_type: str, opset: int, domain: str) -> tuple[str, ...]:
-    schema = schema_of(op_type, opset, domain)
-    return tuple(each.name for each in schema.inputs) if schema else ()
-
-
 class Reader:
-    model: ir.Model
     graph: ir.Graph
     """The graph that the rule is working in: the main graph, a subgraph or a function's body."""
-    _facts: Facts
+
+    def __init__(self, model: ir.Model, facts: Facts, target: Target, runner: Runner) -> None:
+        self.model, self.graph, self.target = model, model.graph, target
+        self._facts, self._runner = facts, runner
+        self._probe = functools.partial(probe, self, runner)
+        self._spelling: int | None = None
+
+    @property
+    def imports(self) -> Mapping[str, int]:
+        """The version of each domain in this graph."""
+        root = self.graph
+        while (owner := self._facts.owner(root)) is not None and owner.graph is not None:
+            root = owner.graph
+        return root.opset_imports if root is self.model.graph else {**self.model.opset_imports, **root.opset_imports}
 
     @property
     def opset(self) -> int:
-        """The version of the standard operators in this graph."""
-        return self._version("")
+        """The version of the standard operators in which nodes are drafted."""
+        return self._spelling or require(self.imports.get(""), "the model imports no standard opset")
 
-    def _version(self, domain: str) -> int:
-        return require(opset_of(self.model, self.graph, domain), f"the model imports no opset '{domain or 'ai.onnx'}'")
+    def opset_of(self, node: ir.Node) -> int:
+        """The version of its domain that the node is written in."""
+        return node.version or require(self.imports.get(node.domain), f"the model imports no opset '{node.domain}'")
+
+    def revision(self, node: ir.Node) -> Revision:
+        revision = revision_of(node.op_type, self.opset_of(node), node.domain)
+        return require(revision, f"opset {self.opset_of(node)} has no {operator_of(node)}")
+
+    def objection(self, node: ir.Node) -> Objection | None:
+        """Why the target does not take this node, or this draft."""
+        if self.model.functions and node.op_identifier() in self.model.functions:
+            return None
+        return self.target.objection(node, self.opset_of(node), self._facts, self._probe)
 
     def fact(self, value: ir.Value | None) -> Fact:
         """All that is known of a value. Unlike the other questions, this one answers `None` for the unknown."""
@@ -82,8 +96,9 @@ class Reader:
 
     def input(self, node: ir.Node, name: str) -> ir.Value | None:
         """The input with this name in the operator's schema, or `None` if it is left out."""
-        names = _input_names(node.op_type, self._version(node.domain), node.domain)
-        return dict(zip(names, node.inputs, strict=False)).get(name)
+        revision = revision_of(node.op_type, self.opset_of(node), node.domain)
+        slots = zip(revision.inputs if revision else (), node.inputs, strict=False)
+        return next((value for slot, value in slots if slot.name == name), None)
 
     def attr(self, node: ir.Node, name: str, default: Any = None) -> Any:
         """An attribute, else the schema's default, else `default`.
@@ -94,7 +109,7 @@ class Reader:
             require(not given.is_ref(), f"{name} of {label_of(node)} differs between calls of the function")
         elif value := self.input(node, name):
             return self.array(value).tolist()
-        return attribute(node, name, self._version(node.domain), default)
+        return attribute(node, name, self.opset_of(node), default)
 
     def producer(self, value: ir.Value | None, *operators: str, alone: bool = False) -> ir.Node:
         """The node that makes a value, which must be one of `operators` if any are given.

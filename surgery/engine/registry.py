@@ -12,7 +12,7 @@ from importlib import metadata
 from types import ModuleType
 
 from ..errors import UsageError
-from .rule import GROUPS, Rule
+from .rule import GROUPS, Effect, Rule
 
 EVERY_RULE = "all"
 
@@ -29,7 +29,8 @@ def _modules_of(name: str) -> Iterator[ModuleType]:
     module = importlib.import_module(name)
     yield module
     for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        yield from _modules_of(f"{name}.{found.name}")
+        if not found.name.startswith("_"):  # left for a rule to import when it needs it, as onnxscript is slow to load
+            yield from _modules_of(f"{name}.{found.name}")
 
 
 def _ordered(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -37,7 +38,9 @@ def _ordered(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     for rule in rules:
         if by_id.setdefault(rule.id, rule) is not rule:
             raise UsageError(f"two rules have the id '{rule.id}'; rename one")
-    return tuple(sorted(by_id.values(), key=lambda rule: GROUPS.index(rule.group)))
+    # Where several rules offer a route, the one that changes least comes first.
+    effects = list(Effect)
+    return tuple(sorted(by_id.values(), key=lambda r: (GROUPS.index(r.group), r.last, effects.index(r.effect))))
 
 
 def named(name: str, rules: Sequence[Rule]) -> list[Rule]:

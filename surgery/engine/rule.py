@@ -17,6 +17,8 @@ ANY: Final = "*"
 """As a root: every node."""
 GRAPH: Final = "<graph>"
 """As a root: the rule is a pass over each graph."""
+MODEL: Final = "<model>"
+"""As a root: the rule is a pass over the whole model, whose steps may span graphs."""
 
 
 class Effect(enum.StrEnum):
@@ -33,6 +35,7 @@ class Keeps(enum.StrEnum):
 
     NOTHING = "nothing"
     FINITE = "outputs are equal wherever they were finite"
+    MEANING = "outputs are equal on onnx's reference evaluator"
 
 
 class Severity(enum.StrEnum):
@@ -61,6 +64,7 @@ class Rule:
     severity: Severity
     default: bool
     keeps: Keeps
+    last: bool
     doc: str
     function: Callable[..., Any]
 
@@ -71,11 +75,13 @@ class Rule:
 
     @property
     def looks_at(self) -> str:
-        return ", ".join({ANY: "every node", GRAPH: "whole graphs"}.get(root, root) for root in self.roots)
+        return ", ".join(
+            {ANY: "every node", GRAPH: "whole graphs", MODEL: "the whole model"}.get(root, root) for root in self.roots
+        )
 
     @property
     def is_pass(self) -> bool:
-        return GRAPH in self.roots
+        return GRAPH in self.roots or MODEL in self.roots
 
 
 def rule(
@@ -87,6 +93,7 @@ def rule(
     default: bool = True,
     keeps: Keeps = Keeps.NOTHING,
     group: str | None = None,
+    last: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. `docs/writing-rules.md` explains each argument."""
 
@@ -98,6 +105,6 @@ def rule(
         if phase not in GROUPS:
             raise ValueError(f"rule {id} has the unknown group {phase}; the groups are {', '.join(GROUPS)}")
         roots = (root,) if isinstance(root, str) else tuple(root)
-        return Rule(id, roots, Effect(effect), phase, Severity(severity), default, Keeps(keeps), doc, function)
+        return Rule(id, roots, Effect(effect), phase, Severity(severity), default, Keeps(keeps), last, doc, function)
 
     return declare

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from .editor import Edit
 from .journal import Journal
+from .plan import Edit
 from .rule import Effect, Keeps, Rule, Severity
 
-Subject = ir.Node | ir.Value | ir.Graph
+Subject = ir.Node | ir.Value | ir.Graph | ir.Model
 
 
 @dataclass(frozen=True)

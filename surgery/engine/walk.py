@@ -17,11 +17,11 @@ def operator_of(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
-def label_of(subject: ir.Node | ir.Value | ir.Graph) -> str:
+def label_of(subject: ir.Node | ir.Value | ir.Graph | ir.Model) -> str:
     """The name by which a user finds it in a viewer."""
     if isinstance(subject, ir.Node):
         return subject.name or next((value.name for value in subject.outputs if value.name), subject.op_type)
-    return subject.name or "graph"
+    return "" if isinstance(subject, ir.Model) else subject.name or "graph"
 
 
 def origin_of(node: ir.Node) -> ir.Node:
@@ -81,6 +81,13 @@ def outer_reads(node: ir.Node) -> list[tuple[ir.Node, int, ir.Value]]:
 def sources_of(node: ir.Node) -> list[ir.Value]:
     """The node's inputs, and the values of outer graphs that its bodies read."""
     return [value for _, _, value in outer_reads(node)]
+
+
+def detach(draft: ir.Node) -> None:
+    """Make a draft that is not used stop counting as a reader."""
+    for reader, index, _ in outer_reads(draft):
+        reader.replace_input_with(index, None)
+    draft.graph = None
 
 
 def in_order(graph: ir.Graph) -> list[ir.Node]:

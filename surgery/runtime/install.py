@@ -1,6 +1,20 @@
 """What is installed under the name `onnxruntime`."""
 
-from importlib import metadata
+import functools
+import zlib
+from importlib import metadata, util
+from pathlib import Path
+
+from ..errors import UsageError
+
+
+@functools.cache
+def build_id() -> str:
+    """Changes whenever onnxruntime is installed anew."""
+    spec = util.find_spec("onnxruntime")
+    if spec is None or spec.origin is None:
+        raise UsageError("onnxruntime is not installed. Run `pip install onnxruntime`, or onnxruntime-gpu.")
+    return f"{zlib.crc32(f'{spec.origin!a} {Path(spec.origin).stat().st_mtime_ns}'.encode()):08x}"
 
 
 def clashing_builds() -> list[str]:

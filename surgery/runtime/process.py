@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import os
 import pickle
 import re
 import signal
@@ -35,9 +37,14 @@ class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
     def start(self) -> subprocess.Popen[bytes]:
         """Returns at once; the worker imports onnxruntime while the caller goes on."""
-        if self._process is None:
+        if self._process is None or not self.is_running:
+            self.stop()
             # -P keeps the script's folder, with module names like ours, off the import path.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", str(_SCRIPT)],
@@ -81,3 +88,22 @@ class Worker:
             process.kill()
             with contextlib.suppress(OSError):  # closing flushes into a pipe that nobody reads
                 process.__exit__(None, None, None)
+
+
+# Starting a worker takes longer than fixing a small model, so one is kept for the next call. A fork must not share it.
+_idle: dict[int, Worker] = {}
+
+
+def borrow_worker() -> Worker:
+    return _idle.pop(os.getpid(), None) or Worker()
+
+
+def return_worker(worker: Worker) -> None:
+    with contextlib.suppress(RunError):
+        if worker.is_running:
+            worker.ask("unload", seconds=10)
+    if _idle.setdefault(os.getpid(), worker) is not worker:
+        worker.stop()
+
+
+atexit.register(lambda: borrow_worker().stop())

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import enum
+import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import onnx
 
+from ..errors import UsageError
 from ..files import Stage
-from .process import OutOfTime, RunError, Worker, WorkerLost
+from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
@@ -37,21 +39,33 @@ Outcome = Outputs | Failure
 class Runner:
     """Owns one worker and one scratch folder. Use it in a `with` block."""
 
-    def __init__(self, time_limit: float = TIME_LIMIT) -> None:
+    def __init__(self, time_limit: float = TIME_LIMIT, libraries: Iterable[str | os.PathLike[str]] = ()) -> None:
+        """`libraries` hold the user's custom operators."""
         self.time_limit = time_limit
-        self._worker = Worker()
+        self.libraries = [str(Path(library).absolute()) for library in libraries]
+        self._worker = borrow_worker()
         self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
         self.stage = Stage(Path(self._scratch.name))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._worker.stop()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type or self.libraries:  # it may be in the middle of a run, or hold the user's code
+            self._worker.stop()
+        return_worker(self._worker)
         self._scratch.cleanup()
 
     def warm_up(self) -> None:
         self._worker.start()
+
+    def kernels(self, provider: str) -> tuple[str, list[Any]]:
+        """The runtime's release, and the domain, operator, first and last version and types of each kernel."""
+        try:
+            release, kernels = self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
+        except RunError as error:
+            raise UsageError(f"onnxruntime does not start: {error}. Does `import onnxruntime` work?") from None
+        return release, kernels
 
     def load(self, model: onnx.ModelProto, backend: Backend = Backend.PLAIN, threads: int = 0) -> Failure | None:
         """Load a model that `stage` froze."""
@@ -62,7 +76,14 @@ class Runner:
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
             optimize = backend is Backend.OPTIMIZED
-            request = "load_onnxruntime", model.SerializeToString(), self.stage.folder, optimize, threads
+            request = (
+                "load_onnxruntime",
+                model.SerializeToString(),
+                self.stage.folder,
+                optimize,
+                threads,
+                self.libraries,
+            )
         try:
             # Loading includes the worker's start, so a short limit meant for runs does not apply.
             self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))

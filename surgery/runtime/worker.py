@@ -20,7 +20,7 @@ import onnxruntime as ort
 Session = Callable[[dict[str, Any]], list[Any]]
 
 
-def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int) -> Session:
+def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int, libraries: list[str]) -> Session:
     options = ort.SessionOptions()
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
@@ -30,6 +30,8 @@ def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int) ->
     # Prepacking copies every weight, which a handful of runs never earns back.
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for library in libraries:
+        options.register_custom_ops_library(library)
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     lacks_numpy_type = any(map(is_foreign, (value.type for value in session.get_outputs())))
 
@@ -102,6 +104,13 @@ class Service:
     def load_evaluator(self, model: bytes) -> None:
         self.session = None
         self.session = open_evaluator(model)
+
+    def unload(self) -> None:
+        self.session = None
+
+    def kernels(self, provider: str) -> tuple[str, list[Any]]:
+        found = (each for each in ort.capi._pybind_state.get_all_opkernel_def() if each.provider == provider)
+        return ort.__version__, [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]
 
     def run(self, feed: dict[str, Any]) -> list[Any]:
         assert self.session is not None

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import onnx
 import pytest
-from harness import assert_same_outputs, assert_sound, operators, parse
+from harness import assert_same_outputs, assert_sound, engine_for, operators, parse
 
 import surgery
-from surgery.engine import Engine, select
+from surgery.engine import select
 from surgery.files import load
 from surgery.rulekit import EXACT, WARNING, Refusal, require, rule
 from surgery.runtime import Runner
@@ -34,7 +34,7 @@ def canonical(document):
 def test_every_state_can_be_reached_again_in_either_direction(path):
     document = load(path)
     with Runner() as runner:
-        engine = Engine(document.model, select(), runner)
+        engine = engine_for(document, select(), runner)
         original = canonical(document)
         for _ in engine.run():
             pass
@@ -111,7 +111,7 @@ def test_a_replacement_that_would_make_a_cycle_is_refused():
 
 def test_refusals_are_recorded_with_their_reason():
     with Runner() as runner:
-        engine = Engine(load(parse(RELU)).model, select(), runner)
+        engine = engine_for(load(parse(RELU)), select(), runner)
         list(engine.run())
     reasons = {node.name: refused.reason for node, refused in engine.trace.refusals["constant-subgraph"].items()}
     assert reasons["act"] == "it depends on an input, a trained weight or chance"

@@ -1,53 +1,82 @@
-"""Runs `GROUP/RULE.onnxtxt`. Each case starts with `# fires: OPERATORS LEFT` or `# refuses: PART OF THE REASON`."""
+"""Runs `GROUP/RULE.onnxtxt`. A case is a graph in ONNX text after one of these lines:
+
+# fires: OPERATORS LEFT, or * for any [| OPTIONS]
+# refuses: PART OF THE REASON [| OPTIONS]
+# reports: PART OF THE FINDING [| OPTIONS]
+
+OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are those
+of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
+"""
 
 import re
 from pathlib import Path
 
 import pytest
-from harness import assert_sound, operators, parse
+from harness import assert_sound, engine_for, operators, parse
 
 import surgery
-from surgery.engine import Engine, select
+from surgery.engine import select
 from surgery.files import load
 from surgery.runtime import Runner
 
 
-def cases(kind):
+def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
-        parts = re.split(r"^# (fires|refuses):(.*)\n", path.read_text(), flags=re.MULTILINE)[1:]
-        for index, (word, expected, text) in enumerate(zip(parts[::3], parts[1::3], parts[2::3], strict=True)):
-            if word == kind:
-                found.append(pytest.param(path.stem, expected.strip(), text, id=f"{path.stem}-{index}"))
+        parts = re.split(r"^# (fires|refuses|reports|defines):(.*)\n", path.read_text(), flags=re.MULTILINE)[1:]
+        blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+        defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
+        for index, (kind, line, text) in enumerate(blocks):
+            if kind in kinds:
+                expected, _, keywords = line.partition("|")
+                options = eval(f"dict({keywords})", defined.copy())
+                found.append(pytest.param(path.stem, expected.strip(), text, options, id=f"{path.stem}-{index}"))
     return found
 
 
-@pytest.mark.parametrize("kind", ["fires", "refuses"])
-def test_every_rule_has_both_kinds_of_case(kind):
-    assert {case.values[0] for case in cases(kind)} == {rule.id for rule in surgery.rules()}
-
-
-@pytest.mark.parametrize(("rule", "left", "text"), cases("fires"))
-def test_fires(rule, left, text):
-    result = assert_sound(parse(text), skip="all", rules=rule)
-    assert {step.rule for step in result.steps} == {rule}
-    assert operators(result.model) == left.split()
-
-
-@pytest.mark.parametrize(("rule", "reason", "text"), cases("refuses"))
-def test_refuses(rule, reason, text):
+def run_alone(rule, text, options):
     with Runner() as runner:
-        engine = Engine(load(parse(text)).model, select([rule], ["all"]), runner)
+        limits = {name: options[name] for name in ("opset", "forbid") if name in options}
+        engine = engine_for(load(parse(text)), select([rule], ["all"]), runner, **limits)
         assert list(engine.run()) == []
+    return engine
+
+
+@pytest.mark.parametrize("kinds", [("fires", "reports"), ("refuses",)])
+def test_every_rule_has_both_kinds_of_case(kinds):
+    assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
+
+
+@pytest.mark.parametrize(("rule", "left", "text", "options"), cases("fires"))
+def test_fires(rule, left, text, options):
+    # A repair may take several hops, so it has the other repairs to help it.
+    helpers = ["structure", "legalize"] if surgery.rules(rule)[0].group in ("structure", "legalize") else []
+    skip = ["all", *(each.id for each in surgery.rules() if not each.default and each.id != rule)]
+    result = assert_sound(parse(text), skip=skip, rules=[rule, *helpers], **options)
+    assert rule in {step.rule for step in result.steps}
+    assert left == "*" or operators(result.model) == left.split()
+
+
+@pytest.mark.parametrize(("rule", "reason", "text", "options"), cases("refuses"))
+def test_refuses(rule, reason, text, options):
+    engine = run_alone(rule, text, options)
     assert engine.findings == [] or reason in engine.findings[0].message
     reasons = [refusal.reason for refusal in engine.trace.refusals[rule].values()]
     # A pass that finds nothing has no place at which to refuse.
     assert any(reason in each for each in reasons) if reason else not reasons, reasons
 
 
-@pytest.mark.parametrize(("rule", "_", "text"), cases("fires") + cases("refuses"))
-def test_all_rules_together_keep_the_outputs(rule, _, text):
-    if "Random" not in text and "training" not in text:
-        assert_sound(parse(text))
+@pytest.mark.parametrize(("rule", "words", "text", "options"), cases("reports"))
+def test_reports(rule, words, text, options):
+    findings = surgery.fix(parse(text), verify=False, **options).findings
+    assert any(words in finding.message for finding in findings if finding.rule == rule), findings
+
+
+@pytest.mark.parametrize(("rule", "_", "text", "options"), cases("fires", "refuses"))
+def test_all_rules_together_keep_the_outputs(rule, _, text, options):
+    options = {name: value for name, value in options.items() if name != "like"}
+    if surgery.rules(rule)[0].group in ("clean", "fold") and "Random" not in text and "training" not in text:
+        assert_sound(parse(text), **options)
     else:
-        assert surgery.fix(parse(text)).dropped == []
+        result = surgery.fix(parse(text), **options)
+        assert (result.dropped, result.verdict != "failed") == ([], True), result.findings

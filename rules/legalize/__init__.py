@@ -1,0 +1,1 @@
+"""Replace what the target does not take."""

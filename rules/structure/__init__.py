@@ -1,0 +1,1 @@
+"""Mend how the graph is written down: names, scopes and annotations."""

@@ -1,0 +1,48 @@
+"""What a rule asks for, and what came of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from .journal import Change
+from .walk import detach, sources_of
+
+
+@dataclass
+class Plan:
+    """What a rule wants done in one graph. Nothing in it is part of the model yet."""
+
+    graph: ir.Graph
+    nodes: list[ir.Node] = field(default_factory=list)
+    constants: list[ir.Value] = field(default_factory=list)
+    replacements: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    removals: list[ir.Node | ir.Value | ir.Function] = field(default_factory=list)
+    order: list[ir.Node] | None = None
+    renames: list[ir.Node | ir.Value] = field(default_factory=list)
+    assignments: list[tuple[object, str, object]] = field(default_factory=list)
+    opsets: dict[str, int | None] = field(default_factory=dict)
+
+    def drop_unused_drafts(self) -> None:
+        """A rule may draft several routes to see which is legal, and return only one."""
+        needed = set(self.replacements.values())
+        kept = []
+        for node in reversed(self.nodes):
+            if needed.isdisjoint(node.outputs):
+                detach(node)
+            else:
+                kept.append(node)
+                needed.update(sources_of(node))
+        self.nodes = kept[::-1]
+        self.constants = [value for value in self.constants if value in needed]
+
+
+@dataclass
+class Edit:
+    """What carrying out a plan did."""
+
+    changes: list[Change] = field(default_factory=list)
+    added: list[ir.Node] = field(default_factory=list)
+    removed: list[ir.Node] = field(default_factory=list)
+    rewired: list[ir.Node] = field(default_factory=list)

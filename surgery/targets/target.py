@@ -1,0 +1,121 @@
+"""What the installed onnxruntime's CPU provider accepts, within the user's limits."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import UsageError
+from ..facts import Facts
+from ..runtime import Failure, Runner
+from .kernels import Kernels, installed_kernels
+from .objections import Cause, Objection
+from .quirks import QUIRKS, Use
+from .spec import Revision, Types, revision_of, signature_objection, type_objection
+
+OLDEST_OPSET = 7
+"""onnxruntime has no kernels for most operators before this."""
+_NAMES = ("cpu",)
+# Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
+_OWNED_DOMAINS = ("ai.onnx", "com.microsoft", "org.pytorch", "aten", "prim", "pkg.torch", "pkg.onnxscript")
+_QUIRKY = {operator for quirk in QUIRKS.values() for operator in quirk.operators}
+
+Probe = Callable[[ir.Node, int], Failure | None]
+"""Loads one node alone on the runtime, at an opset."""
+
+
+@dataclass(frozen=True)
+class Target:
+    kernels: Kernels
+    opset: int | None = None
+    """The opset that the user asked for."""
+    forbidden: frozenset[str] = frozenset()
+    has_libraries: bool = False
+    _answers: dict[Hashable, Objection | None] = field(default_factory=dict, repr=False)
+
+    def opset_for(self, current: int) -> int:
+        """The opset that a model must be taken to: the user's, else the nearest that the runtime loads."""
+        return self.opset or min(max(current, OLDEST_OPSET), self.kernels.newest_opsets[""])
+
+    def objection(self, node: ir.Node, opset: int, facts: Facts, probe: Probe) -> Objection | None:
+        """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
+        inputs = tuple(facts[value].dtype if value else None for value in node.inputs)
+        outputs = tuple(facts[value].dtype if value.name != "" else None for value in node.outputs)
+        key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes
+        if key not in self._answers:
+            self._answers[key] = self._judge(node, opset, inputs, outputs, probe)
+        if node.op_type in _QUIRKY and not node.domain and not self._answers[key]:
+            return self._quirk(Use(node, opset, facts))
+        return self._answers[key]
+
+    def _judge(self, node: ir.Node, opset: int, inputs: Types, outputs: Types, probe: Probe) -> Objection | None:
+        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        if name in self.forbidden:
+            return Objection(Cause.FORBIDDEN, f"--forbid rules out {name}.")
+        revision = revision_of(node.op_type, opset, node.domain)
+        if revision is None:
+            return self._foreign(node, name, opset, probe)
+        broken = signature_objection(node, revision, opset) or type_objection(name, revision, opset, inputs)
+        if broken or name == "Constant" or (not node.domain and self.opset_for(opset) != opset):
+            return broken  # kernels are judged once the model is at the opset where it will stay
+        return self._missing_kernel(node, name, revision, opset, inputs, outputs, probe)
+
+    def _foreign(self, node: ir.Node, name: str, opset: int, probe: Probe) -> Objection | None:
+        if node.domain and not node.domain.startswith(_OWNED_DOMAINS):
+            if self.has_libraries:
+                return None
+            return Objection(
+                Cause.CUSTOM, f"{name} is a custom operator, which onnxruntime runs only with its library."
+            )
+        if node.domain:
+            is_known = self.kernels.of(node) or (node.domain.startswith("com.microsoft") and not probe(node, opset))
+            return None if is_known else Objection(Cause.UNKNOWN, f"onnxruntime has no operator {name}.")
+        # onnxruntime keeps some operators of its own in the standard domain, which no other opset or back end has.
+        if self.opset is None and self.kernels.of(node) and self.opset_for(opset) == opset and not probe(node, opset):
+            return None
+        return Objection(Cause.UNKNOWN, f"Opset {opset} has no operator {name}.")
+
+    def _missing_kernel(
+        self, node: ir.Node, name: str, revision: Revision, opset: int, inputs: Types, outputs: Types, probe: Probe
+    ) -> Objection | None:
+        kernels = self.kernels.of(node, revision.since)
+        if any(kernel.takes(revision, inputs, outputs) for kernel in kernels):
+            return None
+        # The runtime expands function bodies and computes float16 in float32, by rules that only it knows.
+        if revision.has_body or (kernels and ir.DataType.FLOAT16 in (*inputs, *outputs)):
+            is_typed = all(dtype or not value for value, dtype in zip(node.inputs, inputs, strict=True))
+            if not is_typed or not probe(node, opset):
+                return None
+        runtime = f"onnxruntime {self.kernels.release}"
+        if not kernels:
+            return Objection(Cause.NO_KERNEL, f"{runtime} has no kernel for {name} as of opset {revision.since}.")
+        types = ", ".join(dict.fromkeys(dtype.name for dtype in (*inputs, *outputs) if dtype))
+        return Objection(Cause.NO_KERNEL_FOR_TYPE, f"{runtime} has no {name} kernel for {types}.")
+
+    def _quirk(self, use: Use) -> Objection | None:
+        for quirk in QUIRKS.values():
+            if use.node.op_type in quirk.operators and quirk.applies(use):
+                verb = "rejects" if quirk.cause is Cause.REJECTED else "miscomputes"
+                return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.")
+        return None
+
+
+def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Runner) -> Target:
+    if name not in _NAMES:
+        raise UsageError(f"there is no target '{name}'; the targets are {', '.join(_NAMES)}")
+    kernels = installed_kernels(runner)
+    newest = kernels.newest_opsets[""]
+    if opset is not None and not OLDEST_OPSET <= opset <= newest:
+        raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")
+    forbidden = frozenset(filter(None, (operator.strip() for entry in forbid for operator in entry.split(","))))
+    for operator in sorted(forbidden):
+        if "::" not in operator and not onnx.defs.has(operator):
+            known = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
+            close = difflib.get_close_matches(operator.lower(), known, n=1)
+            hint = f"Did you mean {known[close[0]]}?" if close else "Write one of another domain as DOMAIN::NAME."
+            raise UsageError(f"--forbid: ONNX has no operator '{operator}'. {hint}")
+    return Target(kernels, opset, forbidden, bool(runner.libraries))
