@@ -75,9 +75,10 @@ class Facts:
                 affected.update(dict.fromkeys(users))
                 queue.extend(user for user in users if not self._is_inside(user, node))
                 queue.extend(owner for owner in self._returners(value) if owner is not node)
+            # The facts of a shared body do not show whether those of one call have changed.
             function = inference.scope(node).function
             if function is not None and visits[node] <= _MAX_VISITS:
-                queue.extend(inference.calls.get(function, ()))
+                queue.extend(inference.calls.get(function, ()), last=True)
         return list(affected)
 
     def forget(self, nodes: Iterable[ir.Node]) -> None:
@@ -126,18 +127,18 @@ class _Queue:
 
     def __init__(self, levels: dict[ir.Node, int]) -> None:
         self._levels = levels
-        self._heap: list[tuple[int, int, ir.Node]] = []
+        self._heap: list[tuple[bool, int, int, ir.Node]] = []
         self._waiting: set[ir.Node] = set()
         self._arrivals = itertools.count()
 
-    def extend(self, nodes: Iterable[ir.Node]) -> None:
+    def extend(self, nodes: Iterable[ir.Node], last: bool = False) -> None:
         for node in nodes:
             if node not in self._waiting and node.graph is not None:
                 self._waiting.add(node)
-                heapq.heappush(self._heap, (self._levels.get(node, 0), next(self._arrivals), node))
+                heapq.heappush(self._heap, (last, self._levels.get(node, 0), next(self._arrivals), node))
 
     def __iter__(self) -> Iterator[ir.Node]:
         while self._heap:
-            node = heapq.heappop(self._heap)[2]
+            node = heapq.heappop(self._heap)[-1]
             self._waiting.remove(node)
             yield node

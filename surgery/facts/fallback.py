@@ -9,12 +9,12 @@ from .fact import UNKNOWN, Fact
 from .site import Site, need
 from .sizes import Size
 
-# onnx infers wrong sizes for some operators (MaxUnpool, DFT and StringNormalizer among them), and reads past the end
-# of malformed shapes in others. So it sees shapes only for these, and gives just the types of the rest.
+# onnx's sizes are not always those of a run, so it sees shapes only for operators that were checked against ONNX's
+# tests, and gives just the types of the rest.
 _TRUSTED = """
-    AffineGrid BlackmanWindow CenterCropPad Col2Im Compress Det GridSample HammingWindow HannWindow MaxRoiPool
-    MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression RoiAlign SoftmaxCrossEntropyLoss
-    StringSplit Unique
+    AffineGrid BlackmanWindow CausalConvWithState CenterCropPad Col2Im Compress DFT Det GridSample GroupedMatMul
+    HammingWindow HannWindow LinearAttention MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss
+    NonMaxSuppression RoiAlign SoftmaxCrossEntropyLoss StringSplit Unique
 """
 _TRUSTED_OPERATORS = frozenset(_TRUSTED.split())
 

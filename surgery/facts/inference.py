@@ -39,7 +39,7 @@ class Inference:
     known: dict[ir.Value, Fact] = field(default_factory=dict)
     scopes: dict[ir.Graph | None, Scope] = field(default_factory=dict)
     levels: dict[ir.Node, int] = field(default_factory=dict)
-    """For each inferred node a number that was above those of its producers at the time."""
+    """For each inferred node a number that was above those of its producers and its bodies' results at the time."""
     symbols: dict[ir.Node, Symbols] = field(default_factory=dict)
     calls: dict[ir.Function, dict[ir.Node, None]] = field(default_factory=dict)
     previous: dict[ir.Value, Fact | None] | None = None
@@ -82,14 +82,11 @@ class Inference:
 
     def infer(self, node: ir.Node, versions: Mapping[str, int], keep_branches: bool = False) -> None:
         site = self.site(node, versions)
-        level = 0
-        for value in node.inputs:
-            if value is not None and (producer := value.producer()) is not None:
-                level = max(level, self.levels.get(producer, 0))
-        self.levels[node] = level + 1
+        self.levels[node] = self._level_above(node.inputs)
         function = self.called(node)
         if bodies := subgraphs(node.attributes.data.values()):
             facts = self._infer_owner(site, bodies, keep_branches)
+            self.levels[node] = self._level_above([*node.inputs, *(v for body in bodies for v in body.outputs)])
         elif function is None:
             facts = infer_operator(site)
         else:
@@ -116,6 +113,13 @@ class Inference:
 
     def called(self, node: ir.Node) -> ir.Function | None:
         return self.model.functions.get(node.op_identifier()) if self.model.functions else None
+
+    def _level_above(self, values: Iterable[ir.Value | None]) -> int:
+        level = 0
+        for value in values:
+            if value is not None and (producer := value.producer()) is not None:
+                level = max(level, self.levels.get(producer, 0))
+        return level + 1
 
     def _infer_owner(self, site: Site, bodies: list[ir.Graph], keep_branches: bool) -> list[Fact]:
         node = site.node

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx_ir import DataType
 
 from .fact import Shape
-from .integers import RANGES, fits
+from .integers import RANGES, fits, item_count
 from .order import at_most, maximum, minimum, truncate_divide
 from .shapes_layout import measured_sizes, permutation
 from .shapes_math import reduced_axes
@@ -32,7 +32,8 @@ def _array(site: Site, index: int) -> NDArray[Any]:
     shape = numbers(site.shape(index))
     if fact.constant is not None:
         return np.array(site.items(index), object).reshape(shape)
-    return np.broadcast_to(np.array(None), shape)
+    need(item_count(shape))
+    return np.full(shape, None)
 
 
 def _flat(array: Any) -> Items:

@@ -12,6 +12,8 @@ from .substitution import is_zero_whenever
 def reshape(site: Site) -> Shape:
     target, source = site.sizes(1, "shape"), site.fact(0).shape
     require(target.count(-1) <= 1)
+    if source is not None and 0 not in target and -1 not in target and product(target) == product(source):
+        return target  # An entry can be 0 or -1 only if the input is empty.
     shape = tuple(
         -1 if entry == -1 else site.size_or_symbol(_resolve, site, entry, axis, source)
         for axis, entry in enumerate(target)
@@ -33,7 +35,7 @@ def _resolve(site: Site, entry: Size, axis: int, source: Shape | None) -> Size:
         return entry  # A zero has nothing to copy, so the run fails.
     if entry == 0 or entry == source[axis]:
         return source[axis]
-    # The one assumption: an entry that is zero only if the input is empty does not copy another size.
+    # Assumed: an entry that is zero only if the input is empty does not copy another size.
     if is_zero_whenever(source[axis], entry) or _divides(entry, source) or is_zero_whenever(product(source), entry):
         return entry
     return first_nonzero(entry, source[axis])

@@ -8,7 +8,7 @@ from .order import at_most, ceil_divide, maximum
 from .reshape import reshape
 from .shapes_math import ShapeRule, broadcast_shapes
 from .site import Site, attempt, need, number, numbers, position, positions, replaced, require
-from .sizes import Size, is_derived, product, weight
+from .sizes import Size, is_derived, product
 from .slicing import slice_shape
 
 _EXACT_FLOATS = 2**10
@@ -56,17 +56,17 @@ def _flatten(site: Site) -> Shape:
 def _concat(site: Site) -> Shape:
     shapes = [need(fact.shape) for fact in site.inputs]
     axis = site.axis(len(shapes[0]), default=1)
+    # The inputs must agree on the other axes, but onnxruntime does not check empty ones. An empty cache comes first,
+    # so later inputs are the better witnesses.
+    witnesses = [shape for shape in reversed(shapes) if 0 not in shape] or shapes[:1]
     return tuple(
-        sum(sizes) if index == axis else _shared_size(site, index, sizes, shapes)
+        sum(sizes) if index == axis else min((shape[index] for shape in witnesses), key=_vagueness)
         for index, sizes in enumerate(zip(*shapes, strict=True))
     )
 
 
-def _shared_size(site: Site, axis: int, sizes: Shape, shapes: list[Shape]) -> Size:
-    """The size along an axis that Concat's inputs must agree on, in its simplest spelling."""
-    if len(set(sizes)) == 1:
-        return sizes[0]
-    return min(sizes, key=lambda size: (not is_derived(size), weight(size)))
+def _vagueness(size: Size) -> int:
+    return 0 if isinstance(size, int) else 1 if is_derived(size) else 2
 
 
 def _split(site: Site) -> list[Shape | None]:

@@ -55,9 +55,12 @@ def _collapse(site: Site, axes: Sequence[int]) -> Shape:
 
 
 def _gemm(site: Site) -> Shape:
-    a, b = (site.fact(index).shape or site.unknown_shape(2) for index in (0, 1))
-    require(len(a) == len(b) == 2)
-    return a[1 if site.attribute("transA") else 0], b[0 if site.attribute("transB") else 1]
+    has_any_rank = site.opset >= 29
+    a = site.shape(0) if has_any_rank else site.fact(0).shape or site.unknown_shape(2)
+    b = site.fact(1).shape or site.unknown_shape(2)
+    require(len(b) == 2 and (len(a) == 2 or has_any_rank))
+    rows = a[:-2] + a[-1:] if site.attribute("transA") and len(a) > 1 else a[:-1]
+    return *rows, b[0 if site.attribute("transB") else 1]
 
 
 def _einsum(site: Site) -> Shape:
@@ -87,6 +90,21 @@ def _layer_normalization(site: Site) -> list[Shape | None]:
     return [shape, statistics, statistics]
 
 
+def _attention(site: Site) -> list[Shape | None]:
+    query, key, value = (
+        _with_heads(site.shape(index), site.attribute(heads))
+        for index, heads in enumerate(("q_num_heads", "kv_num_heads", "kv_num_heads"))
+    )
+    (batch, heads, length, _), width = query, value[3]
+    result = (batch, heads, length, width) if len(site.shape()) == 4 else (batch, length, heads * width)
+    total = site.size_or_symbol(lambda: key[2] + (site.shape(4)[2] if site.has(4) else 0))
+    return [result, replaced(key, 2, total), replaced(value, 2, total), (batch, heads, length, total)]
+
+
+def _with_heads(shape: Shape, heads: int) -> Shape:
+    return shape if len(shape) == 4 else (shape[0], heads, shape[1], shape[2] // heads)
+
+
 def _top_k(site: Site) -> list[Shape | None]:
     shape = site.shape()
     count = site.size_or_symbol(lambda: site.items(1, "k")[0])
@@ -94,12 +112,12 @@ def _top_k(site: Site) -> list[Shape | None]:
 
 
 _SAME_SHAPE = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh CumProd CumSum
-    DequantizeLinear Elu Erf Exp Expm1 EyeLike Floor Gelu GroupNormalization HardSigmoid HardSwish Hardmax Identity
-    InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization RandomNormalLike RandomUniformLike
+    Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh CumProd
+    CumSum DequantizeLinear Elu Erf Exp Expm1 EyeLike Floor GeGLU Gelu GroupNormalization HardSigmoid HardSwish
+    Hardmax Identity InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
+    MeanVarianceNormalization Mish Neg Not QuantizeLinear RMSNormalization RandomNormalLike RandomUniformLike
     Reciprocal RegexFullMatch Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu Shrink
-    Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu
+    Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SwiGLU Swish Tan Tanh TensorScatter ThresholdedRelu Trilu
 """
 _BROADCASTING = """
     Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
@@ -114,11 +132,13 @@ MATH_SHAPES: dict[str, ShapeRule] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), lambda site: _collapse(site, [site.axis(len(site.shape()))])),
     **dict.fromkeys(("MatMul", "MatMulInteger"), lambda site: matmul_shape(site.shape(0), site.shape(1))),
     "QLinearMatMul": lambda site: matmul_shape(site.shape(0), site.shape(3)),
+    "PRelu": lambda site: site.shape() if site.opset < 7 else _elementwise(site),  # onnxruntime broadcasts both ways.
     "Gemm": _gemm,
     "Einsum": _einsum,
     "BatchNormalization": lambda site: [site.shape(), *[site.fact(3).shape] * 2],
     "LayerNormalization": _layer_normalization,
     "Dropout": lambda site: [site.shape(), site.shape() if site.opset >= 12 else None],
     "DynamicQuantizeLinear": lambda site: [site.fact(0).shape, (), ()],
+    "Attention": _attention,
     "TopK": _top_k,
 }

@@ -14,7 +14,8 @@ from .shapes_math import ShapeRule
 from .site import Site, attempt, numbers, positions, require
 from .sizes import Size
 
-_EXACT_FLOAT32 = 2**24
+_FINEST_SCALE = 16
+"""Multiples of 1/16 are exact in float32 up to 2**20."""
 
 
 class Window(NamedTuple):
@@ -34,7 +35,7 @@ def _windows(site: Site, kernel: Sequence[Size]) -> list[Window]:
     rank, mode = len(sizes), site.attribute("auto_pad", "NOTSET") or "NOTSET"
     strides, dilations = (site.attribute(name) or (1,) * rank for name in ("strides", "dilations"))
     pads = site.attribute("pads") or (0,) * (2 * rank)
-    require(len(pads) == 2 * rank and (mode == "NOTSET" or not any(pads)))
+    require(rank > 0 and len(pads) == 2 * rank and (mode == "NOTSET" or not any(pads)))
     return [
         Window(i, size, (length - 1) * dilation + 1, stride, dilation, pads[i] + pads[i + rank], "SAME" in mode)
         for i, (size, length, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True))
@@ -123,7 +124,7 @@ def _scaled(size: Size, scale: float) -> Size:
     if isinstance(size, int):
         require(exact == math.floor(np.float32(size) * np.float32(scale)))
     else:
-        require(top <= math.isqrt(_EXACT_FLOAT32))
+        require(top == 1 or bottom <= _FINEST_SCALE)
     return exact
 
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -70,7 +71,7 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        return self if other == 0 else from_terms(self.terms + terms_of(other))
+        return self if other == 0 else _add(self, other)
 
     def __sub__(self, other: Size) -> Size:
         return self + -other
@@ -82,15 +83,10 @@ class Expr:
         return Expr(tuple((monomial, -coefficient) for monomial, coefficient in self.terms))
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        pairs = itertools.product(self.terms, terms_of(other))
-        if len(self.terms) * len(terms_of(other)) > _MAX_TERMS:
-            return from_atom(Atom("symbol", f"?{next(_serials)}", -math.inf, math.inf, (), MAX_WEIGHT + 1, math.inf))
-        return from_terms((tuple(sorted(a + b, key=_text)), m * n) for (a, m), (b, n) in pairs)
+        return self if other == 1 else _multiply(self, other)
 
     def __floordiv__(self, other: Size) -> Size:
-        return _divide_by_size(self, other) if isinstance(other, Expr) else _divide_by_number(self, other)
+        return _divide_by_size(self, other) if isinstance(other, Expr) else _divide_by_number(self, int(other))
 
     def __rfloordiv__(self, other: int) -> Size:
         return _divide_by_size(other, self)
@@ -102,7 +98,8 @@ class Expr:
         alone = len(self.terms) == 1 and self.terms[0][1] == 1 and len(self.terms[0][0]) == 1
         if alone:
             return self.terms[0][0][0].text
-        return "".join(map(_term_text, self.terms)).removeprefix("+")
+        terms = sorted(self.terms, key=lambda term: (not term[0], term[1] < 0))
+        return "".join(map(_term_text, terms)).removeprefix("+")
 
 
 Size = int | Expr
@@ -207,6 +204,21 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return None
 
 
+# A model repeats the same few computations in each layer, hence the caches.
+@lru_cache(maxsize=4096)
+def _add(a: Expr, b: Size) -> Size:
+    return from_terms(a.terms + terms_of(b))
+
+
+@lru_cache(maxsize=4096)
+def _multiply(a: Expr, b: Size) -> Size:
+    if len(a.terms) * len(terms_of(b)) > _MAX_TERMS:
+        return from_atom(Atom("symbol", f"?{next(_serials)}", -math.inf, math.inf, (), MAX_WEIGHT + 1, math.inf))
+    pairs = itertools.product(a.terms, terms_of(b))
+    return from_terms((tuple(sorted(x + y, key=_text)), m * n) for (x, m), (y, n) in pairs)
+
+
+@lru_cache(maxsize=4096)
 def _divide_by_number(dividend: Expr, divisor: int) -> Size:
     if divisor < 0:
         return -dividend // -divisor
@@ -228,6 +240,7 @@ def _divide_by_number(dividend: Expr, divisor: int) -> Size:
     return whole + compound("//", (rest, divisor), low, high)
 
 
+@lru_cache(maxsize=4096)
 def _divide_by_size(dividend: Size, divisor: Expr) -> Size:
     """Factors cancel freely: a run that divides by zero does not succeed."""
     quotient = exact_quotient(dividend, divisor)

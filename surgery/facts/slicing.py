@@ -51,7 +51,7 @@ def span(cut: Cut, size: Size) -> tuple[Size, Size]:
         distance = stop - first
     else:
         # onnxruntime reads the largest integers as "through the first element"; the specification does not.
-        require(cut.end not in (2**31 - 1, 2**63 - 1) and at_most(cut.end, MAX_SIZE - 1))
+        require(at_most(cut.end, MAX_SIZE - 1))
         if cut.start == -1 and end == -1:
             return size - 1, ceil_divide(size, -step)
         first = minimum(maximum(start, 0), size - 1)
