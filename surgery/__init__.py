@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .pipeline import check, compare, fix, rules
     from .results import Comparison, Report, Result
 
+__version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "Finding",

@@ -13,6 +13,7 @@ from typing import Any
 import onnx_ir as ir
 
 from .engine import (
+    Effect,
     Engine,
     Finding,
     Rule,
@@ -56,13 +57,15 @@ def check(
         runner.warm_up()
         document = _read(model, progress)
         progress("Loading on onnxruntime")
-        findings = _load_findings(runner.load(runner.stage.freeze(document.model)), document.model)
+        failure = runner.load(runner.stage.freeze(document.model))
         goal = make_target(target, opset, _listed(forbid), runner)
         engine = _apply_rules(document, chosen, goal, train, runner, progress)
     severities = {rule.id: rule.severity for rule in chosen}
-    for step in engine.trace.steps:
-        findings.append(Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it."))
-    return Report(findings=_for_report([*findings, *engine.findings]), _strict=strict)
+    findings = engine.findings + [
+        Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it.")
+        for step in engine.trace.steps
+    ]
+    return Report(findings=_for_report(findings + _unforeseen(failure, findings)), _strict=strict)
 
 
 def fix(
@@ -97,13 +100,15 @@ def fix(
         if bench:
             verifier = StepVerifier(engine, runner, bench, progress)
             (verification, final), dropped = verifier.verify(), verifier.dropped
-            verification.findings += _load_findings(final.load_failure, document.model)
+            verification.findings += _unforeseen(final.load_failure, engine.findings)
         else:
             verification, dropped = Verification(), []
-            verification.cannot_check("verification was turned off.")
+            verification.cannot_check(f"verification was turned off{', so the samples were not run' * bool(given)}.")
+    narrowed = [step for step in engine.trace.steps if step.effect is Effect.NARROWING]
+    losses = [Finding(step.rule, Severity.WARNING, step.node, step.fault) for step in narrowed]
     left = set(named_parameters(document.model))
     return Result(
-        findings=_for_report([*verification.findings, *engine.findings]),
+        findings=_for_report([*engine.findings, *losses, *verification.findings]),
         verdict=verification.verdict,
         checked=verification.checked,
         steps=engine.trace.steps,
@@ -189,14 +194,10 @@ def _operators(model: ir.Model) -> Counter[str]:
     return Counter(map(operator_of, nodes_of(model)))
 
 
-def _load_findings(failure: Failure | None, model: ir.Model) -> list[Finding]:
-    if failure is None:
+def _unforeseen(failure: Failure | None, findings: list[Finding]) -> list[Finding]:
+    """The runtime's own refusal, where no rule has explained it."""
+    if failure is None or any(each.severity is Severity.ERROR or each.rule == "custom-operator" for each in findings):
         return []
-    for node in nodes_of(model):
-        is_custom = node.domain and not node.domain.startswith(("ai.onnx", "com.microsoft"))
-        if is_custom and node.op_identifier() not in model.functions and node.op_type in failure.reason:
-            message = f"{operator_of(node)} is a custom operator, so onnxruntime needs its library to run the model."
-            return [Finding("load", Severity.WARNING, node.name or "", message)]
     return [Finding("load", Severity.ERROR, "", f"onnxruntime does not load the model: {failure.reason}")]
 
 

@@ -1,11 +1,12 @@
 """The public API for writing rules. `docs/writing-rules.md` is its manual."""
 
 from .engine.builder import Builder
+from .engine.editor import made_by
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
-from .engine.walk import bodies_of, in_order, is_used, label_of, nested, nodes_of, operator_of, sources_of
-from .facts import Fact, Size, bounds, product
-from .files import tensor_digest, tensor_head
-from .targets import Cause, Objection, Revision, revision_of
+from .engine.walk import bodies_of, defined_in, in_order, is_used, label_of, nested, nodes_of, operator_of, sources_of
+from .facts import Fact, Size, axes_in, bounds, evaluate, is_derived, product
+from .files import is_implied, tensor_digest, tensor_head
+from .targets import Cause, Objection, Revision, Slot, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO
@@ -30,11 +31,18 @@ __all__ = [
     "Revision",
     "Rule",
     "Size",
+    "Slot",
+    "axes_in",
     "bodies_of",
     "bounds",
+    "defined_in",
+    "evaluate",
     "in_order",
+    "is_derived",
+    "is_implied",
     "is_used",
     "label_of",
+    "made_by",
     "nested",
     "nodes_of",
     "operator_of",

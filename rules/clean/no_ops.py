@@ -69,7 +69,8 @@ def permutation(transpose: ir.Node, op: Builder) -> list[int]:
 
 @rule("no-op-dropout", root="Dropout", effect=EXACT)
 def no_op_dropout(node: ir.Node, op: Builder) -> Operand:
-    """This Dropout is not in training mode, so it copies its input."""
-    require(not op.attr(node, "training_mode") and op.attr(node, "is_test", 1), "it is in training mode")
+    """This Dropout is not in training mode, or has a ratio of 0, so it copies its input."""
+    is_training = op.attr(node, "training_mode") or not op.attr(node, "is_test", 1)
+    require(not is_training or op.attr(node, "ratio") == 0, "it is in training mode")
     require(not any(map(is_used, node.outputs[1:])), "its mask is used")
     return node.inputs[0]

@@ -13,7 +13,7 @@ def known_size(node: ir.Node, op: Builder) -> ir.Value:
 
     It becomes a constant. Only the sizes that the model's inputs fix count as known, never stored annotations.
     """
-    require(len(node.outputs) == 1, "it has several outputs")
+    require(len(node.outputs) == 1 and node.op_type != "Identity", "it has several outputs, or only copies")
     fact = op.fact(node.outputs[0])
     require(fact.items is not None and not fact.fixed, "it is not shape arithmetic")
     return op.constant(op.array(node.outputs[0]))

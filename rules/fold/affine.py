@@ -16,6 +16,7 @@ def bias_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     """
     x, constant = split_constant(node, op)
     layer = layer_of(x, op)
+    _require_no_steps_after(node, op)
     require(layer.bias or layer.node.op_type != "MatMul", "this is the MatMul's bias already")
     shift = per_channel(constant, layer, op)
     return rebuild(layer, op, shift=shift if node.op_type == "Add" else -shift)
@@ -29,6 +30,7 @@ def scale_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     """
     x, constant = split_constant(node, op)
     layer = layer_of(x, op)
+    _require_no_steps_after(node, op)
     scale = per_channel(constant, layer, op)
     require(scale.all() and np.isfinite(scale).all(), "the scale is zero or not finite")
     return rebuild(layer, op, scale=scale if node.op_type == "Mul" else 1 / scale)
@@ -65,3 +67,12 @@ def matmul_add_to_gemm(node: ir.Node, op: Builder) -> ir.Value:
     require(op.shape(layer.bias) in ((layer.channels,), (1, layer.channels)), "the bias is not one row")
     require(op.opset >= 7, "Gemm does not broadcast before opset 7")
     return op.Gemm(x, weights, layer.bias)
+
+
+def _require_no_steps_after(node: ir.Node, op: Builder) -> None:
+    """41 / 41 is 1, but 41 * (1 / 41) is just under it, which a step function turns into 0."""
+    for reader in node.outputs[0].consumers():
+        truncates = reader.op_type == "Cast" and not op.dtype(reader.outputs[0]).is_floating_point()
+        require(
+            not truncates and reader.op_type not in ("Ceil", "Equal", "Floor", "Mod"), f"a {reader.op_type} reads it"
+        )

@@ -70,7 +70,8 @@ def rebuild(layer: Layer, op: Builder, scale: Floats | None = None, shift: Float
     node, (x, weights) = layer.node, layer.node.inputs[:2]
     bias = _bias_of(layer, op)
     if scale is not None:
-        require(weights and len(weights.uses()) == 1, "the weights are shared, so the file would grow")
+        is_own = weights and len(weights.uses()) == 1 and not weights.is_graph_output()
+        require(is_own, "the weights are shared, so the file would grow")
         weights = _store(_scale_weights(layer, op, scale), weights, layer, op)
         bias = None if bias is None else bias * scale
     if shift is not None:

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from .. import __version__
+
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": {"metavar": "NAME", "help": "where the model must run (default: cpu, the installed onnxruntime)"},
     "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
@@ -23,7 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--no-verify": {"dest": "verify", "action": "store_false", "help": "do not run the model"},
     "--rtol": {"type": float, "help": "relative tolerance (default: by type, 1e-4 for float32)"},
-    "--atol": {"type": float, "help": "absolute tolerance (default: by type, 1e-7 for float32)"},
+    "--atol": {"type": float, "help": "absolute tolerance (default: scaled to each output)"},
     "--time-limit": {"metavar": "SECONDS", "type": float, "help": "for one run of the model (default: 120)"},
     "--strict": {"action": "store_true", "help": "count warnings and an unchecked verdict as failure"},
     "--force": {"action": "store_true", "help": "write the model even if the command fails"},
@@ -40,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 done, 1 errors remain or verification failed, 2 bad usage or unreadable input.",
         allow_abbrev=False,
     )
+    root.add_argument("--version", action="version", version=f"surgery {__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, *options: str) -> argparse.ArgumentParser:

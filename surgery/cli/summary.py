@@ -60,6 +60,8 @@ def of_fix(result: Result, written: str | None) -> Lines:
 
 
 def of_rules(rules: Sequence[Rule]) -> Lines:
+    if not rules:
+        yield text("No rule of this group is installed.")
     yield _table(
         (text(rule.group, "dim"), text(rule.id, "cyan"), text(rule.summary + ("" if rule.default else " (opt-in)")))
         for rule in rules

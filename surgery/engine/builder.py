@@ -66,6 +66,16 @@ class Builder(Reader):
         finally:
             self._spelling = outer
 
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Draft only to ask about the drafts. They are dropped at the end, and no longer count as readers."""
+        plans, graph, self._plans = self._plans, self.graph, {}
+        try:
+            yield
+        finally:
+            self._discard()
+            self._plans, self.graph = plans, graph
+
     def found(self, fault: str) -> None:
         """Say what is wrong here. If the rule then refuses, the fault is still reported, with the reason."""
         self._fault = fault
@@ -172,9 +182,14 @@ class Builder(Reader):
         """Run nodes that read only constants and each other, on the runtime that will run the model."""
         return evaluate(self, self._runner, nodes, outputs)
 
-    def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """Plan that all readers of `old` read `new`. Returning values does this for the root's outputs."""
+    def replace(self, old: ir.Value, new: ir.Value, readers: bool = True) -> None:
+        """Plan that `new` stands for `old`; without `readers`, only as the graph's output.
+
+        Returning values does this for the root's outputs.
+        """
         self._plan.replacements[old] = new
+        if not readers:
+            self._plan.as_output_only.add(old)
 
     def remove(self, subject: ir.Node | ir.Value | ir.Function) -> None:
         """Plan to remove a node, an initializer or a local function, if nothing uses it any more."""

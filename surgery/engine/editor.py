@@ -13,6 +13,7 @@ from .rule import Refusal, require
 from .walk import (
     ORIGIN,
     bodies_of,
+    defined_in,
     graphs_of,
     in_order,
     is_used,
@@ -27,15 +28,21 @@ from .walk import (
 STAMP = "surgery.rule"
 
 
+def made_by(node: ir.Node) -> str | None:
+    """The id of the rule that made this node."""
+    return node.metadata_props.get(STAMP)
+
+
 class Editor:
     def __init__(self, model: ir.Model, kept: Collection[ir.Value]) -> None:
         """`kept` values are known by name outside the graph, so they are never replaced, renamed or removed."""
         self.model, self.kept = model, kept
         self.journal = Journal(model)
-        nodes = nodes_of(model)
-        self._node_names = Names(node.name for node in nodes)
-        values = [value for graph in graphs_of(model) for value in (*graph.inputs, *graph.initializers.values())]
-        self._value_names = Names(value.name for value in (*values, *(v for node in nodes for v in node.outputs)))
+        self._node_names = Names(node.name for node in nodes_of(model))
+        self._value_names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
+        self._inner_values: dict[str | None, list[ir.Value]] = {}
+        for value in (value for body in self.journal.owners for value in defined_in(body)):
+            self._inner_values.setdefault(value.name, []).append(value)
 
     def carry_out(self, plans: Sequence[Plan], root: ir.Node | None, stamp: str) -> Edit:
         """Apply all the plans, or refuse and leave the model as it was."""
@@ -65,7 +72,7 @@ class Editor:
         heirs = self._find_heirs(plan, plan.replacements, fresh)
         self._add(plan, anchor, heirs, stamp)
         drafted = set(nested(plan.nodes))
-        rewired = [node for old, new in plan.replacements.items() for node in self._rewire(old, new, drafted)]
+        rewired = [node for old, new in plan.replacements.items() for node in self._rewire(old, new, drafted, plan)]
         self._keep_sorted([*plan.nodes, *rewired])
         self._sweep(suspects, edit)
         self._pass_on_names(heirs, fresh)
@@ -145,9 +152,10 @@ class Editor:
         nodes = []
         for value in plan.constants:
             heir_to = heirs.get(value)
-            if self._takes_initializers(plan.graph) and not (heir_to and heir_to.is_graph_output()):
+            if self._as_initializer(value, plan.graph, bool(heir_to and heir_to.is_graph_output())):
                 value.name = heir_to.name if heir_to else self._value_names.fresh(value.name or f"{stem}/constant")
                 self.journal.set_initializer(plan.graph, value, True)
+                self._require_unshadowed(value)
             else:
                 tensor, value.const_value = require(value.const_value, "a constant has no tensor"), None
                 nodes.append(ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value]))
@@ -165,15 +173,24 @@ class Editor:
     def _name_inside(self, node: ir.Node) -> None:
         """A body that comes from another scope must not shadow a name of this one."""
         for body in (body for inner in nested([node]) for body in bodies_of(inner)):
-            made = (value for inner in body for value in inner.outputs)
-            for value in dict.fromkeys((*body.inputs, *body.initializers.values(), *made)):
+            for value in defined_in(body):
                 if value.name != "":
                     value.name = self._value_names.fresh(value.name or "value")
 
-    def _takes_initializers(self, graph: ir.Graph) -> bool:
-        """Functions have none, and before IR 4 each must be an input, which a subgraph cannot add."""
+    def _as_initializer(self, constant: ir.Value, graph: ir.Graph, is_output: bool) -> bool:
+        """A Constant node serves for an output, in a function, and in a subgraph before IR 4, if it has the type."""
         scopes = list(self._scopes(graph))
-        return scopes[-1] is self.model.graph and (len(scopes) == 1 or self.model.ir_version >= 4)
+        if scopes[-1] is not self.model.graph:
+            return False
+        fits_node = self.model.opset_imports.get("", 0) >= 9 or constant.dtype == ir.DataType.FLOAT
+        require(fits_node or not is_output, "before opset 9 a Constant holds only floats")
+        return not fits_node or not (is_output or (len(scopes) > 1 and self.model.ir_version < 4))
+
+    def _require_unshadowed(self, value: ir.Value) -> None:
+        """In the file a reader finds its input by name, and would get a body's own value of that name instead."""
+        for inner in self._inner_values.get(value.name, ()):
+            is_namesake = inner is not value and inner.name == value.name and inner.graph is not value.graph
+            require(not (is_namesake and value.graph in self._scopes(inner.graph)), f"a body shadows {value.name}")
 
     def _scopes(self, graph: ir.Graph | None) -> Iterator[ir.Graph]:
         while graph is not None:
@@ -181,8 +198,9 @@ class Editor:
             owner = self.journal.owners.get(graph)
             graph = owner.graph if owner else None
 
-    def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node]) -> Iterator[ir.Node]:
-        for reader, index in old.uses():
+    def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node], plan: Plan) -> Iterator[ir.Node]:
+        self._require_unshadowed(new)
+        for reader, index in () if old in plan.as_output_only else old.uses():
             if reader not in drafted:
                 self.journal.set_input(reader, index, new)
                 yield reader

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from ..files import is_implied
 from .rule import Refusal
 
 ORIGIN = "surgery.origin"
@@ -59,6 +60,12 @@ def nodes_of(model: ir.Model) -> list[ir.Node]:
 def graphs_of(model: ir.Model) -> list[ir.Graph]:
     """Every graph, each before those inside it."""
     return roots_of(model) + [body for node in nodes_of(model) for body in bodies_of(node)]
+
+
+def defined_in(graph: ir.Graph) -> list[ir.Value]:
+    """The graph's own inputs, initializers and node outputs, as the file has them."""
+    made = (value for node in graph if not is_implied(node) for value in node.outputs)
+    return list(dict.fromkeys((*graph.inputs, *graph.initializers.values(), *made)))
 
 
 def is_used(value: ir.Value) -> bool:

@@ -3,7 +3,7 @@
 from .fact import Fact
 from .facts import Facts
 from .schemas import attribute, opset_of
-from .sizes import Expr, Size, bounds, is_derived, product
+from .sizes import Expr, Size, axes_in, bounds, is_derived, product
 from .substitution import evaluate
 
-__all__ = ["Expr", "Fact", "Facts", "Size", "attribute", "bounds", "evaluate", "is_derived", "opset_of", "product"]
+__all__ = ["Expr", "Fact", "Facts", "Size", "attribute", "axes_in", "bounds", "evaluate", "is_derived", "opset_of", "product"]

@@ -100,7 +100,7 @@ class Inference:
             self._store(value, facts[index] if index < len(facts) else UNKNOWN)
 
     def site(self, node: ir.Node, versions: Mapping[str, int]) -> Site:
-        opset = versions.get(node.domain, 0)
+        opset = node.version or versions.get(node.domain, 0)
         return Site(
             node,
             [UNKNOWN if value is None else self.fact(value) for value in node.inputs],

@@ -163,6 +163,11 @@ def atoms_in(size: Size) -> Iterator[Atom]:
                 yield from atoms_in(operand)
 
 
+def axes_in(size: Size) -> set[tuple[str, int]]:
+    """The inputs' axes on which a size depends, each as a name and an index."""
+    return {atom.source for atom in atoms_in(size) if atom.source}
+
+
 def bounds(size: Size) -> Bounds:
     """Limits that the size never passes. They may be infinite, and need not be tight."""
     return (size.low, size.high) if isinstance(size, Expr) else (size, size)

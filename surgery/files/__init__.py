@@ -3,6 +3,7 @@
 from surgery.files.document import Document, load
 from surgery.files.kinds import ModelLike
 from surgery.files.samples import Sample, SampleSource, read_samples
+from surgery.files.shims import is_implied
 from surgery.files.stage import Stage
 from surgery.files.tensors import tensor_digest, tensor_head
 
@@ -12,6 +13,7 @@ __all__ = [
     "Sample",
     "SampleSource",
     "Stage",
+    "is_implied",
     "load",
     "read_samples",
     "tensor_digest",

@@ -74,10 +74,15 @@ def forward_outer_value(outer: ir.Value, name: str) -> ir.Node:
     return node
 
 
+def is_implied(node: ir.Node) -> bool:
+    """Whether this is an Identity that the file does not have: its subgraph returns an outer value directly."""
+    return node.op_type == "Identity" and bool(node.meta.get(IMPLIED))
+
+
 def forwarded_value(output: ir.Value) -> ir.Value | None:
     """The outer value that a subgraph's output stands for, as long as its Identity does nothing but that."""
     node = output.producer()
-    if node is None or not node.meta.get(IMPLIED) or output.uses():
+    if node is None or not is_implied(node) or output.uses():
         return None
     source = node.inputs[0]
     return source if source is not None and source.graph is not node.graph else None

@@ -33,14 +33,19 @@ def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int, li
     for library in libraries:
         options.register_custom_ops_library(library)
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    lacks_numpy_type = any(map(is_foreign, (value.type for value in session.get_outputs())))
+    names = [value.name for value in session.get_outputs()]
+    foreign = [value.name for value in session.get_outputs() if is_foreign(value.type)]
+    native = [name for name in names if name not in foreign]
 
     def run(feed: dict[str, Any]) -> list[Any]:
-        if lacks_numpy_type:
-            values = {name: to_ort_value(array) for name, array in feed.items()}
-            return [from_ort_value(value) for value in session.run_with_ort_values(None, values)]
-        feed = {name: to_ort_value(value) if has_foreign_dtype(value) else value for name, value in feed.items()}
-        return list(session.run(None, feed))
+        outputs: dict[str, Any] = {}
+        if native:
+            given = {name: to_ort_value(value) if has_foreign_dtype(value) else value for name, value in feed.items()}
+            outputs.update(zip(native, session.run(native, given), strict=True))
+        if foreign:
+            values = session.run_with_ort_values(foreign, {name: to_ort_value(array) for name, array in feed.items()})
+            outputs.update(zip(foreign, map(from_ort_value, values), strict=True))
+        return [outputs[name] for name in names]
 
     return run
 
@@ -66,8 +71,6 @@ def to_ort_value(array: Any) -> Any:
 
 
 def from_ort_value(value: Any) -> Any:
-    if not is_foreign(value.data_type()):
-        return value.numpy().copy()
     from onnx import TensorProto, numpy_helper
 
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
@@ -81,7 +84,8 @@ def open_evaluator(model: bytes) -> Session:
     proto = ModelProto.FromString(model)
     del proto.graph.value_info[:]  # stale annotations do not change what the graph means
     for output in proto.graph.output:
-        output.ClearField("type")
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
     # numpy promotes mixed types its own way, so it is no reference for a graph that breaks ONNX's type rules.
     shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
     evaluator = ReferenceEvaluator(proto)

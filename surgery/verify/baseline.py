@@ -16,6 +16,15 @@ from .snapshot import Snapshot
 _ENOUGH_SAMPLES = 2
 
 
+@dataclass(frozen=True)
+class Terms:
+    final: bool = False
+    """The state is the one to be written, so it must also hold with the runtime's optimizations on."""
+    only_finite: bool = False
+    narrowed: bool = False
+    """Some float64 is now computed in float32."""
+
+
 @dataclass
 class Ruling:
     objection: str | None = None
@@ -46,44 +55,61 @@ class Baseline:
 
     @property
     def telling(self) -> int:
-        return sum(map(is_telling, self.outputs))
+        """On how many samples some output shows anything."""
+        return sum(any(map(is_telling, outputs.values())) for outputs in self.outputs)
 
-    def rule_on(self, candidate: Snapshot, only_finite: bool = False, optimized: bool = False) -> Ruling:
-        """Whether `candidate` keeps the outputs; with `optimized`, also under the runtime's optimizations."""
+    @property
+    def unseen(self) -> list[str]:
+        """The outputs that are empty or all NaN on every sample."""
+        names = self.outputs[0] if self.outputs else ()
+        return [name for name in names if not any(is_telling(outputs.get(name)) for outputs in self.outputs)]
+
+    def rule_on(self, candidate: Snapshot, terms: Terms) -> Ruling:
+        """Whether `candidate` keeps the outputs."""
         ruling = Ruling()
         if not self.samples:
             if not self.snapshot.load_failure and candidate.load_failure:
                 ruling.objection = f"the model no longer loads: {candidate.load_failure.reason}"
             return ruling
-        ruling.objection = self._plain_objection(candidate, only_finite, ruling)
-        if optimized and not ruling.objection:
-            ruling.objection = self._optimized_objection(candidate, ruling)
+        tolerance = self.tolerance.computed_in(["float32"] if terms.narrowed else [])
+        if self.backend is Backend.EVALUATOR:  # it rounds after every node, where the runtime keeps float32
+            tolerance = tolerance.computed_in(dtype.numpy().name for dtype in self.snapshot.types.values())
+        ruling.objection = self._plain_objection(candidate, terms, tolerance, ruling)
+        if terms.final and not ruling.objection:
+            ruling.objection = self._optimized_objection(candidate, tolerance, ruling)
         return ruling
 
-    def _run(self, candidate: Snapshot) -> list[Outcome]:
-        outcomes = candidate.run(self.samples)
-        if self.backend is Backend.EVALUATOR and any(isinstance(outcome, Failure) for outcome in outcomes):
-            # The runtime could not run the original either, so its refusal says nothing against the steps.
-            spares = candidate.run(self.samples, Backend.EVALUATOR)
-            return [spare if isinstance(own, Failure) else own for own, spare in zip(outcomes, spares, strict=True)]
-        return outcomes
+    def _run(self, candidate: Snapshot, terms: Terms) -> list[Outcome]:
+        if self.backend is not Backend.EVALUATOR:
+            return candidate.run(self.samples)
+        # The runtime was no reference for the original, so it has the last word only on the final state.
+        first, second = (Backend.PLAIN, Backend.EVALUATOR) if terms.final else (Backend.EVALUATOR, Backend.PLAIN)
+        outcomes = candidate.run(self.samples, first)
+        if not any(isinstance(outcome, Failure) for outcome in outcomes):
+            return outcomes
+        pairs = zip(outcomes, candidate.run(self.samples, second), strict=True)
+        return [spare if isinstance(own, Failure) else own for own, spare in pairs]
 
-    def _plain_objection(self, candidate: Snapshot, only_finite: bool, ruling: Ruling) -> str | None:
-        objection, misses = self.misses(self._run(candidate), self.outputs, only_finite)
-        if not misses or self.tolerance.is_users or only_finite or self.backend is not Backend.PLAIN:
+    def _plain_objection(self, candidate: Snapshot, terms: Terms, tolerance: Tolerance, ruling: Ruling) -> str | None:
+        outcomes = self._run(candidate, terms)
+        objection, misses = misses_of(self.samples, outcomes, self.outputs, tolerance, terms.only_finite)
+        if tolerance.is_users or terms.only_finite or self.backend is not Backend.PLAIN:
             return objection
-        if not self.sensitivity.explains(misses):
+        if objection and not (misses and self.sensitivity.explains(misses, even_broken=True)):
             return objection
+        if not objection and not self.unseen:
+            return None
         regions = Regions(self.snapshot, candidate)
-        if parting := regions.first_parting(self.samples, self.backend, self.tolerance):
+        if parting := regions.first_parting(self.samples, self.backend, tolerance):
             return f"on the input [{parting.sample}], fed with the original's values, {parting.description}"
-        ruling.notes.append(
-            f"This model amplifies rounding: {self.amplified(misses)}. So each rewritten region was also run "
-            f"alone on the original's inner values, and all {len(regions.edges)} values at their edges agree."
-        )
+        if objection:
+            ruling.notes.append(
+                f"This model amplifies rounding: {self.amplified(misses)}. So each rewritten region was also run "
+                f"alone on the original's inner values, and all {len(regions.edges)} values at their edges agree."
+            )
         return None
 
-    def _optimized_objection(self, candidate: Snapshot, ruling: Ruling) -> str | None:
+    def _optimized_objection(self, candidate: Snapshot, tolerance: Tolerance, ruling: Ruling) -> str | None:
         plain = candidate.run(self.samples)
         fast = candidate.run(self.samples, Backend.OPTIMIZED)
         # What the runtime cannot run at all has been judged already.
@@ -91,7 +117,7 @@ class Baseline:
             wanted if isinstance(slow, Failure) else got
             for slow, got, wanted in zip(plain, fast, self.outputs, strict=True)
         ]
-        objection, misses = self.misses(outcomes, self.outputs)
+        objection, misses = misses_of(self.samples, outcomes, self.outputs, tolerance)
         if not objection:
             return None
         if misses and not self.tolerance.is_users and self.sensitivity.explains(misses):
@@ -109,21 +135,17 @@ class Baseline:
             return False
         originals = self.snapshot.run(self.samples, Backend.OPTIMIZED)
         pairs = [(got, own) for got, own in zip(outcomes, originals, strict=True) if not isinstance(own, Failure)]
-        if any(isinstance(got, Failure) for got, _ in pairs):
+        ran = [(got, own) for got, own in pairs if not isinstance(got, Failure)]
+        if len(ran) < len(pairs):
             return False
         spread = Spread(self.outputs)
         spread.include(originals)
-        return spread.covers(misses)
+        return spread.covers(misses) or not any(differences(got, own, self.tolerance) for got, own in ran)
 
     def amplified(self, misses: Sequence[Difference]) -> str:
         worst = max(misses, key=lambda miss: miss.distance)
         off, own = _share(worst.distance), _share(self.sensitivity.spread.by_output[worst.output])
         return f"{worst.output} is off by {off}, and rounding noise alone moves it by {own}"
-
-    def misses(
-        self, outcomes: Sequence[Outcome], wanted: Sequence[Outputs], only_finite: bool = False
-    ) -> tuple[str | None, list[Difference]]:
-        return misses_of(self.samples, outcomes, wanted, self.tolerance, only_finite)
 
 
 def misses_of(

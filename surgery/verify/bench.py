@@ -14,11 +14,12 @@ from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
 from .baseline import Baseline, misses_of
-from .difference import Tolerance
+from .difference import Tolerance, differences
 from .inputs import generate
 from .snapshot import Snapshot
 
 VERIFY = "verify"
+_BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
 
 
 class Verdict(enum.StrEnum):
@@ -77,10 +78,18 @@ class Bench:
     def baseline(self, snapshot: Snapshot) -> Baseline:
         """On onnxruntime; or on the reference evaluator, if only that can run the model."""
         baseline = Baseline(snapshot, self.rounds(), Backend.PLAIN, self.tolerance)
-        if baseline.samples or snapshot.is_random:  # the two would not draw the same numbers
+        if baseline.samples:
             return baseline
-        spare = Baseline(snapshot, self.rounds(), Backend.EVALUATOR, self.tolerance)
+        spare = self.on_evaluator(snapshot)
         return spare if spare.samples else baseline
+
+    def on_evaluator(self, snapshot: Snapshot) -> Baseline:
+        rounds = [] if snapshot.is_random else self.rounds()  # it does not draw the runtime's numbers
+        return Baseline(snapshot, rounds, Backend.EVALUATOR, self.tolerance.for_other_framework())
+
+    def misses_expected(self, baseline: Baseline) -> bool:
+        pairs = zip(baseline.samples, baseline.outputs, strict=True)
+        return any(differences(outputs, sample.outputs, baseline.tolerance) for sample, outputs in pairs)
 
     def describe(self, baseline: Baseline, subject: str) -> list[str]:
         count = len(baseline.samples)
@@ -100,15 +109,16 @@ class Bench:
         if failure := baseline.snapshot.load_failure:
             return f"nothing can run {subject} ({failure.reason}). Give --samples with expected outputs."
         if baseline.samples:
-            return f"{subject} gives only NaN. `surgery compare` names the node where it starts."
+            return f"{subject} gives only NaN or nothing. Give --samples; `surgery compare` finds where NaN starts."
         if baseline.failures:
             sample, failure = baseline.failures[0]
             return f"{subject} fails on every input, such as [{sample.label}]: {failure.reason}. Give --samples."
         return f"{self.no_inputs}. Give --samples."
 
-    def check_expected(self, snapshot: Snapshot, verification: Verification) -> None:
+    def check_expected(self, snapshot: Snapshot, verification: Verification, narrowed: bool = False) -> None:
         """Hold the model against the outputs that the user expects."""
-        tolerance, samples = self.tolerance.for_other_framework(), self.expecting
+        tolerance = self.tolerance.for_other_framework().computed_in(["float32"] if narrowed else [])
+        samples = self.expecting
         wanted = [sample.outputs for sample in samples]
         own = Baseline(snapshot, [samples], Backend.PLAIN, tolerance)
         for backend in (Backend.PLAIN, Backend.OPTIMIZED):
@@ -117,6 +127,11 @@ class Bench:
                 continue
             if not misses or tolerance.is_users or not own.sensitivity.explains(misses):
                 verification.fail(f"The expected outputs are missed on {backend.value}: {objection}.")
+                return
+            if max(miss.distance for miss in misses) > _BEYOND_TELLING:
+                verification.cannot_check(
+                    f"the model is too sensitive to hold to expected outputs: {own.amplified(misses)}."
+                )
                 return
             verification.checked.append(f"On {backend.value}, {own.amplified(misses)}.")
         verification.checked.append(f"Compared with the expected outputs of {len(samples)} given samples.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ class Tolerance:
     atol: float | None = None
     slack: float = 1.0
     """Scales the defaults."""
+    floor: float = 0.0
+    """The least default for a float, where the model computes in a coarser type than it returns."""
 
     @property
     def is_users(self) -> bool:
@@ -35,10 +37,15 @@ class Tolerance:
     def for_other_framework(self) -> Tolerance:
         return replace(self, slack=10.0)
 
-    def limits(self, dtype: np.dtype[Any]) -> tuple[float, float]:
-        default = min(_RELATIVE.get(dtype.name, 0.0) * self.slack, 0.1)
+    def computed_in(self, dtypes: Iterable[str]) -> Tolerance:
+        return replace(self, floor=max([self.floor, *(_RELATIVE.get(name, 0.0) for name in dtypes)]))
+
+    def limits(self, wanted: NDArray[Any]) -> tuple[float, float]:
+        default = min(max(_RELATIVE.get(wanted.dtype.name, 0.0), self.floor) * self.slack, 0.1)
         rtol = default if self.rtol is None else self.rtol
-        return rtol, default * _ABSOLUTE_SHARE if self.atol is None else self.atol
+        # A fixed allowance would pass anything in a tensor of tiny values, so it is kept for where there is no scale.
+        has_scale = self.slack == 1 and wanted.any()
+        return rtol, (0.0 if has_scale else default * _ABSOLUTE_SHARE) if self.atol is None else self.atol
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,11 @@ def differences(got: Outputs, wanted: Outputs, tolerance: Tolerance, only_finite
     """The outputs of `wanted` that `got` misses. With `only_finite`, its NaNs and infinities accept anything."""
     found = []
     for name, value in wanted.items():
-        miss = _miss(got[name], value, tolerance, only_finite) if name in got else (math.inf, "is missing")
+        miss = (
+            _miss(got[name], value, tolerance, only_finite)
+            if name in got
+            else (math.inf, f"is not among the outputs ({', '.join(got)})")
+        )
         if miss:
             found.append(Difference(name, *miss))
     return found
@@ -84,7 +95,7 @@ def _miss(got: Any, wanted: Any, tolerance: Tolerance, only_finite: bool) -> tup
     if not is_float(wanted):
         return math.sqrt(unequal.mean()), _worst(got, wanted, unequal, int(unequal.sum()))
     with np.errstate(all="ignore"):
-        return _float_miss(_widen(got), _widen(wanted), *tolerance.limits(wanted.dtype), only_finite)
+        return _float_miss(_widen(got), _widen(wanted), *tolerance.limits(wanted), only_finite)
 
 
 def is_float(array: NDArray[Any]) -> bool:
@@ -117,8 +128,8 @@ def _float_miss(
 
 def _worst(got: NDArray[Any], wanted: NDArray[Any], badness: NDArray[Any], count: int) -> str:
     index = np.unravel_index(int(badness.argmax()), badness.shape)
-    one, other = (f"{array[index]:.6g}" if is_float(array) else str(array[index]) for array in (got, wanted))
-    return f"has {one} instead of {other} at {list(map(int, index))} ({count} of {wanted.size} values differ)"
+    where = f"at {list(map(int, index))} ({count} of {wanted.size} values differ)"
+    return f"has {got[index]!s} instead of {wanted[index]!s} {where}"
 
 
 def arrays_in(value: Any) -> list[NDArray[Any]]:
@@ -132,7 +143,6 @@ def is_finite(outputs: Any) -> bool:
     return all(np.isfinite(array).all() for array in arrays_in(outputs) if is_float(array))
 
 
-def is_telling(outputs: Outputs) -> bool:
-    """Whether agreement on these outputs shows anything: all NaN equals all NaN."""
-    floats = [array for array in arrays_in(outputs) if is_float(array) and array.size]
-    return not floats or not all(np.isnan(array).all() for array in floats)
+def is_telling(value: Any) -> bool:
+    """Whether agreement on this value shows anything: empty equals empty, and NaN equals NaN."""
+    return any(array.size and not (is_float(array) and np.isnan(array).all()) for array in arrays_in(value))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..errors import UsageError
 from ..files import Sample
 from ..runtime import Backend, Failure, Outputs, Runner
+from .baseline import Terms
 from .bench import Bench, Verification
 from .difference import arrays_in, is_finite, is_float
 from .regions import VALUES_AT_ONCE, Regions
@@ -44,7 +45,7 @@ def _require_same_inputs(*models: ir.Model) -> None:
 
 def _compare(first: Snapshot, second: Snapshot, bench: Bench, verification: Verification) -> None:
     baseline = bench.baseline(first)
-    ruling = baseline.rule_on(second, optimized=True)
+    ruling = baseline.rule_on(second, Terms(final=True))
     if not baseline.telling:
         verification.cannot_check(bench.why_no_reference(baseline, "the first model"))
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -28,19 +29,28 @@ _INEXACT = {
 
 
 class Spread:
-    """For each output, the largest distance from the reference that some harmless change caused."""
+    """For each output, how far from the reference some harmless change took it."""
 
     def __init__(self, reference: Sequence[Outputs]) -> None:
         self._reference = reference
         self.by_output: defaultdict[str, float] = defaultdict(float)
+        self._broken: set[str] = set()
 
     def include(self, outcomes: Sequence[Outcome]) -> None:
         for got, wanted in zip(outcomes, self._reference, strict=True):
             for miss in () if isinstance(got, Failure) else differences(got, wanted, Tolerance(0.0, 0.0)):
-                self.by_output[miss.output] = max(self.by_output[miss.output], miss.distance)
+                if miss.distance == math.inf:
+                    self._broken.add(miss.output)
+                else:
+                    self.by_output[miss.output] = max(self.by_output[miss.output], miss.distance)
 
-    def covers(self, misses: Sequence[Difference]) -> bool:
-        return all(miss.distance <= MARGIN * self.by_output[miss.output] for miss in misses)
+    def covers(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
+        """Another shape or a new NaN has no distance. It is covered only `even_broken`, and if noise causes one too."""
+        return all(
+            miss.distance <= MARGIN * self.by_output[miss.output]
+            or (even_broken and miss.distance == math.inf and miss.output in self._broken)
+            for miss in misses
+        )
 
 
 class Sensitivity:
@@ -49,11 +59,11 @@ class Sensitivity:
         self._nudges = list(_NUDGES)
         self.spread = Spread(reference)
 
-    def explains(self, misses: Sequence[Difference]) -> bool:
-        while self._nudges and not self.spread.covers(misses):
+    def explains(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
+        while self._nudges and not self.spread.covers(misses, even_broken):
             proto = _nudged(self._snapshot, self._nudges.pop(0))
             self.spread.include(self._snapshot.runner.run(proto, feeds_of(self._samples), Backend.PLAIN))
-        return self.spread.covers(misses)
+        return self.spread.covers(misses, even_broken)
 
 
 def _nudged(snapshot: Snapshot, units: int) -> onnx.ModelProto:

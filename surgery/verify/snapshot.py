@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from ..engine import nodes_of, origin_of
+from ..engine import label_of, nodes_of, origin_of
 from ..facts import Facts
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Runner
@@ -24,7 +25,9 @@ class Seeds:
         self._by_origin: dict[ir.Node, int] = {}
 
     def attribute(self, node: ir.Node) -> ir.Attr:
-        seed = self._by_origin.setdefault(origin_of(node), len(self._by_origin) + 1)
+        origin = origin_of(node)
+        # By name, so that two files agree; 24 bits, so that a float holds it.
+        seed = self._by_origin.setdefault(origin, zlib.crc32(ascii(label_of(origin)).encode()) >> 8)
         return ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", float(seed))
 
 

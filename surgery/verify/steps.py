@@ -6,10 +6,11 @@ import bisect
 import itertools
 from collections.abc import Callable, Sequence
 
-from ..engine import Engine, Keeps, Step
+from ..engine import Effect, Engine, Keeps, Step
 from ..runtime import Backend, Failure, Runner
-from .baseline import Baseline
+from .baseline import Baseline, Terms
 from .bench import Bench, Verification
+from .branches import untaken_branches
 from .difference import is_finite
 from .snapshot import Seeds, Snapshot
 
@@ -78,7 +79,7 @@ class StepVerifier:
                 start = stretch[-1].number
         self._check_equal(start, len(steps), verification)
         if self._bench.expecting:
-            self._bench.check_expected(final, verification)
+            self._bench.check_expected(final, verification, _narrows(steps))
         self._bench.check_given_run(final, verification)
         verification.checked = list(dict.fromkeys(verification.checked))
         verification.findings = list(dict.fromkeys(verification.findings))
@@ -90,10 +91,15 @@ class StepVerifier:
         if start == end and not is_last:
             return
         baseline, subject = self._baseline(start), "the corrected model" if start else "the original"
+        if baseline.backend is Backend.EVALUATOR and self._bench.misses_expected(baseline):
+            return  # the evaluator has faults of its own, and the user's word counts for more
         self._progress("Running the result")
-        self._hold_to(baseline, start, end, verification, optimized=is_last)
+        self._hold_to(baseline, start, end, verification)
         if baseline.telling:
             verification.checked[:0] = self._bench.describe(baseline, subject)
+            if start < end and (unseen := baseline.unseen):
+                verification.cannot_check(f"{', '.join(unseen)} is empty or all NaN on every input. Give --samples.")
+            verification.checked += untaken_branches(baseline, self._state(end))
             if is_last:
                 self._check_runs_on_runtime(baseline, verification)
             return
@@ -116,7 +122,7 @@ class StepVerifier:
         """With no reference, the repair must at least run and stay finite, and later steps must keep its outputs."""
         first = bisect.bisect_left(range(end), True, start + 1, key=lambda at: not self._freeze(at).load_failure)
         baseline = self._baseline(first)
-        self._hold_to(baseline, first, end, verification, optimized=end == len(self._trace.steps))
+        self._hold_to(baseline, first, end, verification)
         self._require_finite_run(baseline, verification)
 
     def _require_finite_run(self, baseline: Baseline, verification: Verification) -> None:
@@ -132,8 +138,10 @@ class StepVerifier:
         start, end = stretch[0].number - 1, stretch[-1].number
         rules = ", ".join(dict.fromkeys(step.rule for step in stretch))
         baseline = self._baseline(start)
-        if promise is Keeps.FINITE and baseline.telling:
-            self._hold_to(baseline, start, end, verification, only_finite=True)
+        if promise is Keeps.MEANING and baseline.backend is not Backend.EVALUATOR:
+            baseline = self._bench.on_evaluator(self._state(start))
+        if promise is not Keeps.NOTHING and baseline.telling:
+            self._hold_to(baseline, start, end, verification, promise)
             verification.checked.append(f"Across {rules}, {promise}, on {len(baseline.samples)} inputs.")
             return
         if not self._bench.expecting:
@@ -141,9 +149,16 @@ class StepVerifier:
         if not (baseline.snapshot.load_failure and self._state(end).load_failure):
             self._require_finite_run(self._baseline(end), verification)
 
-    def _hold_to(self, baseline: Baseline, start: int, end: int, verification: Verification, **how: bool) -> None:
+    def _hold_to(
+        self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps | None = None
+    ) -> None:
         """Raise for the first step after which the baseline's outputs are lost."""
-        ruling = baseline.rule_on(self._state(end), **how)
+        terms = Terms(
+            final=promise is None and end == len(self._trace.steps),
+            only_finite=promise is Keeps.FINITE,
+            narrowed=_narrows(self._trace.steps[start:end]),
+        )
+        ruling = baseline.rule_on(self._state(end), terms)
         if ruling.objection and start == end:
             verification.fail(f"The model is wrong {ruling.objection}.")
         elif ruling.objection:
@@ -151,7 +166,7 @@ class StepVerifier:
 
             def is_wrong(position: int) -> bool:
                 self._progress(f"Looking for the wrong step: trying {position} of {end}")
-                if objection := baseline.rule_on(self._freeze(position), **how).objection:
+                if objection := baseline.rule_on(self._freeze(position), terms).objection:
                     objections[position] = objection
                 return position in objections
 
@@ -160,3 +175,7 @@ class StepVerifier:
         verification.checked += ruling.notes
         for warning in ruling.warnings:
             verification.warn(warning)
+
+
+def _narrows(steps: Sequence[Step]) -> bool:
+    return any(step.effect is Effect.NARROWING for step in steps)

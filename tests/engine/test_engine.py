@@ -200,3 +200,24 @@ def test_the_narrower_choice_wins(rules, skip, chosen):
 def test_a_long_chain_needs_no_recursion():
     body = " ".join(f"v{i + 1} = {'Identity' if i % 2 else 'Neg'}(v{i})" for i in range(5000))
     assert len(fix(f"g (float[N] v0) => (float[N] v5000) {{ {body} }}").model.graph.node) == 2500
+
+
+SHADOWED = {
+    "input": """g (float[2] x) => (float[2] y) <int64 n = {2}, bool t = {1}> {
+      a = Identity(x)
+      y = Loop(n, t, a) <body = b (int64 i, bool c, float[2] x) => (bool d, float[2] o) {
+        d = Identity(c)  o = Add(x, a)
+      }>
+    }""",
+    "later constant": """g (float[2] x, bool c) => (float[2] y, float[2] z) <float[2] k = {1, 2}> {
+      z = If(c) <then_branch = t () => (float[2] o) { w = Abs(x)  o = Add(w, w) },
+                 else_branch = e () => (float[2] o) { o = Abs(x) }>
+      w = Neg(k)  y = Add(x, w)
+    }""",
+}
+
+
+@pytest.mark.parametrize("skip", [(), ("structure",)])
+@pytest.mark.parametrize("text", SHADOWED.values(), ids=SHADOWED)
+def test_a_name_in_a_body_never_captures_an_outer_value(text, skip):
+    assert_same_outputs(parse(text), fix(text, skip=skip).model)

@@ -65,8 +65,8 @@ def kills_the_runtime(node, op):
 
 @rule("does-not-load", root="Div", effect=EXACT)
 def does_not_load(node, op):
-    """Mixes types."""
-    return op.Mul(node.inputs[0], np.int64(2))
+    """Names an axis that is not there."""
+    return op.Concat(node.inputs[0], node.inputs[0], axis=9)
 
 
 PLANTED = [
@@ -196,3 +196,30 @@ def test_merging_two_random_draws_is_caught():
         return op.Add(node.inputs[0], op.Neg(node.inputs[0]))
 
     assert surgery.fix(parse(NOISE), rules=[merges_draws]).dropped == ["merges-draws"]
+
+
+@rule("sine", root="Tanh", effect=EXACT)
+def sine(node, op):
+    """Alike near zero."""
+    return op.Sin(node.inputs[0])
+
+
+@pytest.mark.parametrize(
+    "tail",
+    ["y = Mul(t, tiny)", "none = Greater(x, huge)  y = Compress(t, none)"],
+    ids=["tiny", "empty"],
+)
+def test_a_wrong_rule_is_caught_behind_an_output_that_shows_little(tail):
+    text = "g (float[N] x) => (float[M] y, float[N] z) <float tiny = {1e-8}, float huge = {1e9}>"
+    model = parse(f"{text} {{ z = Abs(x)  t = Tanh(x)  {tail} }}")
+    assert surgery.fix(model, rules=[sine]).dropped == ["sine"]
+
+
+def test_a_rewritten_branch_that_never_ran_is_named():
+    model = parse("""
+        g (float[N] x) => (float[N] y) <float huge = {1e9}> {
+          top = ReduceMax <keepdims = 0> (x)  c = Greater(top, huge)
+          [gate] y = If(c) <then_branch = t () => (float[N] p) { p = Tanh(x) },
+                            else_branch = e () => (float[N] q) { q = Abs(x) }>
+        }""")
+    assert any("rewritten then_branch of gate" in line for line in surgery.fix(model, rules=[sine]).checked)

@@ -42,7 +42,7 @@ def test_expected_outputs_are_checked():
 def test_missed_expected_outputs_fail_and_are_not_saved(tmp_path):
     result = surgery.fix(parse(RELU), samples={"x": X, "y": X})
     assert (result.verdict, result.dropped, result.ok) == ("failed", [], False)
-    with pytest.raises(surgery.RejectedError, match="has 0 instead of -1"):
+    with pytest.raises(surgery.RejectedError, match="has 0.0 instead of -1.0"):
         result.save(tmp_path / "out.onnx")
     assert list(tmp_path.iterdir()) == []
     result.save(tmp_path / "out.onnx", force=True)
@@ -157,3 +157,21 @@ def test_types_that_numpy_lacks_are_verified(dtype):
 def test_no_verify_is_unchecked():
     result = surgery.fix(parse(RELU), verify=False)
     assert (result.verdict, result.ok, result.checked) == ("unchecked", True, [])
+
+
+def test_noise_that_gives_nan_does_not_excuse_wrong_expected_outputs():
+    model = parse("g (float[N] x) => (float[N] y) <float k = {1}> { a = Tanh(x)  b = Sub(k, a)  y = Sqrt(b) }")
+    for wrong in ([500, -7, 3], [1, 1]):
+        assert surgery.fix(model, samples={"x": np.float32([0, 1, 20]), "y": np.float32(wrong)}).verdict == "failed"
+
+
+def test_an_output_that_is_never_seen_is_unchecked():
+    text = "g (float[N] x) => (float[N] y, float[N] z) <float k = {1e9}>"
+    result = surgery.fix(parse(f"{text} {{ a = Identity(x)  z = Abs(a)  b = Sub(x, k)  y = Sqrt(b) }}"))
+    assert (result.verdict, "y is empty or all NaN" in messages(result)) == ("unchecked", True)
+
+
+def test_a_narrowing_is_verified_in_the_smaller_type_and_reported():
+    result = surgery.fix(parse("g (double[N] x) => (double[N] y) { y = Erf(x) }"))
+    assert (result.verdict, result.dropped) == ("passed", [])
+    assert [(finding.rule, finding.severity) for finding in result.findings] == [("narrow-type", "warning")]

@@ -1,0 +1,63 @@
+"""Names that stand for two things, and values that cross a scope's edge without a node."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    ERROR,
+    EXACT,
+    GRAPH,
+    WARNING,
+    Builder,
+    bodies_of,
+    defined_in,
+    is_implied,
+    nested,
+    require,
+    rule,
+)
+
+
+@rule("duplicate-name", root=GRAPH, effect=EXACT, severity=ERROR)
+def duplicate_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Node | ir.Value]:
+    """Two nodes or two values of one graph have the same name, as after pasting graphs together.
+
+    The later one gets a new name, unless it is an output. A reader keeps the latest definition before it.
+    """
+    values = sorted(defined_in(graph), key=lambda value: not (value.is_graph_input() or value.is_graph_output()))
+    for kind, subjects in (("nodes", list(graph)), ("values", values)):
+        seen = set()
+        for subject in subjects:
+            if subject.name and subject.name in seen:
+                op.found(f"Two {kind} are named {subject.name}.")
+                op.rename(subject)
+                yield subject
+            seen.add(subject.name)
+
+
+@rule("shadowed-name", root=GRAPH, effect=EXACT, severity=WARNING)
+def shadowed_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
+    """A value in an If, Loop or Scan body has the name of one in an outer graph.
+
+    ONNX forbids that, and runtimes differ on which one a reader gets. The inner one gets a new name.
+    """
+    bodies = [body for node in nested(graph) for body in bodies_of(node)]
+    outer = {value.name for value in defined_in(graph)} if bodies else set()
+    for body in bodies:
+        for value in defined_in(body):
+            if value.name and value.name in outer:
+                op.rename(value)
+                yield value
+
+
+@rule("outer-value-returned", root="Identity", effect=EXACT, severity=ERROR)
+def outer_value_returned(node: ir.Node, op: Builder) -> ir.Value:
+    """This branch or body returns a value of the outer graph directly, which onnxruntime refuses.
+
+    An Identity goes in between.
+    """
+    require(is_implied(node), "the file has this Identity")
+    own = op.Identity(node.inputs[0])
+    op.rename(own)
+    return own
