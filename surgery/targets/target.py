@@ -39,7 +39,10 @@ class Target:
 
     def opset_for(self, current: int) -> int:
         """The opset that a model must be taken to: the user's, else the nearest that the runtime loads."""
-        return self.opset or min(max(current, OLDEST_OPSET), self.kernels.newest_opsets[""])
+        return self.opset or self.nearest_loadable(current)
+
+    def nearest_loadable(self, opset: int) -> int:
+        return min(max(opset, OLDEST_OPSET), self.kernels.newest_opsets[""])
 
     def objection(self, node: ir.Node, opset: int, facts: Facts, probe: Probe) -> Objection | None:
         """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
