@@ -1,0 +1,182 @@
+"""Replace a node by the function that defines it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import onnx
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    ANY,
+    ERROR,
+    EXACT,
+    MODEL,
+    ROUNDING,
+    Builder,
+    Cause,
+    Fact,
+    Refusal,
+    Revision,
+    bodies_of,
+    nested,
+    nodes_of,
+    require,
+    revision_of,
+    rule,
+)
+
+from .faults import NEEDS_OTHER_OPERATORS, illegal, objection
+from .revision_form import Form, given_inputs
+from .revisions import carried, later_revisions, nodes_between, written_in
+
+_DEEPEST_CALLS = 16
+# Older bodies of these overflow, or take a variance as the difference of two large numbers.
+_SOUND_SINCE = {"MeanVarianceNormalization": 29, "ReduceLogSumExp": 28, "Softplus": 22}
+_NEWEST_BODY_ONLY = ("ReduceLogSumExp", "Softplus")
+# What is wrong with a body, and whether that matters for a first input.
+_FLAWS: dict[str, tuple[str, Callable[[Fact], bool]]] = {
+    "Bernoulli": ("draws 1 with the probability of 0", lambda x: True),
+    "Celu": ("turns a scalar into a vector", lambda x: not x.shape),
+    "Range": ("counts in float32", lambda x: x.dtype is None or x.dtype.bitwidth > 16 or x.dtype.is_integer()),
+    "ReduceL2": ("takes the root in float32", lambda x: x.dtype != ir.DataType.FLOAT),
+    "Shrink": ("rounds its settings to integers", lambda x: x.dtype is None or x.dtype.is_integer()),
+}
+
+
+@rule("expand-function", root=ANY, effect=ROUNDING, severity=ERROR)
+def expand_function(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """The target does not take this operator, which ONNX defines as a function of others.
+
+    That function's body takes its place, converted to the model's opset.
+    """
+    fault = illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    if node.op_type in _FLAWS:
+        flaw, matters = _FLAWS[node.op_type]
+        require(not matters(op.fact(node.inputs[0])), f"ONNX's function body {flaw}")
+    form = _with_body(node, op)
+    require(form.results is None and not form.afterwards, "ONNX has no function body for this revision")
+    body = _body_of(form)
+    # The nested conversion names the attributes; a body only refers to those that it was not built from.
+    defaults = {name: each.default_value for name, each in form.revision.schema.attributes.items()}
+    attributes = {name: ir.serde.deserialize_attribute(each) for name, each in defaults.items() if each.type}
+    given = {name: each for name, each in form.attributes.items() if each.type is not ir.AttributeType.GRAPH}
+    results = op.call(body, *form.inputs, **attributes | given)
+    op.found(fault.message)
+    return results
+
+
+def _with_body(node: ir.Node, op: Builder) -> Form:
+    """The node as the first revision from its own that has a body."""
+    require(not any(each.is_ref() for each in node.attributes.values()), "an attribute differs between calls")
+    if node.domain:
+        revision = op.revision(node)
+        require(revision.has_body, "ONNX has no function body for it")
+        return Form(node, op, revision, node.op_type, given_inputs(node), dict(node.attributes), len(node.outputs))
+    written = require(written_in(node, op), "ONNX has no function body for it")
+    revisions = later_revisions(node.op_type, max(written, _SOUND_SINCE.get(node.op_type, 0)))
+    revision = require(next((each for each in revisions if each.has_body), None), "ONNX has no function body for it")
+    return carried(node, op, written, max(revision.since, written))
+
+
+def _body_of(form: Form) -> onnx.FunctionProto:
+    schema, version = form.revision.schema, _body_version(form.revision, form.op.opset)
+    if version in schema.function_opset_versions:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    call = onnx.helper.make_node(
+        form.op_type,
+        [f"input{index}" if value else "" for index, value in enumerate(form.inputs)],
+        [f"output{index}" if value.name != "" else "" for index, value in enumerate(form.node.outputs)],
+    )
+    call.attribute.extend(map(ir.serde.serialize_attribute, form.attributes.values()))
+    inside = {value for body in bodies_of(form.node) for value in _values_inside(body)}
+    reads = (value for body in bodies_of(form.node) for each in nested(body) for value in each.inputs if value)
+    require(inside.issuperset(reads), "its body reads values from outside")
+    types = [_type_of(value, form.op).SerializeToString() for value in form.inputs]
+    try:
+        text = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except (RuntimeError, ValueError, onnx.shape_inference.InferenceError):
+        text = b""
+    body = onnx.FunctionProto.FromString(text)
+    require(body.node, "ONNX builds no function body for these types, shapes and attributes")
+    return body
+
+
+def _values_inside(body: ir.Graph) -> Iterator[ir.Value]:
+    for graph in (body, *(inner for node in nested(body) for inner in bodies_of(node))):
+        yield from (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
+
+
+def _body_version(revision: Revision, opset: int) -> int:
+    """The newest body that needs no later opset, else the oldest."""
+    schema = revision.schema
+    versions: list[int] = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    if schema.name in _NEWEST_BODY_ONLY:
+        return max(versions)
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _type_of(value: ir.Value | None, op: Builder) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    fact = op.fact(value)
+    if fact.element_dtype:
+        return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(fact.element_dtype, None))
+    shape = None if fact.shape is None else [size if isinstance(size, int) else None for size in fact.shape]
+    return onnx.helper.make_tensor_type_proto(op.dtype(value), shape)
+
+
+@rule("inline-function", root=ANY, effect=EXACT, severity=ERROR, last=True)
+def inline_function(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """The target does not take a node of this local function, with the types and attributes of this call.
+
+    The call is replaced by the body, where those are known and other rules can mend the node.
+    """
+    function = op.model.functions.get(node.op_identifier())
+    if function is None:
+        raise Refusal("it calls no local function")
+    with op.trial():
+        is_at_fault = _call_is_illegal(node, op, ())
+    require(is_at_fault or _body_is_illegal(function, op), "the target takes the body")
+    op.remove(function)
+    return _inlined(node, function, op)
+
+
+def _inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value]:
+    for node in nested(function):
+        own, outer = function.opset_imports.get(node.domain), op.imports.get(node.domain)
+        require(outer, f"the caller imports no opset '{node.domain}'")
+        revisions = {revision_of(node.op_type, opset, node.domain) for opset in (own, outer) if opset}
+        require(len(revisions) == 1, f"the function has another revision of {node.op_type} than its caller")
+    defaults = {name: each for name, each in function.attributes.items() if each.value is not None}
+    return op.inline(function.graph, call.inputs, defaults | dict(call.attributes))
+
+
+def _call_is_illegal(call: ir.Node, op: Builder, callers: tuple[ir.Function, ...]) -> bool:
+    function = op.model.functions[call.op_identifier()]
+    require(function not in callers and len(callers) < _DEEPEST_CALLS, "the function calls itself")
+    drafts = list(nested(nodes_between(call.inputs, _inlined(call, function, op))))
+    calls = [node for node in drafts if node.op_identifier() in op.model.functions]
+    return any(_call_is_illegal(node, op, (*callers, function)) for node in calls) or _any_illegal(drafts, op)
+
+
+def _body_is_illegal(function: ir.Function, op: Builder) -> bool:
+    with op.trial():
+        op.graph = function.graph
+        return _any_illegal(nested(function), op)
+
+
+def _any_illegal(nodes: Iterable[ir.Node], op: Builder) -> bool:
+    return any((found := objection(node, op)) and found.cause is not Cause.CUSTOM for node in nodes)
+
+
+@rule("uncalled-function", root=MODEL, effect=EXACT, severity=ERROR, last=True)
+def uncalled_function(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The target does not take a node of a local function that nothing calls.
+
+    The function is removed.
+    """
+    require(model.functions, "the model has no functions")
+    called = {node.op_identifier() for node in nodes_of(model)}
+    for key, function in list(model.functions.items()):
+        if key not in called and _body_is_illegal(function, op):
+            op.remove(function)
+            yield model

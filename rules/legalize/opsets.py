@@ -1,0 +1,117 @@
+"""Take a whole model to another opset, in one step, so that it is valid before and after."""
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    ANY,
+    ERROR,
+    EXACT,
+    MODEL,
+    ROUNDING,
+    Builder,
+    Refusal,
+    bodies_of,
+    in_order,
+    label_of,
+    nested,
+    require,
+    revision_of,
+    rule,
+)
+
+from .revisions import respell, written_in
+
+
+def convert(model: ir.Model, op: Builder, opset: int) -> None:
+    """Plan the conversion of all graphs and functions, or refuse at the first node that has no other spelling."""
+    changed: set[ir.Node] = set()
+    for graph in op.graphs():
+        substitutes: dict[ir.Value, ir.Value] = {}
+        for node in in_order(graph):
+            try:
+                results = respell(node, op, opset)
+                # A copy of an If or a Loop would bring the old nodes back.
+                inner = nested(each for body in bodies_of(node) for each in body)
+                require(results is None or changed.isdisjoint(inner), "it changes, and so does its body")
+            except Refusal as refusal:
+                raise Refusal(f"{node.op_type} at {label_of(node)} does not convert, as {refusal}") from None
+            if results is not None:
+                changed.add(node)
+                substitutes.update(zip(node.outputs, results, strict=False))
+        _substitute(substitutes, op)
+    op.set_opset("", opset)
+    op.set_ir_version(max(model.ir_version, _first_ir_version(opset)))
+
+
+def _substitute(substitutes: dict[ir.Value, ir.Value], op: Builder) -> None:
+    for old, new in substitutes.items():
+        # The editor leaves drafts reading what they were given, which here is about to go.
+        for reader, index in old.uses():
+            if reader.version is not None and reader.graph is op.graph:
+                reader.replace_input_with(index, new)
+        op.replace(old, new)
+
+
+def _first_ir_version(opset: int) -> int:
+    return min(row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= opset)
+
+
+@rule("unloadable-opset", root=MODEL, effect=ROUNDING, severity=ERROR)
+def unloadable_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The model's opset is too new or too old for the runtime.
+
+    It is converted to the nearest opset that the runtime loads, or to the one that --opset names.
+    """
+    current, goal = op.opset, op.target.opset_for(op.opset)
+    require(not _is_loadable(op), "the runtime loads this opset")
+    age = "new" if current > goal else "old"
+    op.found(f"Opset {current} is too {age} for onnxruntime {op.target.kernels.release}, so it must become {goal}.")
+    convert(model, op, goal)
+    yield model
+
+
+@rule("convert-opset", root=MODEL, effect=ROUNDING)
+def convert_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The model is not at the opset that --opset names.
+
+    Each node is written as that opset has it, with the same meaning.
+    """
+    require(_is_asked_for(op), "no other opset is wanted")
+    convert(model, op, op.target.opset_for(op.opset))
+    yield model
+
+
+@rule("opset-not-reached", root=MODEL, effect=EXACT, severity=ERROR, last=True)
+def opset_not_reached(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The model cannot be converted to the opset that --opset names.
+
+    The finding names the first node that is in the way.
+    """
+    require(_is_asked_for(op), "no other opset is wanted")
+    goal = op.target.opset_for(op.opset)
+    op.found(f"The model is at opset {op.opset}, not {goal}.")
+    with op.trial():
+        convert(model, op, goal)
+    raise Refusal("convert-opset is skipped or was taken back, or a value that would change is known by name")
+
+
+def _is_loadable(op: Builder) -> bool:
+    return op.target.nearest_loadable(op.opset) == op.opset
+
+
+def _is_asked_for(op: Builder) -> bool:
+    return _is_loadable(op) and op.target.opset_for(op.opset) != op.opset
+
+
+@rule("other-revision", root=ANY, effect=ROUNDING, severity=ERROR)
+def other_revision(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """This node is written for another opset than the model declares.
+
+    It is read as the nearest revision that it fits, an older one first, and written for the declared opset.
+    """
+    written = require(written_in(node, op), "it fits no revision of a standard operator")
+    require(written != op.opset or revision_of(node.op_type, written) is None, "it fits the declared opset")
+    return list(require(respell(node, op, op.opset), "the declared opset has no other spelling of it"))

@@ -1,0 +1,76 @@
+"""Revisions of the operators that stand for a whole layer."""
+
+import onnx_ir as ir
+
+from surgery.rulekit import Size, bounds, require
+
+from .revision_form import Adapters, Form
+
+PER_CHANNEL_SINCE = 21
+_MASK, _KEY, _PAST_KEY = 3, 1, 4
+
+
+def scales_groups(node: ir.Node, opset: int) -> bool:
+    """Whether this is the first GroupNormalization, which ONNX withdrew, so that no opset is said to have it."""
+    is_layer = node.op_type == "GroupNormalization" and len(node.inputs) == 3 and "num_groups" in node.attributes
+    return is_layer and 18 <= opset < PER_CHANNEL_SINCE
+
+
+def scale_channels(form: Form) -> None:
+    """Repeat the scale and the bias, which had an entry for each group. One that is per channel is repeated once."""
+    op = form.op
+    channels = op.Gather(op.Shape(form.inputs[0]), [1])
+    for index in (1, 2):
+        column = op.Unsqueeze(form.inputs[index], axes=[1])
+        repeats = op.Div(channels, op.Shape(form.inputs[index]))
+        form.inputs[index] = op.Reshape(op.Expand(column, repeats), [-1])
+    if op.dtype(form.inputs[0]) == ir.DataType.DOUBLE:
+        form.set("stash_type", int(ir.DataType.DOUBLE))
+
+
+def _keys(form: Form) -> list[ir.Value]:
+    return [value for value in (form.input(_KEY), form.input(_PAST_KEY)) if value is not None]
+
+
+def _mask_width(form: Form) -> Size | None:
+    shape = form.op.fact(form.inputs[_MASK]).shape
+    return shape[-1] if shape else None
+
+
+def _covers_all_keys(form: Form) -> bool:
+    shapes = [form.op.fact(value).shape for value in _keys(form)]
+    return all(shapes) and _mask_width(form) == sum(shape[-2] for shape in shapes if shape)
+
+
+def _mask_is_padded(form: Form) -> None:
+    """A mask that is one wide was broadcast over the keys. Opset 24 would hide all but the first."""
+    op = form.op
+    if form.input(_MASK) is None or _covers_all_keys(form) or bounds(_mask_width(form) or 0)[0] > 1:
+        return
+    first, *past = (op.Shape(value, start=-2, end=-1) for value in _keys(form))
+    form.inputs[_MASK] = op.Expand(form.inputs[_MASK], op.Add(first, *past) if past else first)
+
+
+def _mask_is_broadcast(form: Form) -> None:
+    require(form.input(_MASK) is None or _covers_all_keys(form), "its mask must be known to cover all the keys")
+
+
+def _gemm_of_matrices(form: Form) -> None:
+    require(form.op.rank(form.inputs[0]) == 2, "it only multiplies matrices")
+    if form.get("beta") == 0:  # the older revisions would still pass on a NaN
+        form.set_input(2, None)
+
+
+def _variance_in_own_type(form: Form) -> None:
+    op, x = form.op, form.inputs[0]
+    require(op.dtype(x).bitwidth > 16, "it does not compute in float32")
+    if form.get("axes") == []:
+        form.set("axes", list(range(op.rank(x))), ir.AttributeType.INTS)
+
+
+UP: Adapters = {("Attention", 24): _mask_is_padded}
+DOWN: Adapters = {
+    ("Attention", 24): _mask_is_broadcast,
+    ("Gemm", 29): _gemm_of_matrices,
+    ("MeanVarianceNormalization", 29): _variance_in_own_type,
+}

@@ -1,0 +1,141 @@
+"""Without --opset, move the model to another opset if nodes that no rule could replace are legal there."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    ERROR,
+    MODEL,
+    ROUNDING,
+    Builder,
+    Cause,
+    Objection,
+    Refusal,
+    bodies_of,
+    nested,
+    operator_of,
+    require,
+    revision_of,
+    rule,
+)
+
+from .faults import objection
+from .opsets import convert
+from .revisions import nodes_between, respell, written_in
+
+Faults = dict[ir.Node, Objection]
+# Opsets that have the operators with which most replacements are written.
+_RICHER_OPSETS = (13, 18)
+
+
+@rule("older-revision", root=MODEL, effect=ROUNDING, severity=ERROR, last=True)
+def older_revision(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The runtime does not take an operator at this opset, but does at another.
+
+    Unless --opset is given, the model moves to the nearest opset, mostly an older one, where that operator is legal and
+    no other becomes illegal.
+    """
+    faults = _faults(op)
+    for opset in _opsets_with_other_revisions(faults, op):
+        if mended := _mended_at(opset, faults, op):
+            convert(model, op, opset)
+            op.found(f"{faults[mended[0]].message} At opset {opset} it is legal.")
+            yield model
+            return
+    raise Refusal("no other opset is better")
+
+
+@rule("newer-operators", root=MODEL, effect=ROUNDING, severity=ERROR, last=True)
+def newer_operators(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """A node can only be replaced with operators that this old opset lacks.
+
+    Unless --opset is given, the model is raised to opset 13 or 18, where other rules replace the node.
+    """
+    faults = _faults(op)
+    one_of_each = {operator_of(node): node for node in faults if not bodies_of(node)}.values()
+    for opset in (each for each in _RICHER_OPSETS if each > op.opset):
+        helped = next((node for node in one_of_each if _is_replaced_at(opset, node, op)), None)
+        if helped and _mended_at(opset, faults, op) is not None:
+            convert(model, op, opset)
+            op.found(f"{faults[helped].message} Its replacement needs opset {opset}.")
+            yield model
+            return
+    raise Refusal("no newer opset has a replacement")
+
+
+def _faults(op: Builder) -> Faults:
+    require(op.target.opset is None, "--opset names the opset")
+    require(op.target.opset_for(op.opset) == op.opset, "the runtime does not load this opset")
+    found = ((node, objection(node, op)) for graph in op.graphs() for node in graph)
+    faults = {node: each for node, each in found if each and each.cause is not Cause.CUSTOM}
+    return require(faults, "the target takes every node")
+
+
+def _opsets_with_other_revisions(faults: Faults, op: Builder) -> list[int]:
+    """For each other revision of the operators at fault, the opset nearest to this one that has it."""
+    current, found = op.opset, set()
+    for op_type in {node.op_type for node in faults if not node.domain}:
+        for opset in range(1, op.target.kernels.newest_opsets[""] + 1):
+            nearer = opset + (1 if opset < current else -1)
+            revision = revision_of(op_type, opset)
+            if revision and revision is not revision_of(op_type, nearer) and op.target.nearest_loadable(opset) == opset:
+                found.add(opset)
+    return sorted(found - {current}, key=lambda opset: (abs(opset - current), opset))
+
+
+def _mended_at(opset: int, faults: Faults, op: Builder) -> list[ir.Node] | None:
+    """The nodes that are better off at this opset, or `None` if any is worse off. So the moves come to an end."""
+    mended = []
+    with op.trial():
+        for node in (node for graph in op.graphs() for node in graph if not node.domain):
+            try:
+                after = max(map(_gravity, _objections_at(opset, node, op, faults.get(node))), default=0)
+            except Refusal:
+                return None
+            if after > _gravity(faults.get(node)):
+                return None
+            if after < _gravity(faults.get(node)):
+                mended.append(node)
+    return mended
+
+
+def _gravity(fault: Objection | None) -> int:
+    """A missing kernel for one type is the lesser fault, because casts may still mend it."""
+    return 0 if fault is None else 1 if fault.cause is Cause.NO_KERNEL_FOR_TYPE else 2
+
+
+def _objections_at(opset: int, node: ir.Node, op: Builder, now: Objection | None) -> list[Objection | None]:
+    revision = revision_of(node.op_type, opset)
+    if revision and revision is revision_of(node.op_type, op.opset_of(node)) and written_in(node, op) == op.opset:
+        return [now]
+    results = respell(node, op, opset)
+    with op.spelling(opset):
+        results = results or op.copy(node, *node.inputs).outputs
+    return [op.objection(each) for each in nodes_between(node.inputs, results)]
+
+
+def _is_replaced_at(opset: int, node: ir.Node, op: Builder) -> bool:
+    """Whether the rules mend a function that holds only this node, once it is at that opset."""
+    assert node.graph is not None
+    with op.trial(), op.spelling(opset):
+        op.graph = node.graph
+        try:
+            results = op.call(_alone(node, op), *node.inputs)
+        except Refusal:
+            return False
+        return not any(map(op.objection, nested(nodes_between(node.inputs, results))))
+
+
+def _alone(node: ir.Node, op: Builder) -> onnx.FunctionProto:
+    require(not any(each.is_ref() for each in node.attributes.values()), "an attribute differs between calls")
+    inputs, outputs = _names("input", node.inputs), _names("output", node.outputs)
+    proto = onnx.helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in op.imports.items()]
+    return onnx.helper.make_function("", "alone", inputs, outputs, [proto], imports)
+
+
+def _names(stem: str, values: Iterable[ir.Value | None]) -> list[str]:
+    return [f"{stem}{index}" for index, _ in enumerate(values)]

@@ -1,0 +1,103 @@
+"""The model's imports and IR version, where they are missing or are not what the runtime loads."""
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+from surgery.rulekit import ERROR, EXACT, MODEL, Builder, Refusal, nested, nodes_of, require, revision_of, rule
+
+from ..legalize.revision_signatures import fits
+
+_OLDEST_IR = 3  # the first with opset imports
+_FUNCTIONS_SINCE_IR = 8
+_ONLY_VERSIONS = dict.fromkeys(("ai.onnx.preview", "ai.onnx.preview.training", "ai.onnx.training", "com.microsoft"), 1)
+
+
+def _roots(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+@rule("missing-import", root=MODEL, effect=EXACT, severity=ERROR)
+def missing_import(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The model uses a domain whose version it does not declare.
+
+    It gets the version that the model or a function declares elsewhere. Failing that, a domain of ONNX gets the newest
+    version that fits the nodes and the file's IR version, and any other domain gets 1.
+    """
+    missing = {node.domain for root in _roots(model) for node in nested(root) if node.domain not in root.opset_imports}
+    missing |= {node.domain for node in nodes_of(model)} - model.opset_imports.keys()
+    for domain in sorted(require(missing, "every domain in use is imported")):
+        op.found(f"The model does not import the domain '{domain or 'ai.onnx'}'.")
+        declared = {root.opset_imports[domain] for root in _roots(model) if domain in root.opset_imports}
+        require(len(declared) < 2, "its functions declare different versions")
+        op.set_opset(domain, declared.pop() if declared else _fitting_version(model, domain, op))
+        yield model
+
+
+def _fitting_version(model: ir.Model, domain: str, op: Builder) -> int:
+    newest = op.target.kernels.newest_opsets.get(domain)
+    if newest is None:
+        return 1
+    nodes = [node for node in nodes_of(model) if node.domain == domain and onnx.defs.has(node.op_type, domain)]
+    fitting = [version for version in range(1, newest + 1) if all(_fits(node, version) for node in nodes)]
+    require(fitting, "no version fits all the nodes")
+    column = 3 if domain else 2
+    released = max((row[column] for row in onnx.helper.VERSION_TABLE if row[1] <= model.ir_version), default=0)
+    likely = [version for version in fitting if version <= released] or fitting
+    if not domain:
+        _require_one_meaning(nodes, likely, op)
+    return likely[-1]
+
+
+def _fits(node: ir.Node, version: int) -> bool:
+    revision = revision_of(node.op_type, version, node.domain)
+    return revision is not None and fits(node, revision)
+
+
+def _require_one_meaning(nodes: list[ir.Node], versions: list[int], op: Builder) -> None:
+    """A few operators changed their meaning and kept their signature."""
+    for node in nodes:
+        shape = op.fact(node.inputs[0]).shape if node.inputs and node.inputs[0] else None
+        axis = node.attributes.get_int("axis") if node.op_type in ("Hardmax", "LogSoftmax", "Softmax") else -1
+        if axis != -1 and not (shape and len(shape) - 1 == (1 if axis is None else axis)):
+            changed = 13
+        elif node.op_type == "RoiAlign":
+            changed = 16
+        else:
+            continue
+        require(not versions[0] < changed <= versions[-1], f"{node.op_type} means something else from opset {changed}")
+
+
+@rule("unloadable-import", root=MODEL, effect=EXACT, severity=ERROR)
+def unloadable_import(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The model imports a version of ai.onnx.ml, or of another of ONNX's side domains, that the runtime does not load.
+
+    An unused import is dropped. Otherwise the version is lowered, if the nodes are the same in both.
+    """
+    for domain, version in list(model.opset_imports.items()):
+        newest = op.target.kernels.newest_opsets.get(domain) or _ONLY_VERSIONS.get(domain, version)
+        if not domain or version <= newest:
+            continue
+        op.found(f"The model imports version {version} of {domain}, and the runtime stops at {newest}.")
+        nodes = [node for node in nodes_of(model) if node.domain == domain]
+        for node in nodes:
+            old = revision_of(node.op_type, newest, domain)
+            if old is None or old is not revision_of(node.op_type, version, domain) or not fits(node, old):
+                raise Refusal(f"version {newest} has no such {node.op_type}")
+        op.set_opset(domain, newest if nodes else None)
+        yield model
+
+
+@rule("ir-version", root=MODEL, effect=EXACT, severity=ERROR)
+def ir_version(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The file's IR version is too new for the runtime, or too old for what the file holds.
+
+    It becomes the nearest that will do. The graph does not change.
+    """
+    oldest, newest = _FUNCTIONS_SINCE_IR if model.functions else _OLDEST_IR, op.target.kernels.newest_ir
+    wanted = min(max(model.ir_version, oldest), newest)
+    require(wanted != model.ir_version, "the runtime loads this IR version")
+    op.found(f"IR version {model.ir_version} is too {'new' if wanted < model.ir_version else 'old'}, unlike {wanted}.")
+    op.set_ir_version(wanted)
+    yield model
