@@ -38,6 +38,8 @@ def call_as_model(
 def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
     for node in nodes:
         node.input[:] = ["" if name in absent else name for name in node.input]
+        while node.input and not node.input[-1]:  # onnxruntime crashes on a LayerNormalization whose bias is ""
+            node.input.pop()
         for attribute in list(node.attribute):
             if not attribute.ref_attr_name:
                 for body in (attribute.g, *attribute.graphs):
