@@ -31,3 +31,5 @@ class Objection:
     cause: Cause
     message: str
     """One sentence."""
+    quirk: str = ""
+    """For `REJECTED` and `MISCOMPUTED`, the name of the kernel's quirk."""

@@ -100,10 +100,10 @@ class Target:
         return Objection(Cause.NO_KERNEL_FOR_TYPE, f"{runtime} has no {name} kernel for {types}.")
 
     def _quirk(self, use: Use) -> Objection | None:
-        for quirk in QUIRKS.values():
+        for name, quirk in QUIRKS.items():
             if use.node.op_type in quirk.operators and quirk.applies(use):
                 verb = "rejects" if quirk.cause is Cause.REJECTED else "miscomputes"
-                return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.")
+                return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.", name)
         return None
 
 
