@@ -41,7 +41,7 @@ def _clamped(op: Builder, x: ir.Value, low: float, high: float) -> ir.Value:
 
 
 def _softplus(op: Builder, x: ir.Value) -> ir.Value:
-    return op.Add(op.Max(x, 0), _log1p(op, op.Exp(op.Neg(op.Abs(x)))))
+    return op.Add(op.Relu(x), _log1p(op, op.Exp(op.Neg(op.Abs(x)))))
 
 
 def _log1p(op: Builder, x: ir.Value) -> ir.Value:

@@ -123,7 +123,7 @@ QUIRKS = {
     "pool-dilated-same": Quirk(_POOLS, _MISCOMPUTED, "dilation with automatic padding", _is_spread_same),
     "pool-wide-pads": Quirk(_POOLS, _REJECTED, "padding as wide as the kernel", _pads_beyond_kernel),
     "unpool-rank": Quirk(
-        ("MaxUnpool",), _REJECTED, "more than three spatial axes", lambda use: len(use.attr("kernel_shape")) > 3
+        ("MaxUnpool",), _REJECTED, "more than three spatial axes", lambda use: len(use.attr("kernel_shape") or ()) > 3
     ),
     "batch-first": Quirk(("GRU", "LSTM", "RNN"), _REJECTED, "the batch-first layout", lambda use: use.attr("layout")),
     "empty-boolean-reduction": Quirk(

@@ -158,3 +158,10 @@ def test_opset_23_broadcasts_the_last_axis_of_a_mask():
     masked.opset_import[0].version = 23
     feed = next(feeds(masked))
     assert_close(run(repairs(masked)[0], feed), run(plain, feed))
+
+
+def test_a_dilated_max_pool_pads_more_in_front_for_same_lower():
+    """ONNX's evaluator gets this one wrong too, so the result is written out."""
+    model = model_of("float[1,1,W] x", f"y = MaxPool<{LOWER}, kernel_shape=[2], dilations=[3], strides=[2]>(x)")
+    (y,) = run(repairs(model)[0], {"x": np.float32([[[-5, -1, -2, -4, -3]]])}, optimize=True)
+    assert y.tolist() == [[[-1, -4, -2]]]
