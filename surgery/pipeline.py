@@ -7,7 +7,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -53,7 +52,7 @@ def check(
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
     chosen = select(_listed(rules), _listed(skip))
-    with Runner(TIME_LIMIT, _libraries(ops_libraries)) as runner:
+    with Runner(TIME_LIMIT, _listed(ops_libraries)) as runner:
         runner.warm_up()
         document = _read(model, progress)
         progress("Loading on onnxruntime")
@@ -88,7 +87,7 @@ def fix(
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
     chosen, tolerance = select(_listed(rules), _listed(skip)), _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit, _libraries(ops_libraries)) as runner:
+    with Runner(time_limit, _listed(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
         document = _read(model, progress)
@@ -135,7 +134,7 @@ def compare(
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
     tolerance = _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit, _libraries(ops_libraries)) as runner:
+    with Runner(time_limit, _listed(ops_libraries)) as runner:
         runner.warm_up()
         one, other = _read(first, progress).model, None if second is None else _read(second, progress).model
         bench = Bench(one, read_samples(_listed(samples), one), tolerance)
@@ -163,14 +162,6 @@ def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tol
     if not 0 < time_limit <= 1e6:
         raise UsageError(f"the time limit must be above zero and at most a million seconds, not {time_limit}")
     return Tolerance(rtol, atol)
-
-
-def _libraries(paths: object) -> list[Path]:
-    libraries = [Path(path) for path in _listed(paths)]
-    for library in libraries:
-        if not library.is_file():
-            raise UsageError(f"--ops-library: there is no file {library}")
-    return libraries
 
 
 def _read(model: ModelLike, progress: Progress) -> Document:

@@ -24,15 +24,18 @@ _COUNTING = {"CumProd", "CumSum", "Div", "Einsum", "MatMul", "Neg", "ReduceProd"
 _INDEXING = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
 
 
-@rule("boolean-index", root="Gather", effect=EXACT, severity=ERROR)
+@rule("boolean-index", root=("Gather", "GatherND", "ScatterND"), effect=EXACT, severity=ERROR)
 def boolean_index(node: ir.Node, op: Builder) -> ir.Value:
-    """This Gather has booleans for indices.
+    """This node has booleans for indices.
 
     A mask with the sizes of the axes that it covers selects, as `x[mask]` does. Any other looks up rows 0 and 1.
     """
-    x, mask = node.inputs
+    x, mask, *updates = node.inputs
     require(op.dtype(mask) == _T.BOOL, "its indices are not booleans")
-    op.found("This Gather has booleans for indices.")
+    op.found(f"This {node.op_type} has booleans for indices.")
+    if node.op_type != "Gather":
+        require(not op.attr(node, "batch_dims") and _is_mask(node, 0, op), "they do not have the shape of a mask")
+        return op.copy(node, x, op.Transpose(op.NonZero(mask)), *updates).outputs[0]
     axis, rank = op.attr(node, "axis") % op.rank(x), op.rank(mask)
     if not _is_mask(node, axis, op):
         return op.Gather(x, op.Cast(mask, to=_T.INT64), axis=axis)
@@ -52,7 +55,7 @@ def _is_mask(node: ir.Node, axis: int, op: Builder) -> bool:
     ):
         return False
     declared = node.outputs[0].shape
-    if declared is not None and len(sizes) > 1:  # the two readings give different ranks
+    if declared is not None and len(sizes) > 1 and node.op_type == "Gather":  # the two readings give different ranks
         return len(declared) == op.rank(node.inputs[0]) - len(sizes) + 1
     if covered[0] == 2 and sizes[0] != 2:
         return False
@@ -83,6 +86,23 @@ def operand_types(node: ir.Node, op: Builder) -> list[ir.Value]:
     require(computed, "no cast makes its operands legal")
     op.found(fault.message)
     return results(retyped(node, computed, op), returned, op)
+
+
+@rule("branch-types", root="If", effect=EXACT, severity=ERROR)
+def branch_types(node: ir.Node, op: Builder) -> None:
+    """The branches of this If return different types.
+
+    Both are declared to return the type that the file declares for the If, or else the promoted one. `output-type`
+    then adds the Cast.
+    """
+    branches = [op.attr(node, name).outputs for name in ("then_branch", "else_branch")]
+    for result, *values in zip(node.outputs, *branches, strict=True):
+        dtypes = [value.dtype or op.fact(value).dtype for value in values]
+        if dtypes[0] and dtypes[1] and dtypes[0] != dtypes[1] and op.fact(values[0]).dtype:
+            for value in values:
+                op.annotate(value, result.dtype or _join(dtypes[0], dtypes[1]), None)
+            return
+    raise Refusal("the branches agree")
 
 
 def _kind(dtype: DataType) -> int:

@@ -11,6 +11,7 @@ from surgery.rulekit import ERROR, EXACT, Builder, Cause, require, rule
 from .dtypes import results, retyped
 from .faults import illegal, objection
 
+_TRIVIAL_ON_INTEGERS = ("Ceil", "Floor", "IsInf", "IsNaN", "Round")
 _SIGN_BIT = np.int64(-(2**63))
 
 
@@ -54,6 +55,12 @@ def _global_pool(node: ir.Node, op: Builder) -> ir.Value:
     return op.node(reduction, x, axes=list(range(2, op.rank(x)))).outputs[0]
 
 
+def _whole_already(node: ir.Node, op: Builder) -> ir.Value:
+    x = require(node.inputs[0], "its input is left out")
+    require(op.dtype(x).is_integer(), "its input is not an integer")
+    return x if node.op_type in ("Ceil", "Floor", "Round") else op.Expand(op.constant(False), op.Shape(x))
+
+
 def _in_signed_order(node: ir.Node, op: Builder) -> list[ir.Value]:
     """Moving uint64 down by 2**63 keeps its order in int64."""
     require(op.dtype(node.inputs[0]) == DataType.UINT64, "a wider type can stand in")
@@ -69,6 +76,7 @@ _ROUTES: dict[str, Callable[[ir.Node, Builder], ir.Value | list[ir.Value]]] = {
     "PRelu": _prelu,
     "Relu": _relu,
     "Where": _where,
+    **dict.fromkeys(_TRIVIAL_ON_INTEGERS, _whole_already),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("ArgMax", "ArgMin", "Clip", "ReduceMax", "ReduceMin", "TopK", "Unique"), _in_signed_order),
 }
@@ -82,7 +90,8 @@ def rewrite_for_type(node: ir.Node, op: Builder) -> ir.Value | list[ir.Value]:
     hold it.
     """
     fault = illegal(node, op, Cause.NO_KERNEL_FOR_TYPE, Cause.TYPES)
-    require(fault.cause is Cause.NO_KERNEL_FOR_TYPE or node.op_type == "Relu", "its operands break the type rules")
+    is_plain = node.op_type in ("Relu", *_TRIVIAL_ON_INTEGERS)  # what they mean for an integer is beyond doubt
+    require(fault.cause is Cause.NO_KERNEL_FOR_TYPE or is_plain, "its operands break the type rules")
     replacement = _ROUTES[node.op_type](node, op)
     op.found(fault.message)
     return replacement

@@ -48,6 +48,12 @@ class Runner:
         self.stage = Stage(Path(self._scratch.name))
 
     def __enter__(self) -> Self:
+        for library in self.libraries:
+            try:
+                self._worker.ask("open_library", library, seconds=TIME_LIMIT)
+            except RunError as error:
+                self.__exit__(RunError)
+                raise UsageError(f"{library} is no library of custom operators for onnxruntime: {error}") from None
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:

@@ -112,6 +112,9 @@ class Service:
     def unload(self) -> None:
         self.session = None
 
+    def open_library(self, path: str) -> None:
+        ort.SessionOptions().register_custom_ops_library(path)
+
     def kernels(self, provider: str) -> tuple[str, list[Any]]:
         found = (each for each in ort.capi._pybind_state.get_all_opkernel_def() if each.provider == provider)
         return ort.__version__, [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]

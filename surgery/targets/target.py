@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
@@ -21,7 +22,10 @@ OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""
 _NAMES = ("cpu",)
 # Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
-_OWNED_DOMAINS = ("ai.onnx", "com.microsoft", "org.pytorch", "aten", "prim", "pkg.torch", "pkg.onnxscript")
+_OWNED_DOMAIN = re.compile(
+    r"ai\.onnx\.(ml|training|preview.*|converters.*)|com\.microsoft(\.nchwc)?"
+    r"|aten|prims?|org\.pytorch.*|pkg\.(torch|onnxscript).*"
+)
 _QUIRKY = {operator for quirk in QUIRKS.values() for operator in quirk.operators}
 
 Probe = Callable[[ir.Node, int], Failure | None]
@@ -68,7 +72,7 @@ class Target:
         return self._missing_kernel(node, name, revision, opset, inputs, outputs, probe)
 
     def _foreign(self, node: ir.Node, name: str, opset: int, probe: Probe) -> Objection | None:
-        if node.domain and not node.domain.startswith(_OWNED_DOMAINS):
+        if node.domain and not _OWNED_DOMAIN.fullmatch(node.domain):
             if self.has_libraries:
                 return None
             return Objection(

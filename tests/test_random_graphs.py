@@ -1,0 +1,15 @@
+import pytest
+from random_graphs import Maker, Unfit, fault_of
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_unverified_rules_keep_the_outputs_of_random_graphs(first):
+    faults = {}
+    for seed in range(first, first + 50):
+        maker = Maker(seed)
+        try:
+            faults[seed] = fault_of(maker.model(), maker.feeds)
+        except Unfit:
+            continue
+    assert len(faults) > 40
+    assert {seed: fault for seed, fault in faults.items() if fault} == {}
