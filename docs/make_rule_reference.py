@@ -16,7 +16,7 @@ def reference():
     for group, rules in itertools.groupby(surgery.rules(), lambda rule: rule.group):
         parts.append(f"## {group}")
         for rule in rules:
-            use = "" if rule.default else f" Off unless `--rule {rule.id}`."
+            use = "" if rule.default else f" Off unless `{rule.switch}`."
             facts = f"*Effect: {rule.effect}. Severity: {rule.severity}. Looks at {rule.looks_at}.{use}*"
             parts += [f"### {rule.id}", rule.doc, facts]
     return "\n\n".join(parts) + "\n"

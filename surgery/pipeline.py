@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -17,11 +17,15 @@ from .engine import (
     Finding,
     Rule,
     Severity,
+    Shapes,
+    declared_as,
+    frees_an_axis,
     installed_rules,
     named,
     named_parameters,
     nodes_of,
     operator_of,
+    read_shapes,
     select,
     values_to_keep,
 )
@@ -30,7 +34,7 @@ from .files import Document, ModelLike, SampleSource, load, read_samples
 from .results import Comparison, Report, Result
 from .runtime import TIME_LIMIT, Failure, Runner, clashing_builds
 from .targets import Target, make_target
-from .verify import Bench, StepVerifier, Tolerance, Verification, compare_models
+from .verify import Bench, StepVerifier, Tolerance, Verification, compare_models, settle_unverified
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +48,8 @@ def check(
     opset: int | None = None,
     forbid: Iterable[str] = (),
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
+    dynamic: bool = False,
+    shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
     rules: Iterable[str | Rule] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
@@ -51,14 +57,15 @@ def check(
     progress: Progress = logger.debug,
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
-    chosen = select(_listed(rules), _listed(skip))
     with Runner(TIME_LIMIT, _listed(ops_libraries)) as runner:
         runner.warm_up()
         document = _read(model, progress)
+        sizes = read_shapes(_listed(shapes), document.model.graph)
+        chosen = _choose(rules, skip, dynamic or frees_an_axis(sizes, document.model.graph))
         progress("Loading on onnxruntime")
         failure = runner.load(runner.stage.freeze(document.model))
         goal = make_target(target, opset, _listed(forbid), runner)
-        engine = _apply_rules(document, chosen, goal, train, runner, progress)
+        engine = _apply_rules(document, chosen, goal, sizes, train, runner, progress)
     severities = {rule.id: rule.severity for rule in chosen}
     findings = engine.findings + [
         Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it.")
@@ -74,6 +81,8 @@ def fix(
     opset: int | None = None,
     forbid: Iterable[str] = (),
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
+    dynamic: bool = False,
+    shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
     rules: Iterable[str | Rule] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
@@ -86,21 +95,24 @@ def fix(
     progress: Progress = logger.debug,
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
-    chosen, tolerance = select(_listed(rules), _listed(skip)), _tolerance(rtol, atol, time_limit)
+    tolerance = _tolerance(rtol, atol, time_limit)
     with Runner(time_limit, _listed(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
         document = _read(model, progress)
-        given = read_samples(_listed(samples), document.model)
+        sizes = read_shapes(_listed(shapes), document.model.graph)
+        chosen = _choose(rules, skip, dynamic or frees_an_axis(sizes, document.model.graph))
+        with declared_as(document.model.graph, sizes):
+            given = read_samples(_listed(samples), document.model)
         before, parameters = _operators(document.model), named_parameters(document.model)
-        bench = Bench(document.model, given, tolerance) if verify else None
         goal = make_target(target, opset, _listed(forbid), runner)
-        engine = _apply_rules(document, chosen, goal, train, runner, progress)
-        if bench:
-            verifier = StepVerifier(engine, runner, bench, progress)
+        engine = _apply_rules(document, chosen, goal, sizes, train, runner, progress)
+        if verify:
+            verifier = StepVerifier(engine, runner, given, tolerance, progress)
             (verification, final), dropped = verifier.verify(), verifier.dropped
             verification.findings += _unforeseen(final.load_failure, engine.findings)
         else:
+            settle_unverified(engine, progress)
             verification, dropped = Verification(), []
             verification.cannot_check(f"verification was turned off{', so the samples were not run' * bool(given)}.")
     narrowed = [step for step in engine.trace.steps if step.effect is Effect.NARROWING]
@@ -155,6 +167,10 @@ def _listed(items: object) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
 
 
+def _choose(rules: object, skip: object, dynamic: bool) -> list[Rule]:
+    return select([*_listed(rules), *["dynamic"] * dynamic], _listed(skip))
+
+
 def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tolerance:
     for name, number in (("rtol", rtol), ("atol", atol)):
         if number is not None and not 0 <= number < math.inf:
@@ -170,11 +186,17 @@ def _read(model: ModelLike, progress: Progress) -> Document:
 
 
 def _apply_rules(
-    document: Document, chosen: list[Rule], target: Target, train: Iterable[str], runner: Runner, progress: Progress
+    document: Document,
+    chosen: list[Rule],
+    target: Target,
+    sizes: Shapes,
+    train: Iterable[str],
+    runner: Runner,
+    progress: Progress,
 ) -> Engine:
     progress("Applying rules")
     kept = values_to_keep(document.model, document.pinned, _listed(train))
-    engine = Engine(document.model, chosen, target, runner, kept)
+    engine = Engine(document.model, chosen, target, runner, kept, sizes)
     for step in engine.run():
         if step.number % 100 == 0:
             progress(f"Applying rules: {step.number} steps")

@@ -3,6 +3,7 @@
 from .engine.builder import Builder
 from .engine.editor import made_by
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
+from .engine.sizing import Axis, namesakes
 from .engine.walk import bodies_of, defined_in, in_order, is_used, label_of, nested, nodes_of, operator_of, sources_of
 from .facts import Fact, Size, axes_in, bounds, evaluate, is_derived, product
 from .files import is_implied, tensor_digest, tensor_head
@@ -22,6 +23,7 @@ __all__ = [
     "NARROWING",
     "ROUNDING",
     "WARNING",
+    "Axis",
     "Builder",
     "Cause",
     "Fact",
@@ -43,6 +45,7 @@ __all__ = [
     "is_used",
     "label_of",
     "made_by",
+    "namesakes",
     "nested",
     "nodes_of",
     "operator_of",

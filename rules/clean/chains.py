@@ -16,6 +16,16 @@ _CAST_TYPES = {
 _LAST = 2**63 - 1
 
 
+@rule("known-cast-type", root="CastLike", effect=EXACT)
+def known_cast_type(node: ir.Node, op: Builder) -> ir.Value:
+    """This CastLike reads a tensor only for its type, which is known.
+
+    It becomes a Cast, which folds if its input is constant.
+    """
+    settings = {name: op.attr(node, name) for name in node.attributes}
+    return op.Cast(node.inputs[0], to=op.dtype(node.inputs[1]), **settings)
+
+
 @rule("cast-chain", root="Cast", effect=EXACT)
 def cast_chain(node: ir.Node, op: Builder) -> Operand:
     """This Cast follows one that loses nothing.

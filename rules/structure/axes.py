@@ -10,6 +10,7 @@ from surgery.rulekit import (
     EXACT,
     MODEL,
     WARNING,
+    Axis,
     Builder,
     Size,
     axes_in,
@@ -24,7 +25,6 @@ from surgery.rulekit import (
 
 from .annotations import claims_of
 
-Axis = tuple[str, int]
 _BATCH = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
 _BROADCASTING = {
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod"),
@@ -40,6 +40,8 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
     onnxruntime takes them to be equal when it optimizes, and reuses buffers of the wrong size. The later axis gets a
     name of its own. Axes that meet in some node keep their name, and so does a batch axis.
     """
+    # While axes are being made dynamic, the nodes that will tie them may still hold constants.
+    require(not op.shapes and not op.traced, "the names are the user's own")
     inputs = {value.name or "": value for value in model.graph.inputs if is_used(value)}
     by_name: defaultdict[str, list[Axis]] = defaultdict(list)
     for name, value in inputs.items():

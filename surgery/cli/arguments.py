@@ -15,6 +15,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "a shared library with the model's custom operators",
     },
+    "--dynamic": {"action": "store_true", "help": "make the axes that are declared dynamic really work"},
+    "--shape": {
+        "dest": "shapes",
+        "metavar": "NAME=batch,3,224,224",
+        "action": "append",
+        "help": "free or pin an input's axes; a name implies --dynamic",
+    },
     "--rule": {"dest": "rules", "metavar": "ID", "action": "append", "help": "turn on a rule or a group"},
     "--skip": {"metavar": "ID", "action": "append", "help": "turn off a rule, a group or 'all'"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "keep these weights from being folded or merged"},
@@ -31,7 +38,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--force": {"action": "store_true", "help": "write the model even if the command fails"},
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
-_CHOOSING = ("--target", "--opset", "--forbid", "--rule", "--skip", "--train")
+_CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train")
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 
 

@@ -70,7 +70,7 @@ def of_rules(rules: Sequence[Rule]) -> Lines:
 
 def of_rule(rule: Rule) -> Lines:
     yield text(rule.id, "bold cyan")
-    use = "on by default" if rule.default else f"off unless --rule {rule.id}"
+    use = "on by default" if rule.default else f"off unless {rule.switch}"
     yield text(f"Group {rule.group}, effect {rule.effect}, {use}. Looks at {rule.looks_at}.", "dim")
     for paragraph in rule.doc.split("\n\n"):
         yield text("")

@@ -4,27 +4,35 @@ from .driver import Engine
 from .parameters import named_parameters, values_to_keep
 from .registry import installed_rules, named, select
 from .rule import Effect, Keeps, Rule, Severity
+from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Step, Trace
 from .walk import graphs_of, label_of, nested, nodes_of, operator_of, origin_of
 
 __all__ = [
+    "Axis",
     "Effect",
     "Engine",
     "Finding",
     "Keeps",
     "Rule",
     "Severity",
+    "Shapes",
+    "Sizing",
     "Step",
     "Trace",
+    "declared_as",
+    "frees_an_axis",
     "graphs_of",
     "installed_rules",
     "label_of",
     "named",
     "named_parameters",
+    "namesakes",
     "nested",
     "nodes_of",
     "operator_of",
     "origin_of",
+    "read_shapes",
     "select",
     "values_to_keep",
 ]

@@ -6,33 +6,45 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from ..facts import Facts
+from ..facts import Facts, Size, axes_in
+from ..facts import evaluate as size_at
 from ..runtime import Runner
 from ..targets import Revision, Target, revision_of
 from .calls import call_as_model
 from .copying import Substitutes, bind, copy_node, copy_nodes
 from .extract import evaluate
+from .guesses import Guesses
 from .plan import Plan
 from .reader import Reader
-from .rule import require
+from .rule import Refusal, require
+from .sizing import LIMITS_KEY, Axis, Limit, Shapes, Sizing, namesakes
 from .walk import detach, graphs_of, in_order
+
+T = TypeVar("T")
 
 
 class Builder(Reader):
     """`op.Add(a, b)` drafts a node and returns its output. Lower-case methods read facts or plan other edits."""
 
     def __init__(
-        self, model: ir.Model, facts: Facts, target: Target, runner: Runner, legalize: Callable[[ir.Model, int], None]
+        self,
+        model: ir.Model,
+        facts: Facts,
+        target: Target,
+        runner: Runner,
+        legalize: Callable[[ir.Model, int], None],
+        sizing: Sizing,
     ) -> None:
         """`legalize` takes another model to an opset, or refuses."""
         super().__init__(model, facts, target, runner)
+        self._sizing, self._guesses = sizing, Guesses()
         self._legalize = legalize
         self._plans: dict[ir.Graph, Plan] = {}
         self._fault: str | None = None
@@ -214,3 +226,53 @@ class Builder(Reader):
 
     def set_ir_version(self, version: int) -> None:
         self._plan.assignments.append((self.model, "ir_version", version))
+
+    @property
+    def shapes(self) -> Shapes:
+        """What `--shape` asks for, by input."""
+        return self._sizing.shapes
+
+    @property
+    def traced(self) -> Mapping[Axis, int]:
+        """The sizes of input axes at which the original is right, as far as earlier steps have found them."""
+        return self._sizing.traced
+
+    def traced_size(self, size: Size) -> int:
+        """What a size is when the inputs have their traced sizes."""
+        shapes: dict[str, list[int]] = {}
+        for name, axis in axes_in(size):
+            require((name, axis) in self.traced, f"the traced size of axis {axis} of {name} is unknown")
+            sizes = shapes.setdefault(name, [])
+            sizes += [0] * (axis + 1 - len(sizes))
+            sizes[axis] = self.traced[name, axis]
+        number = size_at(size, shapes)
+        if number is None:
+            raise Refusal(f"the size {size} does not follow from the inputs' sizes")
+        return number
+
+    def set_traced(self, axis: Axis, size: int) -> None:
+        """Plan to note that the original is right where this input axis, and those with its name, have this size."""
+        traced = {**self._planned("traced"), **dict.fromkeys(namesakes(axis, self.model.graph), size)}
+        self._plan.assignments.append((self._sizing, "traced", traced))
+
+    def limit(self, axis: Axis, most: int, why: str) -> None:
+        """Plan to state, in the report and in the model's metadata, how long an input axis may be."""
+        alike, limits = namesakes(axis, self.model.graph), self._planned("limits")
+        if not any(limit.axis in alike and limit.most <= most for limit in limits):
+            limits = (*(limit for limit in limits if limit.axis not in alike), Limit(alike[0], most, why))
+            self._plan.assignments.append((self._sizing, "limits", limits))
+            self._plan.metadata[LIMITS_KEY] = " ".join(map(str, limits))
+
+    def _planned(self, name: str) -> Any:
+        planned = (
+            value for target, key, value in reversed(self._plan.assignments) if (target, key) == (self._sizing, name)
+        )
+        return next(planned, getattr(self._sizing, name))
+
+    def guess(self, question: str, options: Mapping[str, T]) -> T:
+        """Choose among readings that the file does not tell apart, the likeliest first. The keys say each in words.
+
+        The guess is reported, and if the result is refuted the rules run again with the next. One question gets one
+        answer throughout the model, so word it alike where a choice repeats in each layer.
+        """
+        return options[self._guesses.answer(question, list(require(options, "no reading fits")))]

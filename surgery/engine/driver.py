@@ -17,7 +17,9 @@ from ..runtime import Runner
 from ..targets import Target
 from .builder import Builder
 from .editor import Editor
+from .guesses import Guesses, Reading
 from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
+from .sizing import Shapes, Sizing
 from .trace import Finding, Refused, Step, Subject, Trace
 from .walk import graphs_of, label_of, nested, nodes_of, operator_of
 
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 # A rule that matches its own output either deepens one line of descent, or multiplies.
 _DEEPEST_DESCENT = 100
 _DEEPEST_CALLS = 6
+_UNHEARD = Guesses()  # for rules that only report
 _STEPS_PER_NODE, _SPARE_STEPS = 20, 1000
 
 
@@ -41,8 +44,10 @@ class Engine:
         target: Target,
         runner: Runner,
         kept: Collection[ir.Value] = (),
+        shapes: Shapes | None = None,
         nesting: int = 0,
     ) -> None:
+        self.sizing, self.guesses = Sizing(shapes or {}), Guesses()
         self.model, self.rules = model, list(rules)
         self._target, self._runner, self._kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
@@ -57,7 +62,7 @@ class Engine:
 
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self._kept)
-        self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize)
+        self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
         self._faults.clear()
 
     def _legalize(self, body: ir.Model, opset: int) -> None:
@@ -73,9 +78,20 @@ class Engine:
 
     @property
     def findings(self) -> list[Finding]:
-        """Faults that no step repaired, and rules that were taken out."""
-        standing = [finding for (_, subject), finding in self._faults.items() if self._exists(subject)]
-        return [*self._bans, *standing]
+        """Faults that no step repaired, rules that were taken out, guesses and limits."""
+        standing: dict[tuple[object, Subject], Finding] = {}
+        for (rule_id, subject), finding in self._faults.items():
+            if self._exists(subject):  # of several errors at one node, the first is the most specific
+                standing.setdefault((finding.severity is Severity.ERROR or rule_id, subject), finding)
+        guesses = [Finding("guess", Severity.WARNING, "", sentence) for sentence in self.guesses.in_words()]
+        limits = [Finding("limit", Severity.WARNING, limit.axis[0], str(limit)) for limit in self.sizing.limits]
+        return [*self._bans, *standing.values(), *guesses, *limits]
+
+    def read_as(self, reading: Reading) -> None:
+        """Take back every step, so that `run` starts again with other answers to the rules' guesses."""
+        self.trace.cut(0)
+        self.guesses.adopt(reading)
+        self._start_afresh()
 
     def _exists(self, subject: Subject) -> bool:
         if isinstance(subject, ir.Model):
@@ -140,10 +156,15 @@ class Engine:
                     yield step
                     break
 
+    def _begin(self, rule: Rule, graph: ir.Graph) -> None:
+        op = self._op
+        op.graph, op._fault = graph, None
+        op._guesses = self.guesses if rule.default else _UNHEARD
+
     def _try(self, rule: Rule, node: ir.Node) -> Step | None:
         op, tally, start = self._op, self.trace.tallies[rule.id], time.perf_counter()
         assert node.graph is not None
-        op.graph, op._fault = node.graph, None
+        self._begin(rule, node.graph)
         tally.tries += 1
         try:
             self._plan_replacement(node, rule.function(node, op))
@@ -172,7 +193,7 @@ class Engine:
         wholes: list[Any] = [self.model] if MODEL in rule.roots else graphs_of(self.model)
         for whole in filter(self._exists, wholes):
             op, steps, start = self._op, [], time.perf_counter()
-            op.graph, op._fault = self.model.graph if whole is self.model else whole, None
+            self._begin(rule, self.model.graph if whole is self.model else whole)
             self._faults.pop((rule.id, whole), None)
             tally.tries += 1
             try:
@@ -198,14 +219,14 @@ class Engine:
         fault = op._fault or rule.summary
         if not rule.default:
             op.found(fault)
-            raise Refusal(f"that needs `--rule {rule.id}`")
+            raise Refusal(f"that needs `{rule.switch}`")
         root = subject if isinstance(subject, ir.Node) else None
         drafts = [node for plan in plans for node in plan.nodes]
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)
         op._plans.clear()
         self._faults.pop((rule.id, subject), None)
-        if any(plan.opsets for plan in plans):  # every node may mean something else now
+        if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self._kept)
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
@@ -232,8 +253,11 @@ class Engine:
         op._discard()
         self.trace.refusals[rule.id][subject] = Refused(self.trace.position, reason)
         if op._fault:
-            message = f"{op._fault} Not repaired: {reason}."
-            self._faults[rule.id, subject] = Finding(rule.id, rule.severity, label_of(subject), message)
+            was_asked_for = rule.group == "dynamic" and rule.default
+            severity = Severity.ERROR if was_asked_for else rule.severity
+            hint = f", and it would need `{rule.switch}`" if not rule.default and rule.switch not in reason else ""
+            message = f"{op._fault} Not repaired: {reason}{hint}."
+            self._faults[rule.id, subject] = Finding(rule.id, severity, label_of(subject), message)
         elif self._faults:
             self._faults.pop((rule.id, subject), None)
 

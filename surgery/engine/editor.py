@@ -52,7 +52,7 @@ class Editor:
             for plan in plans:
                 self._substitute(plan, root, stamp, edit)
             for plan in plans:
-                self._relabel(plan)
+                self._relabel(plan, edit)
                 self._remove_functions(plan, edit)
             edit.added = [node for node in edit.added if node in self.journal.live]
             self._settle_spelling(edit.added)
@@ -81,15 +81,18 @@ class Editor:
         if plan.order is not None:
             self.journal.reorder(plan.graph, plan.order)
 
-    def _relabel(self, plan: Plan) -> None:
+    def _relabel(self, plan: Plan, edit: Edit) -> None:
         for subject in plan.renames:
             is_public = subject in self.model.graph.inputs or subject in self.model.graph.outputs
             require(not is_public and subject not in self.kept, f"{subject.name} is known by name outside the graph")
             names = self._node_names if isinstance(subject, ir.Node) else self._value_names
             self.journal.assign(subject, "name", names.fresh(label_of(subject)))
         for target, name, value in plan.assignments:
-            if getattr(target, name) != value:
+            if repr(getattr(target, name)) != repr(value):
                 self.journal.assign(target, name, value)
+                edit.changes_inputs |= target in self.model.graph.inputs
+        for key, text in plan.metadata.items():
+            self.journal.set_entry(self.model.metadata_props, key, text)
         for domain, version in plan.opsets.items():
             for graph in roots_of(self.model):
                 uses_it = graph is self.model.graph or any(node.domain == domain for node in nested(graph))
@@ -190,7 +193,7 @@ class Editor:
         """In the file a reader finds its input by name, and would get a body's own value of that name instead."""
         for inner in self._inner_values.get(value.name, ()):
             is_namesake = inner is not value and inner.name == value.name and inner.graph is not value.graph
-            require(not (is_namesake and value.graph in self._scopes(inner.graph)), f"a body shadows {value.name}")
+            require(not (is_namesake and value.graph in list(self._scopes(inner.graph))), f"a body shadows {value.name}")
 
     def _scopes(self, graph: ir.Graph | None) -> Iterator[ir.Graph]:
         while graph is not None:

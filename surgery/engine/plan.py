@@ -23,6 +23,7 @@ class Plan:
     order: list[ir.Node] | None = None
     renames: list[ir.Node | ir.Value] = field(default_factory=list)
     assignments: list[tuple[object, str, object]] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
     opsets: dict[str, int | None] = field(default_factory=dict)
 
     def drop_unused_drafts(self) -> None:
@@ -47,3 +48,4 @@ class Edit:
     added: list[ir.Node] = field(default_factory=list)
     removed: list[ir.Node] = field(default_factory=list)
     rewired: list[ir.Node] = field(default_factory=list)
+    changes_inputs: bool = False

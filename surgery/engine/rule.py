@@ -31,10 +31,11 @@ class Effect(enum.StrEnum):
 
 
 class Keeps(enum.StrEnum):
-    """What still holds after a corrective rule."""
+    """What still holds after a corrective rule. A rule of the group `dynamic` is also checked at other sizes."""
 
     NOTHING = "nothing"
     FINITE = "outputs are equal wherever they were finite"
+    TRACED = "outputs are equal at the traced sizes"
     MEANING = "outputs are equal on onnx's reference evaluator"
 
 
@@ -72,6 +73,11 @@ class Rule:
     def summary(self) -> str:
         """The docstring's first paragraph, which states the fault."""
         return " ".join(self.doc.partition("\n\n")[0].split())
+
+    @property
+    def switch(self) -> str:
+        """The option that turns it on."""
+        return "--dynamic" if self.group == "dynamic" else f"--rule {self.id}"
 
     @property
     def looks_at(self) -> str:

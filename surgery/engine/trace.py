@@ -37,6 +37,14 @@ class Step:
     _edit: Edit = field(repr=False, compare=False)
 
     @property
+    def changes_inputs(self) -> bool:
+        return self._edit.changes_inputs
+
+    @property
+    def makes_dynamic(self) -> bool:
+        return self._rule.group == "dynamic" and self.effect is Effect.CORRECTIVE
+
+    @property
     def promise(self) -> Keeps | None:
         """What holds across a corrective step; `None` for a step that promises equal outputs."""
         return self._rule.keeps if self.effect is Effect.CORRECTIVE else None

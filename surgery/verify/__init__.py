@@ -3,6 +3,7 @@
 from .bench import Bench, Verdict, Verification
 from .difference import Tolerance
 from .models import compare_models
+from .readings import settle_unverified
 from .steps import StepVerifier
 
-__all__ = ["Bench", "StepVerifier", "Tolerance", "Verdict", "Verification", "compare_models"]
+__all__ = ["Bench", "StepVerifier", "Tolerance", "Verdict", "Verification", "compare_models", "settle_unverified"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -34,6 +34,8 @@ class Verification:
     """What was run, in sentences."""
     findings: list[Finding] = field(default_factory=list)
     verdict: Verdict = Verdict.PASSED
+    is_doubtful: bool = False
+    """Nothing is wrong, but another answer to the rules' guesses may do better."""
 
     def warn(self, message: str, node: str = "") -> None:
         self.findings.append(Finding(VERIFY, Severity.WARNING, node, message))
@@ -49,8 +51,11 @@ class Verification:
 
 
 class Bench:
-    def __init__(self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance) -> None:
-        self.given, self.tolerance = list(given), tolerance
+    def __init__(
+        self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance, rewind: Callable[[], None] = lambda: None
+    ) -> None:
+        """`rewind` brings `model` to the state for whose inputs the samples are."""
+        self.given, self.tolerance, self._rewind = list(given), tolerance, rewind
         self.expecting = [sample for sample in given if sample.outputs]
         self.no_inputs: str | None = None
         """Why no inputs could be generated."""
@@ -59,6 +64,7 @@ class Bench:
         self._generate()
 
     def _generate(self) -> bool:
+        self._rewind()
         try:
             samples = next(self._source, None)
         except SampleError as error:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 from ..engine import Effect, Engine, Keeps, Step
+from ..files import Sample
 from ..runtime import Backend, Failure, Runner
 from .baseline import Baseline, Terms
-from .bench import Bench, Verification
+from .bench import Bench, Verdict, Verification
 from .branches import untaken_branches
-from .difference import is_finite
+from .difference import Tolerance, is_finite
+from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
+from .sizes import OtherSizes, has_sizes, samples_at
 from .snapshot import Seeds, Snapshot
 
 
@@ -21,33 +25,60 @@ class WrongStep(Exception):
 
 
 class StepVerifier:
-    def __init__(self, engine: Engine, runner: Runner, bench: Bench, progress: Callable[[str], None]) -> None:
-        self._engine, self._trace, self._runner, self._bench = engine, engine.trace, runner, bench
-        self._progress = progress
+    def __init__(
+        self,
+        engine: Engine,
+        runner: Runner,
+        given: Sequence[Sample],
+        tolerance: Tolerance,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._engine, self._trace, self._runner = engine, engine.trace, runner
+        self._given, self._tolerance, self._progress = given, tolerance, progress
         self._seeds = Seeds()
         self._snapshots: dict[int, Snapshot] = {}
-        self._baselines: dict[int, Baseline] = {}
+        self._baselines: dict[tuple[int, Bench], Baseline] = {}
+        self._benches: dict[int, Bench] = {}
+        self._bench = self._bench_at(0)
         self.dropped: list[str] = []
 
     def verify(self) -> tuple[Verification, Snapshot]:
         """Leaves the model after its last step, and returns that state with the verdict on it."""
+        return best_reading(self._engine, self._graded, self._progress)
+
+    def _graded(self) -> tuple[int, tuple[Verification, Snapshot]]:
         while True:
+            self._forget_all_but_the_original()
             try:
                 verification = self._verify_once()
-                final = self._state(len(self._trace.steps))
-                self._trace.go_to(len(self._trace.steps))
-                return verification, final
             except WrongStep as wrong:
                 self._drop(wrong.step, wrong.objection)
+                continue
+            final = self._state(len(self._trace.steps))
+            self._trace.go_to(len(self._trace.steps))
+            grade = (
+                REFUTED if verification.verdict is Verdict.FAILED else DOUBTFUL if verification.is_doubtful else SOUND
+            )
+            return grade, (verification, final)
+
+    def _forget_all_but_the_original(self) -> None:
+        self._snapshots = {position: state for position, state in self._snapshots.items() if not position}
+        self._benches = {0: self._benches[0]}
+        self._baselines = {key: base for key, base in self._baselines.items() if key == (0, self._benches[0])}
+
+    def _bench_at(self, position: int) -> Bench:
+        """The samples for the inputs as they are in this state."""
+        since = max((step.number for step in self._trace.steps[:position] if step.changes_inputs), default=0)
+        if since not in self._benches:
+            rewind = functools.partial(self._trace.go_to, position if since else 0)
+            self._benches[since] = Bench(self._engine.model, self._given, self._tolerance, rewind)
+        return self._benches[since]
 
     def _drop(self, step: Step, objection: str) -> None:
         """A rule that was wrong once is trusted nowhere, so all its steps go."""
         self.dropped.append(step.rule)
         why = f"Step {step.number} is wrong: {objection}. The rule's steps were dropped, and the rest kept."
         self._engine.ban(step.rule, step.node, why)
-        for cache in (self._snapshots, self._baselines):
-            for position in [position for position in cache if position]:
-                del cache[position]
         self._progress(f"Fixing again without {step.rule}")
         for _ in self._engine.run():
             pass
@@ -62,20 +93,25 @@ class StepVerifier:
         return self._snapshots[position]
 
     def _baseline(self, position: int) -> Baseline:
-        if position not in self._baselines:
+        if (position, self._bench) not in self._baselines:
             self._progress("Running the original" if position == 0 else "Running the corrected model")
-            self._baselines[position] = self._bench.baseline(self._state(position))
-        return self._baselines[position]
+            self._baselines[position, self._bench] = self._bench.baseline(self._state(position))
+        return self._baselines[position, self._bench]
 
     def _verify_once(self) -> Verification:
         verification, steps = Verification(), self._trace.steps
         final = self._state(len(steps))
         start = 0
-        for promise, run in itertools.groupby(steps, lambda step: step.promise):
+        # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
+        dynamic = [step.number for step in steps if step.makes_dynamic] or [0]
+        for promise, run in itertools.groupby(steps, lambda s: dynamic[0] <= s.number <= dynamic[-1] or s.promise):
             stretch = list(run)
             if promise is not None:
                 self._check_equal(start, stretch[0].number - 1, verification)
-                self._check_corrective(stretch, promise, verification)
+                if isinstance(promise, Keeps):
+                    self._check_corrective(stretch, promise, verification)
+                else:
+                    self._check_dynamic(stretch, verification)
                 start = stretch[-1].number
         self._check_equal(start, len(steps), verification)
         if self._bench.expecting:
@@ -88,7 +124,8 @@ class StepVerifier:
     def _check_equal(self, start: int, end: int, verification: Verification) -> None:
         """The steps after `start`, up to `end`, promised the same outputs."""
         is_last = end == len(self._trace.steps)
-        if start == end and not is_last:
+        self._bench = self._bench_at(end)
+        if (start == end and not is_last) or verification.verdict is Verdict.FAILED:
             return
         baseline, subject = self._baseline(start), "the corrected model" if start else "the original"
         if baseline.backend is Backend.EVALUATOR and self._bench.misses_expected(baseline):
@@ -148,6 +185,31 @@ class StepVerifier:
             verification.cannot_check(f"{rules} changes outputs on purpose. Give --samples with expected outputs.")
         if not (baseline.snapshot.load_failure and self._state(end).load_failure):
             self._require_finite_run(self._baseline(end), verification)
+
+    def _check_dynamic(self, stretch: Sequence[Step], verification: Verification) -> None:
+        start, end = stretch[0].number - 1, stretch[-1].number
+        before, after, model = self._state(start), self._state(end), self._engine.model
+        self._progress("Running at the traced size and at others")
+        self._trace.go_to(end)
+        traced, others = self._engine.sizing.traced, OtherSizes(model, after, self._engine.sizing, self._given)
+        samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
+        original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
+        wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
+        if traced and original.telling and not wrong_there:
+            self._hold_to(original, start, end, verification, Keeps.FINITE)
+            verification.checked.append(f"Equal to the original at its traced size, [{original.samples[-1].label}].")
+        elif not self._bench.expecting:
+            why = f"{', '.join(wrong_there)} shows it wrong" if wrong_there else "no size is known at which it works"
+            verification.cannot_check(f"the original is no reference: {why}. Give --samples with expected outputs.")
+        outcome = others.check(original, self._tolerance)
+        if outcome.objection:
+            verification.fail(f"The model is not dynamic: {outcome.objection}.")
+        elif outcome.ran:
+            ran = ", ".join(outcome.ran)
+            verification.checked.append(f"With no reference, it runs and is finite at {ran}. {outcome.batch}".strip())
+        for failure in () if outcome.objection else outcome.failures:
+            verification.is_doubtful = True
+            verification.warn(f"The result fails at {failure}")
 
     def _hold_to(
         self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps | None = None

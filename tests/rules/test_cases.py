@@ -50,8 +50,10 @@ def test_every_rule_has_both_kinds_of_case(kinds):
 @pytest.mark.parametrize(("rule", "left", "text", "options"), cases("fires"))
 def test_fires(rule, left, text, options):
     # A repair may take several hops, so it has the other repairs to help it.
-    helpers = ["structure", "legalize"] if surgery.rules(rule)[0].group in ("structure", "legalize") else []
-    skip = ["all", *(each.id for each in surgery.rules() if not each.default and each.id != rule)]
+    group = surgery.rules(rule)[0].group
+    helpers = {"structure", "legalize", group} if group in ("structure", "dynamic", "legalize") else set()
+    opt_in = [each.id for each in surgery.rules() if not each.default and each.group != "dynamic"]
+    skip = ["all", *(each for each in opt_in if each != rule)]
     result = assert_sound(parse(text), skip=skip, rules=[rule, *helpers], **options)
     assert rule in {step.rule for step in result.steps}
     assert left == "*" or operators(result.model) == left.split()

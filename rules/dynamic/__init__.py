@@ -1,0 +1,1 @@
+"""Make the axes that tracing baked in dynamic."""

@@ -1,0 +1,107 @@
+"""What the user asks of the inputs' sizes, and what the rules find out about them."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ..errors import UsageError
+
+Axis = tuple[str, int]
+"""An input's name, and an index into its shape."""
+Shapes = Mapping[str, tuple[int | str, ...]]
+LIMITS_KEY = "surgery.limits"
+_SIZE_NAME = re.compile(r"[^\W\d]\w*")
+_LARGEST = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Limit:
+    axis: Axis
+    most: int
+    why: str
+
+    def __str__(self) -> str:
+        return f"Axis {self.axis[1]} of {self.axis[0]} may be at most {self.most}: {self.why}."
+
+
+@dataclass
+class Sizing:
+    """The editor assigns `traced` and `limits` like any other part of the model, so undo restores them."""
+
+    shapes: Shapes = field(default_factory=dict)
+    traced: Mapping[Axis, int] = field(default_factory=dict)
+    """Sizes at which the original is right."""
+    limits: tuple[Limit, ...] = ()
+
+
+def namesakes(axis: Axis, graph: ir.Graph) -> list[Axis]:
+    """The axis, and the other input axes with its dimension name."""
+    names = {
+        (value.name or "", index): size.value
+        for value in graph.inputs
+        for index, size in enumerate(value.shape or ())
+        if not isinstance(size, int)
+    }
+    return [other for other, name in names.items() if name and name == names.get(axis)] or [axis]
+
+
+@contextlib.contextmanager
+def declared_as(graph: ir.Graph, shapes: Mapping[str, Sequence[int | str | None]]) -> Iterator[None]:
+    """For a moment, give inputs other shapes: to read or to generate samples for those."""
+    declared = {value: value.shape for value in graph.inputs if value.name in shapes}
+    try:
+        for value in declared:
+            value.shape = ir.Shape(shapes[value.name or ""])
+        yield
+    finally:
+        for value, shape in declared.items():
+            value.shape = shape
+
+
+def read_shapes(given: Iterable[str | Mapping[str, Sequence[int | str]]], graph: ir.Graph) -> Shapes:
+    """From `NAME=batch,3,224,224`, or from mappings of names to sizes."""
+    shapes = {}
+    for entry in given:
+        if isinstance(entry, str):
+            name, equals, sizes = entry.rpartition("=")
+            if not equals:
+                raise UsageError(f"--shape {entry}: write it as NAME=batch,3,224,224")
+            entry = {name: sizes.split(",") if sizes else []}
+        for name, dims in entry.items():
+            shapes[name] = tuple(_size(name, dim) for dim in dims)
+            _check_against(graph, name, len(dims))
+    return shapes
+
+
+def _size(name: str, given: int | str) -> int | str:
+    text = str(given).strip()
+    if text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= _LARGEST:
+        return int(text)
+    if _SIZE_NAME.fullmatch(text):
+        return text
+    raise UsageError(f"--shape {name}: '{text}' is neither a size from 0 to {_LARGEST} nor a name such as batch")
+
+
+def _check_against(graph: ir.Graph, name: str, rank: int) -> None:
+    inputs = {value.name or "": value for value in graph.inputs if isinstance(value.type, ir.TensorType)}
+    if name not in inputs:
+        known = ", ".join(difflib.get_close_matches(name, inputs, n=5, cutoff=0))
+        raise UsageError(f"--shape: the model has no tensor input '{name}'; it has {known or 'none'}")
+    shape = inputs[name].shape
+    if shape is not None and len(shape) != rank:
+        raise UsageError(f"--shape {name} gives {rank} axes, but that input has {len(shape)}: {shape}")
+
+
+def frees_an_axis(shapes: Shapes, graph: ir.Graph) -> bool:
+    """Whether the graph must work at sizes that it may not work at now."""
+    declared = {value.name: value.shape or () for value in graph.inputs}
+    if any(isinstance(size, str) for sizes in shapes.values() for size in sizes):
+        return True
+    pairs = (pair for name, sizes in shapes.items() for pair in zip(declared[name], sizes, strict=False))
+    return any(isinstance(old, int) and old >= 0 and old != new for old, new in pairs)
