@@ -7,7 +7,7 @@ from .engine.sizing import Axis, namesakes
 from .engine.walk import bodies_of, defined_in, in_order, is_used, label_of, nested, nodes_of, operator_of, sources_of
 from .facts import Fact, Size, axes_in, bounds, evaluate, is_derived, product
 from .files import is_implied, tensor_digest, tensor_head
-from .targets import Cause, Objection, Revision, Slot, revision_of
+from .targets import Cause, Copy, Objection, Placement, Revision, Slot, Why, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO
@@ -26,14 +26,17 @@ __all__ = [
     "Axis",
     "Builder",
     "Cause",
+    "Copy",
     "Fact",
     "Keeps",
     "Objection",
+    "Placement",
     "Refusal",
     "Revision",
     "Rule",
     "Size",
     "Slot",
+    "Why",
     "axes_in",
     "bodies_of",
     "bounds",

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
-from ..facts import Fact
+from ..facts import Fact, Facts
 from ..files import load
+from ..targets import revision_of
 from .extract import declared
+from .walk import nested
 
 _SMALL = 64  # elements; the body may need such a constant as an attribute
 
@@ -33,6 +35,52 @@ def call_as_model(
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
     _bind(graph.node, {each.name: each for each in function.attribute_proto} | dict(attributes), absent)
     return load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
+
+
+def expansion(model: ir.Model, facts: Facts, node: ir.Node) -> ir.Model | None:
+    """What onnxruntime puts in place of a call: the body of the local function, or of the operator in this opset."""
+    arguments = [facts[value] if value else None for value in node.inputs]
+    attributes = {name: ir.serde.serialize_attribute(each) for name, each in node.attributes.items()}
+    local = model.functions.get(node.op_identifier())
+    function = _defined(model, node, arguments, attributes) if local is None else ir.serde.serialize_function(local)
+    if function is None:
+        return None
+    body = call_as_model(function, arguments, attributes)
+    body.opset_imports.update(model.opset_imports)
+    pending = list(body.graph)
+    while pending:
+        for called in {each.op_identifier() for each in nested([pending.pop()])} - body.functions.keys():
+            if called in model.functions:
+                body.functions[called] = model.functions[called]
+                pending += model.functions[called]
+    return body
+
+
+def _defined(
+    model: ir.Model, node: ir.Node, arguments: Sequence[Fact | None], attributes: Mapping[str, onnx.AttributeProto]
+) -> onnx.FunctionProto | None:
+    opset = model.opset_imports.get(node.domain, 0)
+    revision = revision_of(node.op_type, opset, node.domain)
+    if revision is None or not revision.has_body:
+        return None
+    schema = revision.schema
+    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        text = schema.get_function_with_opset_version(version)
+    else:
+        inputs, outputs = (["given" if value else "" for value in side] for side in (node.inputs, node.outputs))
+        call = onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attributes.values())
+        types = [ir.serde.serialize_value(declared("", fact or Fact())).type.SerializeToString() for fact in arguments]
+        try:
+            text = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+        except (RuntimeError, ValueError, onnx.shape_inference.InferenceError):
+            return None
+    function = onnx.FunctionProto.FromString(text)
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.type
+    )
+    return function if function.node else None
 
 
 def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:

@@ -69,7 +69,8 @@ class Engine:
         """Take a function's body to an opset, with the rules that would take a model there."""
         require(self._nesting < _DEEPEST_CALLS, "its function bodies lead back to each other")
         rules = [rule for rule in self.rules if rule.group == "legalize" and rule.effect is not Effect.NARROWING]
-        inner = Engine(body, rules, replace(self._target, opset=opset), self._runner, nesting=self._nesting + 1)
+        target = replace(self._target, opset=opset, is_interim=True)
+        inner = Engine(body, rules, target, self._runner, nesting=self._nesting + 1)
         for _ in inner.run():
             pass
         if body.opset_imports.get("", opset) != opset:
@@ -225,6 +226,7 @@ class Engine:
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)
         op._plans.clear()
+        op._placement = None
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self._kept)

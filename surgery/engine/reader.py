@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..facts import Fact, Facts, Size, attribute
 from ..runtime import Runner
-from ..targets import Objection, Revision, Target, revision_of
+from ..targets import Objection, Placement, Revision, Target, Why, place, revision_of
+from .calls import expansion
 from .extract import probe
 from .rule import Refusal, require
 from .walk import label_of, operator_of
@@ -27,6 +28,7 @@ class Reader:
         self._facts, self._runner = facts, runner
         self._probe = functools.partial(probe, self, runner)
         self._spelling: int | None = None
+        self._placement: Placement | None = None
 
     @property
     def imports(self) -> Mapping[str, int]:
@@ -54,6 +56,21 @@ class Reader:
         if self.model.functions and node.op_identifier() in self.model.functions:
             return None
         return self.target.objection(node, self.opset_of(node), self._facts, self._probe)
+
+    def placement(self) -> Placement:
+        """Where the nodes of the model, as it is now, run with optimizations off. Each step has it computed anew."""
+        device = require(self.target.device, "the target has no device")
+        if self._placement is None:
+            self._placement = place(self.model, self._facts, device, self.target.kernels, expansion)
+        return self._placement
+
+    def off_device(self, node: ir.Node) -> Why | None:
+        """Why this node, or this draft, has no CUDA kernel."""
+        device = require(self.target.device, "the target has no device")
+        if operator_of(node) == "Constant" or node.op_identifier() in self.model.functions:
+            return None  # neither is ever placed
+        answer = device.kernel_for(node, self.opset_of(node), self._facts)
+        return answer if isinstance(answer, Why) else None
 
     def fact(self, value: ir.Value | None) -> Fact:
         """All that is known of a value. Unlike the other questions, this one answers `None` for the unknown."""

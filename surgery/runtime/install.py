@@ -17,6 +17,12 @@ def build_id() -> str:
     return f"{zlib.crc32(f'{spec.origin!a} {Path(spec.origin).stat().st_mtime_ns}'.encode()):08x}"
 
 
+def has_cuda_build() -> bool:
+    """Whether onnxruntime was built with the CUDA provider. That needs no GPU, and tells nothing of one."""
+    spec = util.find_spec("onnxruntime")
+    return bool(spec and spec.origin and any(Path(spec.origin).parent.glob("capi/*onnxruntime_providers_cuda*")))
+
+
 def clashing_builds() -> list[str]:
     """The installed onnxruntime distributions, if there are several: they overwrite each other's files."""
     builds = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-training", "onnxruntime-directml", "onnxruntime-openvino")

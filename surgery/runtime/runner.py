@@ -17,6 +17,7 @@ from ..files import Stage
 from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
 
 

@@ -1,7 +1,23 @@
 """What a runtime accepts. Targets say what is legal; rules say how to get there."""
 
+from .copies import Copy
+from .device import Device, Why
 from .objections import Cause, Objection
+from .placement import Placement, place
 from .spec import Revision, Slot, revision_of
 from .target import Target, make_target
 
-__all__ = ["Cause", "Objection", "Revision", "Slot", "Target", "make_target", "revision_of"]
+__all__ = [
+    "Cause",
+    "Copy",
+    "Device",
+    "Objection",
+    "Placement",
+    "Revision",
+    "Slot",
+    "Target",
+    "Why",
+    "make_target",
+    "place",
+    "revision_of",
+]

@@ -1,4 +1,4 @@
-"""The installed onnxruntime's kernels, and the newest versions that it loads."""
+"""The kernels of one of onnxruntime's providers, and the newest versions that its release loads."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import contextlib
 import json
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -14,12 +16,12 @@ import onnx_ir as ir
 import platformdirs
 from onnx import helper
 
-from ..runtime import Runner, build_id
-from .spec import Revision, Types, dtypes_in
+from ..runtime import CPU, Runner, build_id
+from .spec import Revision, Types, dtypes_in, revision_of
 
 _OPEN_ENDED = 2**31 - 1
 _FORMAT = 1
-_loaded: dict[str, Kernels] = {}
+_loaded: dict[tuple[str, str], Kernels] = {}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Kernel:
     first: int
     last: int
     types: dict[str, list[str]]
+    host_inputs: Sequence[int] = ()
+    """The inputs that a kernel on the device wants in host memory."""
+    host_outputs: Sequence[int] = ()
 
     def serves(self, since: int) -> bool:
         # As in onnxruntime: a kernel with no last version is for its first alone.
@@ -40,48 +45,83 @@ class Kernel:
                 return False
         return True
 
+    def may_take(self, inputs: Types) -> bool:
+        """For an operator without an ONNX schema, where it is unknown which input a type variable stands for."""
+        allowed = dtypes_in([name for names in self.types.values() for name in names])
+        return not (inputs and inputs[0] and allowed) or inputs[0] in allowed
+
 
 class Kernels:
     def __init__(self, table: dict[str, Any]) -> None:
+        self._table = table
+        self.rows: list[Any] = table["kernels"]
         self.release: str = table["release"]
         self.newest_ir: int = table["newest_ir"]
         self.newest_opsets: dict[str, int] = table["newest_opsets"]
         self._by_operator: defaultdict[tuple[str, str], list[Kernel]] = defaultdict(list)
-        for domain, op_type, first, last, types in table["kernels"]:
-            self._by_operator[domain, op_type].append(Kernel(first, last, types))
+        for domain, op_type, *kernel in self.rows:
+            self._by_operator[domain, op_type].append(Kernel(*kernel))
 
     def of(self, node: ir.Node, since: int | None = None) -> list[Kernel]:
         """The kernels of the node's operator; with `since`, of that revision only."""
         kernels = self._by_operator.get((node.domain, node.op_type), [])
         return [kernel for kernel in kernels if since is None or kernel.serves(since)]
 
+    def find(self, node: ir.Node, opset: int, inputs: Types, outputs: Types) -> Kernel | None:
+        """The kernel for the node's revision and types."""
+        if revision := revision_of(node.op_type, opset, node.domain):
+            fitting = (kernel for kernel in self.of(node, revision.since) if kernel.takes(revision, inputs, outputs))
+        else:
+            fitting = (kernel for kernel in self.of(node) if kernel.first <= opset and kernel.may_take(inputs))
+        return next(fitting, None)
 
-def installed_kernels(runner: Runner) -> Kernels:
+    def within(self, other: Kernels) -> Kernels:
+        """These kernels, for models that another release must load too."""
+        if (other.newest_opsets[""], other.newest_ir) >= (self.newest_opsets[""], self.newest_ir):
+            return self
+        return Kernels(other._table | {"kernels": self.rows})
+
+    def with_host_slots_of(self, other: Kernels) -> Kernels:
+        """The runtime does not tell its host slots. Each kernel gets those of the other's nearest revision."""
+        rows = []
+        for domain, op_type, first, last, types in self.rows:
+            peers = other._by_operator.get((domain, op_type)) or [Kernel(first, last, types)]
+            peer = min((kernel.first > first, abs(kernel.first - first), at) for at, kernel in enumerate(peers))[-1]
+            rows.append((domain, op_type, first, last, types, peers[peer].host_inputs, peers[peer].host_outputs))
+        return Kernels(self._table | {"kernels": rows})
+
+
+def installed_kernels(runner: Runner, provider: str = CPU) -> Kernels:
     """Asking means starting the worker, so the answer is kept in the user's cache folder, for each build."""
-    build = build_id()
-    if build not in _loaded:
-        path = platformdirs.user_cache_path("onnx-surgery") / f"cpu-kernels-{_FORMAT}-{build}-{onnx.__version__}.json"
+    key = provider, build_id()
+    if key not in _loaded:
+        path = platformdirs.user_cache_path("onnx-surgery") / f"{'-'.join(key)}-{_FORMAT}-{onnx.__version__}.json"
         try:
-            _loaded[build] = Kernels(json.loads(path.read_bytes()))
+            _loaded[key] = Kernels(json.loads(path.read_bytes()))
         except (OSError, ValueError):
-            table = _ask(runner)
-            _loaded[build] = Kernels(table)
-            with contextlib.suppress(OSError):  # a read-only home only costs time
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_suffix(f".{os.getpid()}")
-                partial.write_text(json.dumps(table))
-                partial.replace(path)
-    return _loaded[build]
+            table = _ask(runner, provider)
+            _loaded[key] = Kernels(table)
+            if table["kernels"]:  # a provider has none until its libraries are installed
+                _store(table, path)
+    return _loaded[key]
 
 
-def _ask(runner: Runner) -> dict[str, Any]:
+def _store(table: dict[str, Any], path: Path) -> None:
+    with contextlib.suppress(OSError):  # a read-only home only costs time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        partial.write_text(json.dumps(table))
+        partial.replace(path)
+
+
+def _ask(runner: Runner, provider: str) -> dict[str, Any]:
     def loads(ir_version: int, **opsets: int) -> bool:
         x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in "xy")
         graph = helper.make_graph([helper.make_node("Abs", ["x"], ["y"])], "probe", [x], [y])
         imports = [helper.make_opsetid(domain, version) for domain, version in ({"": 13} | opsets).items()]
         return not runner.load(helper.make_model(graph, ir_version=ir_version, opset_imports=imports), threads=1)
 
-    release, kernels = runner.kernels("CPUExecutionProvider")
+    release, kernels = runner.kernels(provider)
     newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     return {
         "release": release,

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from ..facts import Facts
 from .objections import Cause, Objection
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
@@ -46,6 +47,12 @@ class Revision:
         return self.outputs[min(index, len(self.outputs) - 1)]
 
 
+def types_of(node: ir.Node, facts: Facts) -> tuple[Types, Types]:
+    """The element types of the node's inputs and of its outputs."""
+    inputs = tuple(facts[value].dtype if value else None for value in node.inputs)
+    return inputs, tuple(facts[value].dtype if value.name != "" else None for value in node.outputs)
+
+
 def dtypes_in(type_names: Sequence[str]) -> frozenset[ir.DataType]:
     names = (name.removeprefix("tensor(").removesuffix(")").upper() for name in type_names)
     return frozenset(ir.DataType[name] for name in names if name in ir.DataType.__members__)
@@ -59,6 +66,8 @@ def revision_of(op_type: str, opset: int, domain: str = "") -> Revision | None:
     schema: Any = onnx.defs.get_schema(op_type, opset, domain)
     if schema.deprecated:
         return None
+    if schema.since_version != opset:  # one object for each revision, so that `is` compares them
+        return revision_of(op_type, schema.since_version, domain)
     inputs, outputs = (tuple(map(_slot, formals)) for formals in (schema.inputs, schema.outputs))
     required = frozenset(name for name, attribute in schema.attributes.items() if attribute.required)
     attributes = {name: ir.AttributeType(attribute.type.value) for name, attribute in schema.attributes.items()}

@@ -1,4 +1,4 @@
-"""What the installed onnxruntime's CPU provider accepts, within the user's limits."""
+"""What the installed onnxruntime's CPU provider accepts, and its CUDA provider if asked, within the user's limits."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ import onnx_ir as ir
 from ..errors import UsageError
 from ..facts import Facts
 from ..runtime import Failure, Runner
-from .kernels import Kernels, installed_kernels
+from .cuda_tables import device_of, shipped_releases
+from .device import Device
+from .kernels import Kernel, Kernels, installed_kernels
 from .objections import Cause, Objection
 from .quirks import QUIRKS, Use
-from .spec import Revision, Types, revision_of, signature_objection, type_objection
+from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
 OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""
-_NAMES = ("cpu",)
 # Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
 _OWNED_DOMAIN = re.compile(
     r"ai\.onnx\.(ml|training|preview.*|converters.*)|com\.microsoft(\.nchwc)?"
     r"|aten|prims?|org\.pytorch.*|pkg\.(torch|onnxscript).*"
 )
+_NEEDS_KERNEL = (Cause.UNKNOWN, Cause.NO_KERNEL, Cause.NO_KERNEL_FOR_TYPE)
 _QUIRKY = {operator for quirk in QUIRKS.values() for operator in quirk.operators}
 
 Probe = Callable[[ir.Node, int], Failure | None]
@@ -39,6 +41,10 @@ class Target:
     """The opset that the user asked for."""
     forbidden: frozenset[str] = frozenset()
     has_libraries: bool = False
+    device: Device | None = None
+    """The CUDA provider. `None` for the target `cpu`."""
+    is_interim: bool = False
+    """Whether `opset` is only that of a graph into which a function's body goes, and which may move on."""
     _answers: dict[Hashable, Objection | None] = field(default_factory=dict, repr=False)
 
     def opset_for(self, current: int) -> int:
@@ -50,14 +56,20 @@ class Target:
 
     def objection(self, node: ir.Node, opset: int, facts: Facts, probe: Probe) -> Objection | None:
         """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
-        inputs = tuple(facts[value].dtype if value else None for value in node.inputs)
-        outputs = tuple(facts[value].dtype if value.name != "" else None for value in node.outputs)
+        inputs, outputs = types_of(node, facts)
         key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes
         if key not in self._answers:
             self._answers[key] = self._judge(node, opset, inputs, outputs, probe)
         if node.op_type in _QUIRKY and not node.domain and not self._answers[key]:
             return self._quirk(Use(node, opset, facts))
-        return self._answers[key]
+        answer = self._answers[key]
+        if answer and answer.cause in _NEEDS_KERNEL and self._runs_on_device(node, opset, facts):
+            return None
+        return answer
+
+    def _runs_on_device(self, node: ir.Node, opset: int, facts: Facts) -> bool:
+        is_defined = node.domain or revision_of(node.op_type, opset)
+        return bool(self.device and is_defined and isinstance(self.device.kernel_for(node, opset, facts), Kernel))
 
     def _judge(self, node: ir.Node, opset: int, inputs: Types, outputs: Types, probe: Probe) -> Objection | None:
         name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
@@ -112,9 +124,9 @@ class Target:
 
 
 def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Runner) -> Target:
-    if name not in _NAMES:
-        raise UsageError(f"there is no target '{name}'; the targets are {', '.join(_NAMES)}")
-    kernels = installed_kernels(runner)
+    device, kernels = _device(name, runner), installed_kernels(runner)
+    if device:
+        kernels = kernels.within(device.kernels)
     newest = kernels.newest_opsets[""]
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")
@@ -125,4 +137,13 @@ def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Run
             close = difflib.get_close_matches(operator.lower(), known, n=1)
             hint = f"Did you mean {known[close[0]]}?" if close else "Write one of another domain as DOMAIN::NAME."
             raise UsageError(f"--forbid: ONNX has no operator '{operator}'. {hint}")
-    return Target(kernels, opset, forbidden, bool(runner.libraries))
+    return Target(kernels, opset, forbidden, bool(runner.libraries), device)
+
+
+def _device(name: str, runner: Runner) -> Device | None:
+    if name == "cpu":
+        return None
+    names = ["cpu", "cuda", *(f"cuda:{release}" for release in shipped_releases())]
+    if name not in names:
+        raise UsageError(f"there is no target '{name}'; the targets are {', '.join(names)}")
+    return device_of(name.partition(":")[2], runner)

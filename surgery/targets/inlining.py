@@ -1,0 +1,93 @@
+"""Graphs as onnxruntime places them: constants are no nodes, and a function's call gives way to its body."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ..facts import Facts
+from ..facts.traversal import dependency_order, subgraphs
+from ..files import is_implied
+
+Expand = Callable[[ir.Model, Facts, ir.Node], ir.Model | None]
+"""The body of the function that a node calls, as a model whose inputs are the arguments that are given."""
+
+_DEEPEST_CALLS = 32
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The model, or one expanded call in it."""
+
+    model: ir.Model
+    facts: Facts
+    constants: dict[ir.Value, int]
+    """The number of elements of each initializer and Constant. All frames share it."""
+    call: ir.Node | None = None
+    """The model's own node that this frame is part of."""
+    aliases: Mapping[ir.Value, ir.Value] = field(default_factory=dict)
+    """The caller's values, by the body's inputs and outputs."""
+    depth: int = 0
+
+    def units(self, graph: ir.Graph) -> list[Unit]:
+        """In the order of their dependencies."""
+        for value in graph.initializers.values():
+            self.constants[value] = value.const_value.size if value.const_value is not None else 0
+        units = []
+        for node in dependency_order(graph, lambda each: each.graph is graph):
+            if node.op_type == "Constant" and not node.domain:
+                tensor = self.facts[node.outputs[0]].constant
+                self.constants[self.outer(node.outputs[0])] = 0 if tensor is None else tensor.size
+            elif not is_implied(node):
+                units.append(Unit(node, self))
+        return units
+
+    def outer(self, value: ir.Value) -> ir.Value:
+        return self.aliases.get(value, value)
+
+
+class Unit:
+    """A node, with the values that it has once its function is inlined."""
+
+    def __init__(self, node: ir.Node, frame: Frame) -> None:
+        self.node, self.frame = node, frame
+        self.origin = frame.call or node
+        self.opset = frame.model.opset_imports.get(node.domain, 1)
+        self.inputs = [value and frame.outer(value) for value in node.inputs]
+        self.outputs = [frame.outer(value) for value in node.outputs]
+        self.bodies = subgraphs(node.attributes.values())
+
+    @functools.cached_property
+    def captured(self) -> list[ir.Value]:
+        """What the node's subgraphs read, from outside or inside."""
+        nodes = (node for body in self.bodies for node in body.all_nodes())
+        return [self.frame.outer(value) for node in nodes for value in node.inputs if value]
+
+    @property
+    def calls_local_function(self) -> bool:
+        return self.node.op_identifier() in self.frame.model.functions
+
+    def expanded(self, expand: Expand) -> list[Unit] | None:
+        """The body of the node's function, if it has one."""
+        outer = self.frame
+        body = expand(outer.model, outer.facts, self.node) if outer.depth < _DEEPEST_CALLS else None
+        if body is None:
+            return None
+        aliases = dict(zip(body.graph.inputs, filter(None, self.inputs), strict=False))
+        aliases |= dict(zip(body.graph.outputs, self.outputs, strict=False))
+        return Frame(body, Facts(body), outer.constants, self.origin, aliases, outer.depth + 1).units(body.graph)
+
+
+def inlined(units: list[Unit], is_call: Callable[[Unit], bool], expand: Expand) -> Iterator[Unit]:
+    """The units, with bodies in place of the calls among them and in those bodies."""
+    pending = units[::-1]
+    while pending:
+        unit = pending.pop()
+        body = unit.expanded(expand) if is_call(unit) else None
+        if body is None:
+            yield unit
+        else:
+            pending += body[::-1]

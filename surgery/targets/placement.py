@@ -1,0 +1,96 @@
+"""Which nodes onnxruntime leaves on the CPU when it has the CUDA provider, and what it then copies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..facts import Facts
+from .copies import Copy, Sides, copies_between
+from .device import Device, Why
+from .inlining import Expand, Frame, Unit, inlined
+from .kernels import Kernel, Kernels
+from .spec import types_of
+
+_SMALL = 100  # elements of an initializer that does not hold a node on the device
+
+
+@dataclass(frozen=True)
+class Placement:
+    on_cpu: Mapping[ir.Node, Why]
+    """A function's call is listed if a node of its body is on the CPU."""
+    copies: list[Copy]
+    """One for each Memcpy node."""
+
+
+def place(model: ir.Model, facts: Facts, device: Device, host: Kernels, expand: Expand) -> Placement:
+    """With the runtime's optimizations off. Each subgraph is placed by itself."""
+    on_cpu: dict[ir.Node, Why] = {}
+    copies: list[Copy] = []
+    pending = [(Frame(model, facts, {}), model.graph)]
+    while pending:
+        frame, graph = pending.pop()
+        fed = {value for value in graph.inputs if not value.is_initializer()}
+        sides = _Partition(device, host, expand, fed).sides_of(frame.units(graph))
+        copies += copies_between(sides, frame.constants, is_subgraph=graph is not model.graph)
+        for unit, side in sides.items():
+            if isinstance(side, Why):
+                on_cpu.setdefault(unit.origin, side)
+            pending += [(unit.frame, body) for body in unit.bodies]
+    return Placement(on_cpu, copies)
+
+
+@dataclass(frozen=True)
+class _Partition:
+    """The placement of one graph."""
+
+    device: Device
+    host: Kernels
+    expand: Expand
+    fed: set[ir.Value]
+
+    def sides_of(self, units: list[Unit]) -> Sides:
+        """Local functions are inlined first. An operator's body comes only after a round has found it no kernel."""
+        units = list(inlined(units, lambda unit: unit.calls_local_function, self.expand))
+        sides = self._round(units, {})
+        while calls := {unit for unit in units if self._lacks_kernel(unit, sides[unit])}:
+            expanded = list(inlined(units, calls.__contains__, self.expand))
+            if expanded == units:
+                break
+            units, sides = expanded, self._round(expanded, sides)
+        return sides
+
+    def _lacks_kernel(self, unit: Unit, side: Kernel | Why) -> bool:
+        return isinstance(side, Why) and not self.host.find(
+            unit.node, unit.opset, *types_of(unit.node, unit.frame.facts)
+        )
+
+    def _round(self, units: list[Unit], settled: Sides) -> Sides:
+        sides: Sides = {}
+        from_sizes: set[ir.Value] = set()
+        for unit in units:
+            side = settled.get(unit) or self.device.kernel_for(unit.node, unit.opset, unit.frame.facts)
+            reads_sizes = not from_sizes.isdisjoint(unit.inputs + unit.captured)
+            if reads_sizes and (isinstance(side, Why) or self._prefers_cpu(unit, side, from_sizes)):
+                from_sizes.update(unit.outputs)
+                side = side if unit in settled or isinstance(side, Why) else Why.SHAPE_ARITHMETIC
+            if isinstance(side, Kernel) and side.host_outputs:
+                from_sizes.update(value for index, value in enumerate(unit.outputs) if index in side.host_outputs)
+            sides[unit] = side
+        return sides
+
+    def _prefers_cpu(self, unit: Unit, kernel: Kernel, from_sizes: set[ir.Value]) -> bool:
+        """Whether each input is at hand on the host, and would have to be on the device for this kernel."""
+        for index, (value, own) in enumerate(zip(unit.inputs, unit.node.inputs, strict=True)):
+            if value is None or own is None or _is_small_float(unit.frame.facts[own].dtype):
+                return False
+            is_at_hand = value in self.fed or unit.frame.constants.get(value, _SMALL + 1) <= _SMALL
+            if not is_at_hand and (value not in from_sizes or index in kernel.host_inputs):
+                return False
+        return True
+
+
+def _is_small_float(dtype: ir.DataType | None) -> bool:
+    return dtype is not None and dtype.is_floating_point() and dtype.bitwidth <= 16
