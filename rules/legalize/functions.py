@@ -16,26 +16,27 @@ from surgery.rulekit import (
     Fact,
     Refusal,
     Revision,
-    bodies_of,
     nested,
     nodes_of,
     require,
     revision_of,
     rule,
+    sources_of,
 )
 
 from .faults import NEEDS_OTHER_OPERATORS, illegal, objection
 from .revision_form import Form, given_inputs
 from .revisions import carried, later_revisions, nodes_between, written_in
 
-_DEEPEST_CALLS = 16
-# Older bodies of these overflow, or take a variance as the difference of two large numbers.
+# Only the newest bodies of these neither overflow nor lose the variance. The revisions that have them:
 _SOUND_SINCE = {"MeanVarianceNormalization": 29, "ReduceLogSumExp": 28, "Softplus": 22}
-_NEWEST_BODY_ONLY = ("ReduceLogSumExp", "Softplus")
+_CANCELS = "takes the variance as the difference of two large numbers"
 # What is wrong with a body, and whether that matters for a first input.
 _FLAWS: dict[str, tuple[str, Callable[[Fact], bool]]] = {
     "Bernoulli": ("draws 1 with the probability of 0", lambda x: True),
     "Celu": ("turns a scalar into a vector", lambda x: not x.shape),
+    "GroupNormalization": (_CANCELS, lambda x: True),
+    "LayerNormalization": (_CANCELS, lambda x: True),
     "Range": ("counts in float32", lambda x: x.dtype is None or x.dtype.bitwidth > 16 or x.dtype.is_integer()),
     "ReduceL2": ("takes the root in float32", lambda x: x.dtype != ir.DataType.FLOAT),
     "Shrink": ("rounds its settings to integers", lambda x: x.dtype is None or x.dtype.is_integer()),
@@ -43,7 +44,7 @@ _FLAWS: dict[str, tuple[str, Callable[[Fact], bool]]] = {
 
 
 @rule("expand-function", root=ANY, effect=ROUNDING, severity=ERROR)
-def expand_function(node: ir.Node, op: Builder) -> list[ir.Value]:
+def expand_function(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     """The target does not take this operator, which ONNX defines as a function of others.
 
     That function's body takes its place, converted to the model's opset.
@@ -55,13 +56,18 @@ def expand_function(node: ir.Node, op: Builder) -> list[ir.Value]:
     form = _with_body(node, op)
     require(form.results is None and not form.afterwards, "ONNX has no function body for this revision")
     body = _body_of(form)
-    # The nested conversion names the attributes; a body only refers to those that it was not built from.
-    defaults = {name: each.default_value for name, each in form.revision.schema.attributes.items()}
-    attributes = {name: ir.serde.deserialize_attribute(each) for name, each in defaults.items() if each.type}
-    given = {name: each for name, each in form.attributes.items() if each.type is not ir.AttributeType.GRAPH}
-    results = op.call(body, *form.inputs, **attributes | given)
+    wanted = {name: value for name, value in zip(body.output, node.outputs, strict=False) if value.name != ""}
+    body.output[:] = wanted  # a body does not compute the outputs that are left out
+    results = dict(zip(wanted.values(), op.call(body, *form.inputs, **_settings(form)), strict=True))
     op.found(fault.message)
-    return results
+    return [results.get(value) for value in node.outputs]
+
+
+def _settings(form: Form) -> dict[str, ir.Attr]:
+    """The attributes to which a body may refer. A subgraph is already built into it."""
+    defaults = {name: each.default_value for name, each in form.revision.schema.attributes.items()}
+    settings = {name: ir.serde.deserialize_attribute(each) for name, each in defaults.items() if each.type}
+    return settings | {name: each for name, each in form.attributes.items() if each.type is not ir.AttributeType.GRAPH}
 
 
 def _with_body(node: ir.Node, op: Builder) -> Form:
@@ -87,9 +93,7 @@ def _body_of(form: Form) -> onnx.FunctionProto:
         [f"output{index}" if value.name != "" else "" for index, value in enumerate(form.node.outputs)],
     )
     call.attribute.extend(map(ir.serde.serialize_attribute, form.attributes.values()))
-    inside = {value for body in bodies_of(form.node) for value in _values_inside(body)}
-    reads = (value for body in bodies_of(form.node) for each in nested(body) for value in each.inputs if value)
-    require(inside.issuperset(reads), "its body reads values from outside")
+    require(len(sources_of(form.node)) == sum(map(bool, form.node.inputs)), "its subgraph reads values from outside")
     types = [_type_of(value, form.op).SerializeToString() for value in form.inputs]
     try:
         text = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
@@ -100,16 +104,11 @@ def _body_of(form: Form) -> onnx.FunctionProto:
     return body
 
 
-def _values_inside(body: ir.Graph) -> Iterator[ir.Value]:
-    for graph in (body, *(inner for node in nested(body) for inner in bodies_of(node))):
-        yield from (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
-
-
 def _body_version(revision: Revision, opset: int) -> int:
     """The newest body that needs no later opset, else the oldest."""
     schema = revision.schema
     versions: list[int] = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
-    if schema.name in _NEWEST_BODY_ONLY:
+    if schema.name in _SOUND_SINCE:
         return max(versions)
     return max((version for version in versions if version <= opset), default=min(versions))
 
@@ -134,7 +133,7 @@ def inline_function(node: ir.Node, op: Builder) -> list[ir.Value]:
     if function is None:
         raise Refusal("it calls no local function")
     with op.trial():
-        is_at_fault = _call_is_illegal(node, op, ())
+        is_at_fault = _call_is_illegal(node, op)
     require(is_at_fault or _body_is_illegal(function, op), "the target takes the body")
     op.remove(function)
     return _inlined(node, function, op)
@@ -150,12 +149,11 @@ def _inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value
     return op.inline(function.graph, call.inputs, defaults | dict(call.attributes))
 
 
-def _call_is_illegal(call: ir.Node, op: Builder, callers: tuple[ir.Function, ...]) -> bool:
+def _call_is_illegal(call: ir.Node, op: Builder) -> bool:
     function = op.model.functions[call.op_identifier()]
-    require(function not in callers and len(callers) < _DEEPEST_CALLS, "the function calls itself")
     drafts = list(nested(nodes_between(call.inputs, _inlined(call, function, op))))
     calls = [node for node in drafts if node.op_identifier() in op.model.functions]
-    return any(_call_is_illegal(node, op, (*callers, function)) for node in calls) or _any_illegal(drafts, op)
+    return any(_call_is_illegal(node, op) for node in calls) or _any_illegal(drafts, op)
 
 
 def _body_is_illegal(function: ir.Function, op: Builder) -> bool:

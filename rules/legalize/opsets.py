@@ -22,6 +22,7 @@ from surgery.rulekit import (
     rule,
 )
 
+from .faults import lost_kernel
 from .revisions import respell, written_in
 
 
@@ -32,12 +33,14 @@ def convert(model: ir.Model, op: Builder, opset: int) -> None:
         substitutes: dict[ir.Value, ir.Value] = {}
         for node in in_order(graph):
             try:
+                require(not lost_kernel(node, op, opset), "the runtime has no kernel for it")
                 results = respell(node, op, opset)
                 # A copy of an If or a Loop would bring the old nodes back.
                 inner = nested(each for body in bodies_of(node) for each in body)
-                require(results is None or changed.isdisjoint(inner), "it changes, and so does its body")
+                require(results is None or changed.isdisjoint(inner), "both it and its body would change")
             except Refusal as refusal:
-                raise Refusal(f"{node.op_type} at {label_of(node)} does not convert, as {refusal}") from None
+                subject = f"the {node.op_type} at {label_of(node)}"
+                raise Refusal(f"{subject} cannot be written in opset {opset}, where {refusal}") from None
             if results is not None:
                 changed.add(node)
                 substitutes.update(zip(node.outputs, results, strict=False))
@@ -65,8 +68,7 @@ def unloadable_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 
     It is converted to the nearest opset that the runtime loads, or to the one that --opset names.
     """
-    current, goal = op.opset, op.target.opset_for(op.opset)
-    require(not _is_loadable(op), "the runtime loads this opset")
+    current, goal = require(_unloadable(op), "the runtime loads this opset"), op.target.opset_for(op.opset)
     age = "new" if current > goal else "old"
     op.found(f"Opset {current} is too {age} for onnxruntime {op.target.kernels.release}, so it must become {goal}.")
     convert(model, op, goal)
@@ -98,12 +100,17 @@ def opset_not_reached(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     raise Refusal("convert-opset is skipped or was taken back, or a value that would change is known by name")
 
 
-def _is_loadable(op: Builder) -> bool:
-    return op.target.nearest_loadable(op.opset) == op.opset
+def _declared(op: Builder) -> list[int]:
+    """The opsets of the model and of its functions."""
+    return [op.opset, *(function.opset_imports.get("", op.opset) for function in op.model.functions.values())]
+
+
+def _unloadable(op: Builder) -> int | None:
+    return next((opset for opset in _declared(op) if op.target.nearest_loadable(opset) != opset), None)
 
 
 def _is_asked_for(op: Builder) -> bool:
-    return _is_loadable(op) and op.target.opset_for(op.opset) != op.opset
+    return _unloadable(op) is None and any(op.target.opset_for(opset) != opset for opset in _declared(op))
 
 
 @rule("other-revision", root=ANY, effect=ROUNDING, severity=ERROR)

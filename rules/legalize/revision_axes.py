@@ -126,7 +126,6 @@ DOWN: Adapters = {
     **{(op_type, 13): _softmax_over_one_axis for op_type in _SOFTMAXES},
     **{(op_type, 18): _reduce_by_attribute for op_type in _REDUCTIONS},
     ("DFT", 20): _dft_axis_as_attribute,
-    ("MeanVarianceNormalization", 29): _axes_from_the_front,
     ("OneHot", 11): _one_hot_axis,
     ("ReduceSum", 13): _reduce_by_attribute,
     ("Scan", 11): _scan_axes,

@@ -61,11 +61,12 @@ def _zero_addend(form: Form) -> None:
 
 def _clip_by_inputs(form: Form) -> None:
     op, (x, *limits) = form.op, form.inputs
-    if all(limit is None or op.fact(limit).constant is not None for limit in limits):
+    are_constant = all(limit is None or op.fact(limit).constant is not None for limit in limits)
+    if are_constant and op.fact(x).dtype != ir.DataType.DOUBLE:  # attributes are float32
         return
     for op_type, limit in zip(("Max", "Min"), limits, strict=False):
         x = x if limit is None else op.node(op_type, x, limit).outputs[0]
-    require(op.opset >= 8, "its limits must be constant")
+    require(op.opset >= 8, "its limits must be float32 constants")
     form.results = [require(x, "its input is left out")]
 
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import Size, bounds, require
+from surgery.rulekit import Refusal, Size, require
 
 from .revision_form import Adapters, Form
 
@@ -28,27 +28,20 @@ def scale_channels(form: Form) -> None:
         form.set("stash_type", int(ir.DataType.DOUBLE))
 
 
-def _keys(form: Form) -> list[ir.Value]:
-    return [value for value in (form.input(_KEY), form.input(_PAST_KEY)) if value is not None]
-
-
 def _mask_width(form: Form) -> Size | None:
     shape = form.op.fact(form.inputs[_MASK]).shape
     return shape[-1] if shape else None
 
 
 def _covers_all_keys(form: Form) -> bool:
-    shapes = [form.op.fact(value).shape for value in _keys(form)]
+    shapes = [form.op.fact(value).shape for value in (form.input(_KEY), form.input(_PAST_KEY)) if value is not None]
     return all(shapes) and _mask_width(form) == sum(shape[-2] for shape in shapes if shape)
 
 
 def _mask_is_padded(form: Form) -> None:
-    """A mask that is one wide was broadcast over the keys. Opset 24 would hide all but the first."""
-    op = form.op
-    if form.input(_MASK) is None or _covers_all_keys(form) or bounds(_mask_width(form) or 0)[0] > 1:
-        return
-    first, *past = (op.Shape(value, start=-2, end=-1) for value in _keys(form))
-    form.inputs[_MASK] = op.Expand(form.inputs[_MASK], op.Add(first, *past) if past else first)
+    """Opset 23 broadcasts a mask that is one wide. onnxruntime fails on that, so an unknown width is not one."""
+    if form.input(_MASK) is not None and _mask_width(form) == 1:
+        require(_covers_all_keys(form), "a narrow mask hides the other keys")
 
 
 def _mask_is_broadcast(form: Form) -> None:
@@ -61,16 +54,14 @@ def _gemm_of_matrices(form: Form) -> None:
         form.set_input(2, None)
 
 
-def _variance_in_own_type(form: Form) -> None:
-    op, x = form.op, form.inputs[0]
-    require(op.dtype(x).bitwidth > 16, "it does not compute in float32")
-    if form.get("axes") == []:
-        form.set("axes", list(range(op.rank(x))), ir.AttributeType.INTS)
+def _normalization_without_epsilon(form: Form) -> None:
+    """The older revision defines a fixed one, but onnxruntime's kernel divides a constant input by 0."""
+    raise Refusal("it adds no epsilon")
 
 
 UP: Adapters = {("Attention", 24): _mask_is_padded}
 DOWN: Adapters = {
     ("Attention", 24): _mask_is_broadcast,
     ("Gemm", 29): _gemm_of_matrices,
-    ("MeanVarianceNormalization", 29): _variance_in_own_type,
+    ("MeanVarianceNormalization", 29): _normalization_without_epsilon,
 }

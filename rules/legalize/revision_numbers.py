@@ -1,5 +1,7 @@
 """Revisions of casts, quantization and arithmetic."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -8,6 +10,7 @@ from surgery.rulekit import require
 from .revision_form import Adapters, Form, without
 
 _LARGEST_WITHOUT_INFINITY = {ir.DataType.FLOAT8E4M3FNUZ: 240, ir.DataType.FLOAT8E5M2FNUZ: 57344}
+_WINS_IF = {"Clip": ("Greater", "Less"), "Max": ("Greater",), "Min": ("Less",)}
 _HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
 
 
@@ -63,6 +66,18 @@ def _shift_within_width(form: Form) -> None:
         form.afterwards.append(lambda shifted: op.Where(op.Less(count, width), shifted, 0))
 
 
+def _extreme_of_integers(form: Form) -> None:
+    """Before opset 12, these take only floats, in which large integers are not exact."""
+    op, (best, *others) = form.op, form.inputs
+    dtype = op.fact(best).dtype
+    if best is None or dtype is None or not dtype.is_integer():
+        return
+    for test, other in zip(itertools.cycle(_WINS_IF[form.op_type]), others):
+        if other is not None:
+            best = op.Where(op.node(test, other, best).outputs[0], other, best)
+    form.results = [best if others else op.Identity(best)]
+
+
 def _old_hamming_coefficients(form: Form) -> None:
     for name, fixed in _HAMMING.items():
         form.set(name, fixed)
@@ -76,6 +91,7 @@ def _fixed_hamming_coefficients(form: Form) -> None:
 UP: Adapters = {("HammingWindow", 29): _old_hamming_coefficients}
 DOWN: Adapters = {
     **{(op_type, 19): without("saturate") for op_type in ("Cast", "CastLike", "QuantizeLinear")},  # only for float8
+    **{(op_type, 12): _extreme_of_integers for op_type in _WINS_IF},
     ("BitShift", 28): _shift_within_width,
     ("Cast", 24): _saturate_infinity,
     ("CastLike", 15): _cast_to_known_type,

@@ -15,10 +15,11 @@ def reshape_to(op: Builder, x: ir.Value | None, shape: ir.Value) -> ir.Value:
         return op.Reshape(x, shape)
     if op.opset >= 14:
         return op.Reshape(x, shape, allowzero=1)
-    # The first 0 is left for Reshape to infer. The others become 1, and are broadcast down to 0.
+    # The first 0 is left for Reshape to infer. The others become 1, and are repeated 0 times: onnxruntime's
+    # optimizer would drop an Expand from 1 to 0.
     is_zero = op.Cast(op.Equal(shape, 0), to=ir.DataType.INT64)
     is_first = op.Mul(is_zero, op.Cast(op.Equal(op.CumSum(is_zero, op.constant(0)), 1), to=ir.DataType.INT64))
-    return op.Expand(op.Reshape(x, op.Sub(op.Add(shape, is_zero), op.Mul(is_first, 2))), op.Sub(1, is_zero))
+    return op.Tile(op.Reshape(x, op.Sub(op.Add(shape, is_zero), op.Mul(is_first, 2))), op.Sub(1, is_zero))
 
 
 def _zero_matters(op: Builder, x: ir.Value | None, shape: ir.Value | None) -> bool:

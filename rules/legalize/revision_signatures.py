@@ -29,9 +29,11 @@ def fits(node: ir.Node, revision: Revision) -> bool:
         return False
     if None in node.inputs and not _has_required_inputs(node.inputs, revision):
         return False
-    # These two need one of several optional things, which a schema cannot say.
+    # What a schema says only in prose.
     if node.op_type == "Split" and revision.since >= 18:
         return len(inputs) == 2 or "num_outputs" in node.attributes
+    if node.op_type == "GridSample" and (mode := node.attributes.get("mode")):
+        return mode.value not in (("bilinear", "bicubic") if revision.since >= 20 else ("linear", "cubic"))
     return node.op_type != "Resize" or revision.since < 13 or len(inputs) > 2
 
 

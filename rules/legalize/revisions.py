@@ -1,5 +1,6 @@
 """Write one node for another opset, with the same meaning."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
@@ -26,8 +27,9 @@ class TypeObstacle(Refusal):
 def respell(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | None:
     """Draft a standard node for another opset, or refuse. `None` means that it can stay as it is."""
     written = written_in(node, op)
-    if written is None:
-        return None  # no revision reads this way, so no opset is worse for it than another
+    if written is None or (written > max(op.opset_of(node), opset) and not revision_of(node.op_type, opset)):
+        return None  # neither opset knows it, so one is no worse for it than the other
+    require(written <= onnx.defs.onnx_opset_version(), f"the installed onnx is too old to know opset {written}")
     source = revision_of(node.op_type, written)
     if source is not None and source is revision_of(node.op_type, opset):
         return None
@@ -36,7 +38,7 @@ def respell(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | None
         results = None if form.is_as_written() else form.results or _draft(form)
     made = [node] if results is None else list(nodes_between(node.inputs, results))
     for each in made:
-        misfit = type_misfit(each, require(revision_of(each.op_type, opset), "it has no such operator"), op)
+        misfit = type_misfit(each, require(revision_of(each.op_type, opset), "it does not exist"), op)
         # Types that were broken before are left to the rules for those.
         if misfit and not (source and type_misfit(node, source, op)):
             raise TypeObstacle(misfit if each.op_type == node.op_type else f"it needs {each.op_type}, and {misfit}")
@@ -45,12 +47,12 @@ def respell(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | None
 
 def written_in(node: ir.Node, op: Builder) -> int | None:
     """The opset whose revision the node's attributes and inputs fit: its own, else an older one, else a newer one."""
-    stamped = min(op.opset_of(node), onnx.defs.onnx_opset_version() + 1)
     if node.domain or not onnx.defs.has(node.op_type):
         return None
-    if revision_layers.scales_groups(node, stamped):
+    stamped = op.opset_of(node)
+    if stamped > onnx.defs.onnx_opset_version() or revision_layers.scales_groups(node, stamped):
         return stamped
-    for opset in (*range(stamped, 0, -1), *range(stamped + 1, NEWEST_REVIEWED + 1)):
+    for opset in itertools.chain(range(stamped, 0, -1), range(stamped + 1, NEWEST_REVIEWED + 1)):
         if (revision := revision_of(node.op_type, opset)) and fits(node, revision):
             return opset
     return None
@@ -58,11 +60,10 @@ def written_in(node: ir.Node, op: Builder) -> int | None:
 
 def carried(node: ir.Node, op: Builder, start: int, goal: int) -> Form:
     """Take the node across each revision between two opsets."""
-    require(start <= onnx.defs.onnx_opset_version(), f"the installed onnx does not know opset {start}")
     require(goal >= min(start, _OLDEST_WRITTEN), f"no node is written for an opset before {_OLDEST_WRITTEN}")
     is_per_group = revision_layers.scales_groups(node, start)
     start = revision_layers.PER_CHANNEL_SINCE if is_per_group else start
-    revision = require(revision_of(node.op_type, start), "it has no such operator")
+    revision = require(revision_of(node.op_type, start), "it does not exist")
     form = Form(node, op, revision, node.op_type, given_inputs(node), dict(node.attributes), len(node.outputs))
     if is_per_group:
         revision_layers.scale_channels(form)
@@ -80,7 +81,7 @@ def _cross(form: Form, opset: int, step: int) -> None:
     for adapter in (table[key] for table in tables if key in table):
         adapter(form)
     if form.results is None:
-        align(form, require(revision_of(form.op_type, opset), "it has no such operator"))
+        align(form, require(revision_of(form.op_type, opset), "it does not exist"))
 
 
 def _draft(form: Form) -> list[ir.Value]:
@@ -97,9 +98,9 @@ def _draft(form: Form) -> list[ir.Value]:
 
 
 def later_revisions(op_type: str, opset: int) -> Iterator[Revision]:
-    """The operator as this opset has it, then each revision that followed."""
+    """The operator as this opset has it, and as each later one has."""
     revisions = (revision_of(op_type, each) for each in range(opset, max(opset, NEWEST_REVIEWED) + 1))
-    return iter(dict.fromkeys(revision for revision in revisions if revision))
+    return filter(None, revisions)
 
 
 def nodes_between(inputs: Iterable[ir.Value | None], outputs: Iterable[ir.Value]) -> Iterator[ir.Node]:

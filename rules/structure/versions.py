@@ -43,7 +43,7 @@ def _fitting_version(model: ir.Model, domain: str, op: Builder) -> int:
     fitting = [version for version in range(1, newest + 1) if all(_fits(node, version) for node in nodes)]
     require(fitting, "no version fits all the nodes")
     column = 3 if domain else 2
-    released = max((row[column] for row in onnx.helper.VERSION_TABLE if row[1] <= model.ir_version), default=0)
+    released = max((int(row[column]) for row in onnx.helper.VERSION_TABLE if row[1] <= model.ir_version), default=0)
     likely = [version for version in fitting if version <= released] or fitting
     if not domain:
         _require_one_meaning(nodes, likely, op)
@@ -98,6 +98,6 @@ def ir_version(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     oldest, newest = _FUNCTIONS_SINCE_IR if model.functions else _OLDEST_IR, op.target.kernels.newest_ir
     wanted = min(max(model.ir_version, oldest), newest)
     require(wanted != model.ir_version, "the runtime loads this IR version")
-    op.found(f"IR version {model.ir_version} is too {'new' if wanted < model.ir_version else 'old'}, unlike {wanted}.")
+    op.found(f"IR version {model.ir_version} is too {'new' if wanted < model.ir_version else 'old'}.")
     op.set_ir_version(wanted)
     yield model
