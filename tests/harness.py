@@ -107,5 +107,5 @@ def assert_sound(before, like=None, **options):
     return result
 
 
-def engine_for(document, rules, runner, opset=None, forbid=()):
-    return Engine(document.model, rules, make_target("cpu", opset, forbid, runner), runner)
+def engine_for(document, rules, runner, target="cpu", opset=None, forbid=()):
+    return Engine(document.model, rules, make_target(target, opset, forbid, runner), runner)

@@ -23,15 +23,18 @@ def known_size(node: ir.Node, op: Builder) -> ir.Value:
 def same_size(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """This shape arithmetic finds sizes that an earlier node already has.
 
-    Exporters ask each layer for its batch size again. All such readers share the first answer.
+    Exporters ask each layer for its batch size again. All such readers share the first answer. Under the cuda
+    target, a size on the host never stands for one on the GPU or the reverse, as that would take a copy.
     """
+    on_cpu = op.placement().on_cpu if op.target.device else None
     seen: dict[Hashable, ir.Value] = {}
     for node in graph:
         for value in node.outputs:
             fact = op.fact(value)
             if fact.items is None or all(isinstance(item, int) for item in fact.items):
                 continue
-            key = fact.dtype, fact.shape, fact.items
+            is_on_host = on_cpu is None or node in on_cpu or node.op_type in ("Shape", "Size")
+            key = fact.dtype, fact.shape, fact.items, is_on_host
             if key in seen and seen[key].graph is graph and seen[key].producer() is not node:
                 op.replace(value, seen[key])
                 yield node

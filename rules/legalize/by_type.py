@@ -70,7 +70,7 @@ def _in_signed_order(node: ir.Node, op: Builder) -> list[ir.Value]:
     return results(twin, {variable: DataType.UINT64}, op, lambda y, to: op.Cast(op.Add(y, _SIGN_BIT), to=to))
 
 
-_ROUTES: dict[str, Callable[[ir.Node, Builder], ir.Value | list[ir.Value]]] = {
+ROUTES: dict[str, Callable[[ir.Node, Builder], ir.Value | list[ir.Value]]] = {
     "Gemm": _gemm,
     "NonZero": _nonzero,
     "PRelu": _prelu,
@@ -82,7 +82,7 @@ _ROUTES: dict[str, Callable[[ir.Node, Builder], ir.Value | list[ir.Value]]] = {
 }
 
 
-@rule("rewrite-for-type", root=sorted(_ROUTES), effect=EXACT, severity=ERROR)
+@rule("rewrite-for-type", root=sorted(ROUTES), effect=EXACT, severity=ERROR)
 def rewrite_for_type(node: ir.Node, op: Builder) -> ir.Value | list[ir.Value]:
     """The target has no kernel for this operator in this type, but other operators give the same result.
 
@@ -92,6 +92,6 @@ def rewrite_for_type(node: ir.Node, op: Builder) -> ir.Value | list[ir.Value]:
     fault = illegal(node, op, Cause.NO_KERNEL_FOR_TYPE, Cause.TYPES)
     is_plain = node.op_type in ("Relu", *_TRIVIAL_ON_INTEGERS)  # what they mean for an integer is beyond doubt
     require(fault.cause is Cause.NO_KERNEL_FOR_TYPE or is_plain, "its operands break the type rules")
-    replacement = _ROUTES[node.op_type](node, op)
+    replacement = ROUTES[node.op_type](node, op)
     op.found(fault.message)
     return replacement

@@ -57,7 +57,7 @@ def wider_types(dtype: DataType, node: ir.Node) -> tuple[DataType, ...]:
     return () if is_saturating else _WIDER.get(dtype, ())
 
 
-def _choices(
+def choices(
     node: ir.Node, op: Builder, others: Callable[[DataType], tuple[DataType, ...]]
 ) -> Iterator[tuple[Types, Types]]:
     """Types to try, each with the node's own: those that change fewest variables first."""
@@ -97,7 +97,7 @@ def widen_type(node: ir.Node, op: Builder) -> list[ir.Value]:
             value = op.Clip(value, min=limits.min, max=limits.max)
         return cast(value, dtype, op)
 
-    for types, own in _choices(node, op, lambda dtype: wider_types(dtype, node)):
+    for types, own in choices(node, op, lambda dtype: wider_types(dtype, node)):
         if not objection(twin := retyped(node, types, op, widen), op):
             op.found(fault)
             return results(twin, own, op, restore)
@@ -123,7 +123,7 @@ def narrow_type(node: ir.Node, op: Builder) -> list[ir.Value]:
     or range, so each such step is a warning.
     """
     fault = illegal(node, op, Cause.NO_KERNEL_FOR_TYPE).message
-    for types, own in _choices(node, op, lambda dtype: _NARROWER.get(dtype, ())):
+    for types, own in choices(node, op, lambda dtype: _NARROWER.get(dtype, ())):
         if not objection(twin := retyped(node, types, op), op):
             names = " and ".join(dtype.name for dtype in types.values())
             op.found(f"{fault} The nearest is {names}, which has less precision or range.")

@@ -14,7 +14,7 @@ from .decompose_parts import Outputs, Way, cast, operand, widened
 Formula = Callable[[ir.Node, Builder, ir.Value], ir.Value]
 
 
-def _of_floats(formula: Formula) -> Way:
+def of_floats(formula: Formula) -> Way:
     def way(node: ir.Node, op: Builder) -> Outputs:
         x = operand(node)
         require(op.dtype(x).is_floating_point(), "its input is not a float")
@@ -93,7 +93,7 @@ FORMULAS: dict[str, Formula] = {
     "Softplus": lambda node, op, x: _softplus(op, x),
     "Swish": lambda node, op, x: op.Mul(x, op.Sigmoid(op.Mul(x, op.attr(node, "alpha")))),
 }
-ARITHMETIC: dict[str, Way] = {"Mean": _sum, "Sum": _sum} | {name: _of_floats(each) for name, each in FORMULAS.items()}
+ARITHMETIC: dict[str, Way] = {"Mean": _sum, "Sum": _sum} | {name: of_floats(each) for name, each in FORMULAS.items()}
 
 # Not(Less(a, b)) would be true of NaN.
 COMPARISONS: dict[str, Way] = {

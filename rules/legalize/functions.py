@@ -50,6 +50,13 @@ def expand_function(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     That function's body takes its place, converted to the model's opset.
     """
     fault = illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    results = expanded(node, op)
+    op.found(fault.message)
+    return results
+
+
+def expanded(node: ir.Node, op: Builder) -> list[ir.Value | None]:
+    """Draft the body of the function that ONNX defines the operator as."""
     if node.op_type in _FLAWS:
         flaw, matters = _FLAWS[node.op_type]
         require(not matters(op.fact(node.inputs[0])), f"ONNX's function body {flaw}")
@@ -59,7 +66,6 @@ def expand_function(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     wanted = {name: value for name, value in zip(body.output, node.outputs, strict=False) if value.name != ""}
     body.output[:] = wanted  # a body does not compute the outputs that are left out
     results = dict(zip(wanted.values(), op.call(body, *form.inputs, **_settings(form)), strict=True))
-    op.found(fault.message)
     return [results.get(value) for value in node.outputs]
 
 
@@ -136,10 +142,10 @@ def inline_function(node: ir.Node, op: Builder) -> list[ir.Value]:
         is_at_fault = _call_is_illegal(node, op)
     require(is_at_fault or _body_is_illegal(function, op), "the target takes the body")
     op.remove(function)
-    return _inlined(node, function, op)
+    return inlined(node, function, op)
 
 
-def _inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value]:
+def inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value]:
     for node in nested(function):
         own, outer = function.opset_imports.get(node.domain), op.imports.get(node.domain)
         require(outer, f"the caller imports no opset '{node.domain}'")
@@ -151,7 +157,7 @@ def _inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value
 
 def _call_is_illegal(call: ir.Node, op: Builder) -> bool:
     function = op.model.functions[call.op_identifier()]
-    drafts = list(nested(nodes_between(call.inputs, _inlined(call, function, op))))
+    drafts = list(nested(nodes_between(call.inputs, inlined(call, function, op))))
     calls = [node for node in drafts if node.op_identifier() in op.model.functions]
     return any(_call_is_illegal(node, op) for node in calls) or _any_illegal(drafts, op)
 

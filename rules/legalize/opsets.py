@@ -1,6 +1,6 @@
 """Take a whole model to another opset, in one step, so that it is valid before and after."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -25,8 +25,10 @@ from surgery.rulekit import (
 from .faults import lost_kernel
 from .revisions import respell, written_in
 
+Speller = Callable[[ir.Node, Builder, int], Sequence[ir.Value] | None]
 
-def convert(model: ir.Model, op: Builder, opset: int) -> None:
+
+def convert(model: ir.Model, op: Builder, opset: int, spell: Speller = respell) -> None:
     """Plan the conversion of all graphs and functions, or refuse at the first node that has no other spelling."""
     changed: set[ir.Node] = set()
     for graph in op.graphs():
@@ -34,7 +36,7 @@ def convert(model: ir.Model, op: Builder, opset: int) -> None:
         for node in in_order(graph):
             try:
                 require(not lost_kernel(node, op, opset), "the runtime has no kernel for it")
-                results = respell(node, op, opset)
+                results = spell(node, op, opset)
                 # A copy of an If or a Loop would bring the old nodes back.
                 inner = nested(each for body in bodies_of(node) for each in body)
                 require(results is None or changed.isdisjoint(inner), "both it and its body would change")

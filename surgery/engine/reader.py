@@ -72,6 +72,13 @@ class Reader:
         answer = device.kernel_for(node, self.opset_of(node), self._facts)
         return answer if isinstance(answer, Why) else None
 
+    def host_inputs(self, node: ir.Node) -> frozenset[int]:
+        """The indices of the inputs that this node's CUDA kernel, if it has one, reads on the host."""
+        answer = require(self.target.device, "the target has no device").kernel_for(
+            node, self.opset_of(node), self._facts
+        )
+        return frozenset(() if isinstance(answer, Why) else answer.host_inputs)
+
     def fact(self, value: ir.Value | None) -> Fact:
         """All that is known of a value. Unlike the other questions, this one answers `None` for the unknown."""
         if value is None:

@@ -36,7 +36,7 @@ def cases(*kinds):
 
 def run_alone(rule, text, options):
     with Runner() as runner:
-        limits = {name: options[name] for name in ("opset", "forbid") if name in options}
+        limits = {name: options[name] for name in ("target", "opset", "forbid") if name in options}
         engine = engine_for(load(parse(text)), select([rule], ["all"]), runner, **limits)
         assert list(engine.run()) == []
     return engine
