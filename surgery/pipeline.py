@@ -30,11 +30,12 @@ from .engine import (
     values_to_keep,
 )
 from .errors import UsageError
-from .files import Document, ModelLike, SampleSource, load, read_samples
+from .files import Document, ModelLike, Sample, SampleSource, load, read_samples
+from .memcpy import Guard
 from .results import Comparison, Report, Result
 from .runtime import TIME_LIMIT, Failure, Runner, clashing_builds
 from .targets import Target, make_target
-from .verify import Bench, StepVerifier, Tolerance, Verification, compare_models, settle_unverified
+from .verify import Bench, StepVerifier, Tolerance, Verification, check_on_gpu, compare_models, settle_unverified
 
 logger = logging.getLogger(__name__)
 
@@ -65,13 +66,20 @@ def check(
         progress("Loading on onnxruntime")
         failure = runner.load(runner.stage.freeze(document.model))
         goal = make_target(target, opset, _listed(forbid), runner)
+        guard = Guard(document.model, goal, runner, progress) if goal.device else None
+        if failure and guard and guard.needs_device():
+            failure = None
         engine = _apply_rules(document, chosen, goal, sizes, train, runner, progress)
+        if guard:
+            guard.hold(engine)
     severities = {rule.id: rule.severity for rule in chosen}
     findings = engine.findings + [
         Finding(step.rule, severities[step.rule], step.node, f"{step.fault} `surgery fix` repairs it.")
         for step in engine.trace.steps
     ]
-    return Report(findings=_for_report(findings + _unforeseen(failure, findings)), _strict=strict)
+    memcpy = guard.original if guard else None
+    findings += [*_unforeseen(failure, findings), *(memcpy.findings if memcpy else ())]
+    return Report(findings=_for_report(findings), memcpy=memcpy, _strict=strict)
 
 
 def fix(
@@ -106,20 +114,28 @@ def fix(
             given = read_samples(_listed(samples), document.model)
         before, parameters = _operators(document.model), named_parameters(document.model)
         goal = make_target(target, opset, _listed(forbid), runner)
+        guard = Guard(document.model, goal, runner, progress) if goal.device else None
         engine = _apply_rules(document, chosen, goal, sizes, train, runner, progress)
-        if verify:
+        if verify and guard:
+            verification, dropped = _verify_for_device(engine, guard, runner, given, tolerance, progress)
+        elif verify:
             verifier = StepVerifier(engine, runner, given, tolerance, progress)
             (verification, final), dropped = verifier.verify(), verifier.dropped
             verification.findings += _unforeseen(final.load_failure, engine.findings)
         else:
             settle_unverified(engine, progress)
+            if guard:
+                guard.hold(engine)
             verification, dropped = Verification(), []
             verification.cannot_check(f"verification was turned off{', so the samples were not run' * bool(given)}.")
+        memcpy = guard.result(engine) if guard else None
     narrowed = [step for step in engine.trace.steps if step.effect is Effect.NARROWING]
     losses = [Finding(step.rule, Severity.WARNING, step.node, step.fault) for step in narrowed]
     left = set(named_parameters(document.model))
     return Result(
-        findings=_for_report([*engine.findings, *losses, *verification.findings]),
+        findings=_for_report([*engine.findings, *losses, *(memcpy.findings if memcpy else ()), *verification.findings]),
+        memcpy=memcpy,
+        memcpy_before=guard.original if guard else None,
         verdict=verification.verdict,
         checked=verification.checked,
         steps=engine.trace.steps,
@@ -201,6 +217,24 @@ def _apply_rules(
         if step.number % 100 == 0:
             progress(f"Applying rules: {step.number} steps")
     return engine
+
+
+def _verify_for_device(
+    engine: Engine, guard: Guard, runner: Runner, given: list[Sample], tolerance: Tolerance, progress: Progress
+) -> tuple[Verification, list[str]]:
+    """Verify on the CPU, and then on the GPU if there is one. Also returns the rules that were dropped."""
+    guard.hold(engine)
+    needs_device = guard.needs_device()
+    for_cpu = [Sample(sample.label, sample.inputs) for sample in given] if needs_device else given
+    verifier = StepVerifier(engine, runner, for_cpu, tolerance, progress)
+    verification, final = verifier.verify()
+    while guard.hold(engine):  # without a dropped rule, the others may add copies
+        verification, final = verifier.verify()
+    verification.findings += _unforeseen(None if needs_device else final.load_failure, engine.findings)
+    memcpy = guard.result(engine)
+    predicted = None if memcpy.estimate else (memcpy.unoptimized, memcpy.default)
+    check_on_gpu(final, guard.frozen_original, lambda: Bench(engine.model, given, tolerance), predicted, verification)
+    return verification, verifier.dropped
 
 
 def _operators(model: ir.Model) -> Counter[str]:

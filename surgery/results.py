@@ -11,6 +11,7 @@ from typing import Any
 from .engine import Finding, Severity, Step
 from .errors import RejectedError
 from .files import Document
+from .memcpy import Memcpy
 from .verify import Verdict
 
 
@@ -19,6 +20,8 @@ class Report:
     """The findings of `check`."""
 
     findings: list[Finding]
+    memcpy: Memcpy | None = None
+    """With a `cuda` target: the copies of the model that was checked, or of the result of `fix`."""
     _strict: bool = field(repr=False)
 
     @property
@@ -33,7 +36,12 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        return {"ok": self.ok, "findings": [asdict(finding) for finding in self.findings]}
+        document: dict[str, Any] = {"ok": self.ok, "findings": [asdict(finding) for finding in self.findings]}
+        if self.memcpy:
+            document["memcpy"] = self.memcpy.counts
+            document["memcpy_estimate"] = self.memcpy.estimate or None
+            document["copies"] = [asdict(copy) for copy in self.memcpy.copies]
+        return document
 
 
 @dataclass(kw_only=True)
@@ -59,6 +67,7 @@ class Result(Comparison):
     """Named weights of the original that the result no longer has."""
     operators_before: Counter[str]
     operators_after: Counter[str]
+    memcpy_before: Memcpy | None = None
     _document: Document = field(repr=False)
 
     @functools.cached_property
@@ -78,4 +87,5 @@ class Result(Comparison):
             "steps": dict(Counter(step.rule for step in self.steps)),
             "folded_parameters": self.folded_parameters,
             "operators": {"before": dict(self.operators_before), "after": dict(self.operators_after)},
+            **({"memcpy_before": self.memcpy_before.counts} if self.memcpy_before else {}),
         }

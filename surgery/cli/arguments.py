@@ -6,7 +6,7 @@ from typing import Any
 from .. import __version__
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "--target": {"metavar": "NAME", "help": "where the model must run (default: cpu, the installed onnxruntime)"},
+    "--target": {"metavar": "NAME", "help": "where the model must run: cpu (default), cuda, or cuda:RELEASE"},
     "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
     "--forbid": {"metavar": "OP,OP", "action": "append", "help": "replace these operators by others"},
     "--ops-library": {

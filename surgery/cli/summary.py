@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
+from ..memcpy import MEMCPY, Memcpy
 from ..results import Comparison, Report, Result
 from .terminal import text
 
@@ -24,10 +25,12 @@ _COLOURS = {
     "info": "blue",
 }
 _EXAMPLES = 3
+_CAUSES = 10  # each finding about copies is a whole group already
 
 
 def of_check(report: Report) -> Lines:
     yield from _findings(report.findings)
+    yield from _memcpy(report.memcpy)
     counts = Counter(finding.severity for finding in report.findings)
     totals = [_count(counts[Severity.ERROR], "error"), _count(counts[Severity.WARNING], "warning")]
     yield text(f"{', '.join(totals)}, {counts[Severity.INFO]} to tidy.", "bold")
@@ -51,6 +54,7 @@ def of_fix(result: Result, written: str | None) -> Lines:
     changes = sorted((op for op in before | after if before[op] != after[op]), key=lambda op: after[op] - before[op])
     detail = _some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
     yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
+    yield from _memcpy(result.memcpy, result.memcpy_before)
     if gone := result.folded_parameters:
         yield text(
             f"Folded or merged away {_count(len(gone), 'named parameter')}: {_some(gone)}. --train GLOB keeps them."
@@ -77,6 +81,17 @@ def of_rule(rule: Rule) -> Lines:
         yield text(" ".join(paragraph.split()))
 
 
+def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:
+    if memcpy is None:
+        return
+    states = [before, memcpy] if before else [memcpy]
+    plain, default = (" -> ".join(str(each.counts[level]) for each in states) for level in memcpy.counts)
+    counts = f"Memcpy nodes: {plain} with optimizations off, {default} by default"
+    yield text(counts, "bold") + text(f"  (predicted for onnxruntime {memcpy.release})", "dim")
+    if memcpy.estimate:
+        yield _indented(text(f"The default count is an estimate: {memcpy.estimate}."))
+
+
 def _findings(findings: Sequence[Finding]) -> Lines:
     groups: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
@@ -85,12 +100,13 @@ def _findings(findings: Sequence[Finding]) -> Lines:
         total = sum(map(len, messages.values()))
         count = f" x{total}" if total > 1 else ""
         yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
-        for message, nodes in list(messages.items())[:_EXAMPLES]:
+        most = _CAUSES if rule == MEMCPY else _EXAMPLES
+        for message, nodes in list(messages.items())[:most]:
             yield _indented(text(message))
             if places := list(dict.fromkeys(filter(None, nodes))):
                 yield _indented(text(f"at {_some(places)}", "dim"))
-        if len(messages) > _EXAMPLES:
-            yield _indented(text(f"and {len(messages) - _EXAMPLES} more; --json lists all", "dim"))
+        if len(messages) > most:
+            yield _indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))
 
 
 def _table(rows: Iterable[Sequence[Text]]) -> Table:

@@ -102,12 +102,12 @@ class Engine:
         owner = self._editor.journal.owners.get(subject) if isinstance(subject, ir.Graph) else subject
         return owner is None or owner in self._live
 
-    def ban(self, rule_id: str, node: str, why: str) -> None:
+    def ban(self, rule_id: str, node: str, why: str, severity: Severity = Severity.WARNING) -> None:
         """Go back to before the rule's first step, and never try it again. `run` then redoes the rest."""
         steps = self.trace.steps
         self.trace.cut(next((step.number - 1 for step in steps if step.rule == rule_id), len(steps)))
         self.rules = [rule for rule in self.rules if rule.id != rule_id]
-        self._bans.append(Finding(rule_id, Severity.WARNING, node, why))
+        self._bans.append(Finding(rule_id, severity, node, why))
         self._start_afresh()
 
     def run(self) -> Iterator[Step]:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from surgery.errors import WriteError
 from surgery.files import protos
+from surgery.files.decode import decode
 from surgery.files.encode import encode
 from surgery.files.protos import Reference
 from surgery.files.tensors import DataFile, FileTensor, describe, tensor_chunks
@@ -43,6 +44,10 @@ class Stage:
             return self._spilled[tensor].write(proto)
 
         return encode(model, refer)
+
+    def thaw(self, proto: onnx.ModelProto) -> ir.Model:
+        """A frozen proto as a model, for its structure. Its large tensors are `ir.ExternalTensor`s, not to be read."""
+        return decode(proto, ir.serde.deserialize_tensor)
 
     def embed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
         """A copy of a frozen proto with all data inline."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import os
 import tempfile
@@ -24,6 +25,7 @@ _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
 class Backend(enum.Enum):
     PLAIN = "onnxruntime with optimizations off"
     OPTIMIZED = "onnxruntime with optimizations on"
+    CUDA = "the GPU with TF32 off"
     EVALUATOR = "onnx's reference evaluator"
 
 
@@ -31,6 +33,10 @@ class Backend(enum.Enum):
 class Failure:
     reason: str
     at_load: bool = False
+
+    @property
+    def lacks_kernel(self) -> bool:
+        return any(words in self.reason for words in ("find an implementation", "find kernel", "Kernel not found"))
 
 
 Outputs = dict[str, Any]
@@ -67,12 +73,17 @@ class Runner:
         self._worker.start()
 
     def kernels(self, provider: str) -> tuple[str, list[Any]]:
-        """The runtime's release, and the domain, operator, first and last version and types of each kernel."""
+        """The runtime's release, and the domain, operator, first and last version and types of each kernel.
+
+        There are no kernels if listing them kills the runtime, as it does a GPU build that cannot load TensorRT.
+        """
         try:
-            release, kernels = self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
+            release = self._worker.ask("release", seconds=TIME_LIMIT)
         except RunError as error:
             raise UsageError(f"onnxruntime does not start: {error}. Does `import onnxruntime` work?") from None
-        return release, kernels
+        with contextlib.suppress(RunError):
+            return release, self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
+        return release, []
 
     def load(self, model: onnx.ModelProto, backend: Backend = Backend.PLAIN, threads: int = 0) -> Failure | None:
         """Load a model that `stage` froze."""
@@ -82,21 +93,31 @@ class Runner:
                 return Failure("the model is too large for it", at_load=True)
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
-            optimize = backend is Backend.OPTIMIZED
-            request = (
-                "load_onnxruntime",
-                model.SerializeToString(),
-                self.stage.folder,
-                optimize,
-                threads,
-                self.libraries,
-            )
+            settings = self._settings(backend is not Backend.PLAIN, threads)
+            request = "load_onnxruntime", model.SerializeToString(), settings, backend is Backend.CUDA
+        failure: Failure | None = self._ask_to_load(*request)
+        return failure
+
+    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | Failure:
+        """A frozen model as the runtime has it when it places the nodes. Large tensors have no data."""
+        answer = self._ask_to_load("optimize", model.SerializeToString(), self._settings(True))
+        return answer if isinstance(answer, Failure) else onnx.ModelProto.FromString(answer)
+
+    def count_copies(self, model: onnx.ModelProto) -> tuple[int, int] | Failure:
+        """The Memcpy nodes that the CUDA provider really adds, with optimizations off and on."""
+        text = model.SerializeToString()
+        plain, default = (self._ask_to_load("count_copies", text, self._settings(on)) for on in (False, True))
+        return next((each for each in (plain, default) if isinstance(each, Failure)), (plain, default))
+
+    def _settings(self, optimize: bool, threads: int = 0) -> tuple[Any, ...]:
+        return self.stage.folder, optimize, threads, self.libraries
+
+    def _ask_to_load(self, *request: Any) -> Any:
         try:
             # Loading includes the worker's start, so a short limit meant for runs does not apply.
-            self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
+            return self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
         except RunError as error:
             return Failure(str(error), at_load=True)
-        return None
 
     def run(
         self,

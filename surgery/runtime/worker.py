@@ -3,24 +3,30 @@
 It is started as a script and imports nothing from surgery. Requests and answers are pickled over its standard streams.
 """
 
+import contextlib
 import ctypes
+import functools
 import os
 import pickle
 import queue
+import re
 import signal
 import sys
+import tempfile
 import threading
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 import numpy as np
 import onnxruntime as ort
 
 Session = Callable[[dict[str, Any]], list[Any]]
+CUDA = "CUDAExecutionProvider"
+SMALL_BYTES = 1024
 
 
-def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int, libraries: list[str]) -> Session:
+def options_for(folder: str, optimize: bool, threads: int, libraries: list[str]) -> Any:
     options = ort.SessionOptions()
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
@@ -32,7 +38,64 @@ def open_onnxruntime(model: bytes, folder: str, optimize: bool, threads: int, li
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in libraries:
         options.register_custom_ops_library(library)
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return options
+
+
+@functools.cache
+def find_cuda_libraries() -> None:
+    """Those that pip installed are not on the loader's path."""
+    with contextlib.suppress(Exception):  # whatever is missing, the provider's own failure tells
+        ort.preload_dlls()
+
+
+def cuda_session(model: bytes, options: Any) -> Any:
+    find_cuda_libraries()
+    session = ort.InferenceSession(model, options, providers=[(CUDA, {"use_tf32": "0"})], enable_fallback=0)
+    if CUDA not in session.get_providers():  # onnxruntime would go on with the CPU alone
+        raise RuntimeError("the CUDA provider does not start")
+    return session
+
+
+def count_copies(model: bytes, options: Any) -> int:
+    """From the runtime's own warning, which it gives once for each graph that has any."""
+    options.log_severity_level = 2
+    with captured_log() as log:
+        cuda_session(model, options)
+        log.seek(0)
+        text = log.read().replace(b"\0", b"")  # Windows logs wide characters
+    return sum(map(int, re.findall(rb"(\d+) Memcpy nodes are added", text)))
+
+
+@contextlib.contextmanager
+def captured_log() -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield log
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+def basic_optimizations(model: bytes, options: Any) -> bytes:
+    """Unlike a session, the compiler adds no float16 casts for the CPU, needs no kernels, and copies no weights."""
+
+    def location(name: str, value: Any, stored: Any) -> Any:
+        size = 0 if value.data_type() == "tensor(string)" else value.tensor_size_in_bytes()
+        return ort.OrtExternalInitializerInfo("left out", 0, size) if size > SMALL_BYTES else None
+
+    level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    compiler = ort.ModelCompiler(options, model, graph_optimization_level=level, get_initializer_location_func=location)
+    optimized: bytes = compiler.compile_to_bytes()
+    return optimized
+
+
+def open_onnxruntime(model: bytes, options: Any, on_cuda: bool) -> Session:
+    if on_cuda:
+        session = cuda_session(model, options)
+    else:
+        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [value.name for value in session.get_outputs()]
     foreign = [value.name for value in session.get_outputs() if is_foreign(value.type)]
     native = [name for name in names if name not in foreign]
@@ -101,9 +164,17 @@ class Service:
 
     session: Session | None = None
 
-    def load_onnxruntime(self, *arguments: Any) -> None:
+    def load_onnxruntime(self, model: bytes, settings: tuple[Any, ...], on_cuda: bool) -> None:
         self.session = None
-        self.session = open_onnxruntime(*arguments)
+        self.session = open_onnxruntime(model, options_for(*settings), on_cuda)
+
+    def optimize(self, model: bytes, settings: tuple[Any, ...]) -> bytes:
+        self.session = None
+        return basic_optimizations(model, options_for(*settings))
+
+    def count_copies(self, model: bytes, settings: tuple[Any, ...]) -> int:
+        self.session = None
+        return count_copies(model, options_for(*settings))
 
     def load_evaluator(self, model: bytes) -> None:
         self.session = None
@@ -115,9 +186,12 @@ class Service:
     def open_library(self, path: str) -> None:
         ort.SessionOptions().register_custom_ops_library(path)
 
-    def kernels(self, provider: str) -> tuple[str, list[Any]]:
+    def release(self) -> str:
+        return str(ort.__version__)
+
+    def kernels(self, provider: str) -> list[Any]:
         found = (each for each in ort.capi._pybind_state.get_all_opkernel_def() if each.provider == provider)
-        return ort.__version__, [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]
+        return [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]
 
     def run(self, feed: dict[str, Any]) -> list[Any]:
         assert self.session is not None

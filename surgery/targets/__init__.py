@@ -2,6 +2,7 @@
 
 from .copies import Copy
 from .device import Device, Why
+from .kernels import Kernels
 from .objections import Cause, Objection
 from .placement import Placement, place
 from .spec import Revision, Slot, revision_of
@@ -11,6 +12,7 @@ __all__ = [
     "Cause",
     "Copy",
     "Device",
+    "Kernels",
     "Objection",
     "Placement",
     "Revision",

@@ -66,7 +66,7 @@ def _on_cpu(units: list[Unit], sides: Sides) -> list[Unit]:
 def _cpu_ancestors(producer: Unit, producers: Mapping[ir.Value, Unit], sides: Sides) -> list[Unit]:
     found = _on_cpu([producer], sides)
     for unit in found:
-        for parent in _on_cpu([producers[value] for value in unit.inputs if value in producers], sides):
+        for parent in _on_cpu([producers[value] for value in unit.inputs if value and value in producers], sides):
             if len(found) < _MOST_BEHIND and parent not in found:
                 found.append(parent)
     return found

@@ -10,9 +10,11 @@ from typing import Any
 import onnx_ir as ir
 
 from ..facts import Facts
-from .kernels import Kernel, Kernels
+from ..runtime import CUDA, Runner, has_cuda_build
+from .kernels import Kernel, Kernels, installed_kernels, shipped_kernels
 from .quirks import Use
-from .spec import Types, revision_of, types_of
+from .shipped import series, shipped_releases
+from .spec import revision_of, types_of
 
 
 class Why(enum.Enum):
@@ -66,20 +68,31 @@ class Device:
 
     def kernel_for(self, node: ir.Node, opset: int, facts: Facts) -> Kernel | Why:
         """The node's CUDA kernel, or why it has none. An unknown type is taken to fit."""
-        inputs, outputs = types_of(node, facts)
-        key = node.domain, node.op_type, opset, inputs, outputs
+        key = node.domain, node.op_type, opset, types_of(node, facts)
         if key not in self._answers:
-            self._answers[key] = self._look_up(node, opset, inputs, outputs)
+            self._answers[key] = self.kernels.find(node, opset, facts) or self._why_none(node, opset)
         answer, declines = self._answers[key], None if node.domain else _DECLINES.get(node.op_type)
         if isinstance(answer, Kernel) and declines and declines(Use(node, opset, facts)):
             return Why.ATTRIBUTE
         return answer
 
-    def _look_up(self, node: ir.Node, opset: int, inputs: Types, outputs: Types) -> Kernel | Why:
-        if kernel := self.kernels.find(node, opset, inputs, outputs):
-            return kernel
+    def runs(self, node: ir.Node, opset: int, facts: Facts) -> bool:
+        return isinstance(self.kernel_for(node, opset, facts), Kernel)
+
+    def _why_none(self, node: ir.Node, opset: int) -> Why:
         if not self.kernels.of(node):
             return Why.NO_KERNEL
         revision = revision_of(node.op_type, opset, node.domain)
         is_served = revision is None or self.kernels.of(node, revision.since)
         return Why.NO_KERNEL_FOR_TYPE if is_served else Why.NO_KERNEL_FOR_REVISION
+
+
+def device_of(release: str, runner: Runner) -> Device:
+    """The provider of a release with a table. Without `release`: of the installed one, else of the newest table."""
+    installed, shipped = installed_kernels(runner).release, shipped_releases()
+    if has_cuda_build() and series(release or installed) == series(installed):
+        kernels = installed_kernels(runner, CUDA).with_host_slots_of(shipped_kernels(CUDA, installed))
+    else:
+        own = (each for each in shipped if series(each) == series(installed))
+        kernels = shipped_kernels(CUDA, release or next(own, shipped[-1]))
+    return Device(kernels, is_installed=series(kernels.listed_by) == series(installed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 from collections import defaultdict
@@ -16,11 +17,13 @@ import onnx_ir as ir
 import platformdirs
 from onnx import helper
 
+from ..facts import Facts
 from ..runtime import CPU, Runner, build_id
-from .spec import Revision, Types, dtypes_in, revision_of
+from .shipped import shipped_table
+from .spec import Revision, Types, dtypes_in, revision_of, types_of
 
 _OPEN_ENDED = 2**31 - 1
-_FORMAT = 1
+_FORMAT = 2
 _loaded: dict[tuple[str, str], Kernels] = {}
 
 
@@ -54,12 +57,13 @@ class Kernel:
 class Kernels:
     def __init__(self, table: dict[str, Any]) -> None:
         self._table = table
-        self.rows: list[Any] = table["kernels"]
         self.release: str = table["release"]
+        self.listed_by: str = table.get("listed_by", self.release)
+        """Another release, where the installed one could not list its own kernels."""
         self.newest_ir: int = table["newest_ir"]
         self.newest_opsets: dict[str, int] = table["newest_opsets"]
         self._by_operator: defaultdict[tuple[str, str], list[Kernel]] = defaultdict(list)
-        for domain, op_type, *kernel in self.rows:
+        for domain, op_type, *kernel in table["kernels"]:
             self._by_operator[domain, op_type].append(Kernel(*kernel))
 
     def of(self, node: ir.Node, since: int | None = None) -> list[Kernel]:
@@ -67,28 +71,28 @@ class Kernels:
         kernels = self._by_operator.get((node.domain, node.op_type), [])
         return [kernel for kernel in kernels if since is None or kernel.serves(since)]
 
-    def find(self, node: ir.Node, opset: int, inputs: Types, outputs: Types) -> Kernel | None:
-        """The kernel for the node's revision and types."""
+    def find(self, node: ir.Node, opset: int, facts: Facts) -> Kernel | None:
+        """The kernel for the node's revision and types. An unknown type is taken to fit."""
+        inputs, outputs = types_of(node, facts)
         if revision := revision_of(node.op_type, opset, node.domain):
             fitting = (kernel for kernel in self.of(node, revision.since) if kernel.takes(revision, inputs, outputs))
         else:
             fitting = (kernel for kernel in self.of(node) if kernel.first <= opset and kernel.may_take(inputs))
         return next(fitting, None)
 
-    def within(self, other: Kernels) -> Kernels:
-        """These kernels, for models that another release must load too."""
-        if (other.newest_opsets[""], other.newest_ir) >= (self.newest_opsets[""], self.newest_ir):
-            return self
-        return Kernels(other._table | {"kernels": self.rows})
-
     def with_host_slots_of(self, other: Kernels) -> Kernels:
         """The runtime does not tell its host slots. Each kernel gets those of the other's nearest revision."""
         rows = []
-        for domain, op_type, first, last, types in self.rows:
+        for domain, op_type, first, last, types, *_ in self._table["kernels"]:
             peers = other._by_operator.get((domain, op_type)) or [Kernel(first, last, types)]
             peer = min((kernel.first > first, abs(kernel.first - first), at) for at, kernel in enumerate(peers))[-1]
             rows.append((domain, op_type, first, last, types, peers[peer].host_inputs, peers[peer].host_outputs))
         return Kernels(self._table | {"kernels": rows})
+
+
+@functools.cache
+def shipped_kernels(provider: str, release: str) -> Kernels:
+    return Kernels(shipped_table(provider, release))
 
 
 def installed_kernels(runner: Runner, provider: str = CPU) -> Kernels:
@@ -101,8 +105,7 @@ def installed_kernels(runner: Runner, provider: str = CPU) -> Kernels:
         except (OSError, ValueError):
             table = _ask(runner, provider)
             _loaded[key] = Kernels(table)
-            if table["kernels"]:  # a provider has none until its libraries are installed
-                _store(table, path)
+            _store(table, path)
     return _loaded[key]
 
 
@@ -122,10 +125,12 @@ def _ask(runner: Runner, provider: str) -> dict[str, Any]:
         return not runner.load(helper.make_model(graph, ir_version=ir_version, opset_imports=imports), threads=1)
 
     release, kernels = runner.kernels(provider)
+    listing = {"release": release, "kernels": kernels} if kernels else shipped_table(provider, release)
     newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     return {
         "release": release,
-        "kernels": kernels,
+        "listed_by": listing["release"],
+        "kernels": listing["kernels"],
         "newest_ir": next(version for version in range(onnx.IR_VERSION, 0, -1) if loads(version)),
         "newest_opsets": {
             domain: next(version for version in range(top, 0, -1) if loads(7, **{domain: version}))

@@ -12,7 +12,6 @@ from .copies import Copy, Sides, copies_between
 from .device import Device, Why
 from .inlining import Expand, Frame, Unit, inlined
 from .kernels import Kernel, Kernels
-from .spec import types_of
 
 _SMALL = 100  # elements of an initializer that does not hold a node on the device
 
@@ -63,9 +62,7 @@ class _Partition:
         return sides
 
     def _lacks_kernel(self, unit: Unit, side: Kernel | Why) -> bool:
-        return isinstance(side, Why) and not self.host.find(
-            unit.node, unit.opset, *types_of(unit.node, unit.frame.facts)
-        )
+        return isinstance(side, Why) and not self.host.find(unit.node, unit.opset, unit.frame.facts)
 
     def _round(self, units: list[Unit], settled: Sides) -> Sides:
         sides: Sides = {}

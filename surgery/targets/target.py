@@ -12,12 +12,12 @@ import onnx_ir as ir
 
 from ..errors import UsageError
 from ..facts import Facts
-from ..runtime import Failure, Runner
-from .cuda_tables import device_of, shipped_releases
-from .device import Device
-from .kernels import Kernel, Kernels, installed_kernels
+from ..runtime import CPU, Failure, Runner
+from .device import Device, device_of
+from .kernels import Kernels, installed_kernels, shipped_kernels
 from .objections import Cause, Objection
 from .quirks import QUIRKS, Use
+from .shipped import series, shipped_releases
 from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
 OLDEST_OPSET = 7
@@ -69,7 +69,7 @@ class Target:
 
     def _runs_on_device(self, node: ir.Node, opset: int, facts: Facts) -> bool:
         is_defined = node.domain or revision_of(node.op_type, opset)
-        return bool(self.device and is_defined and isinstance(self.device.kernel_for(node, opset, facts), Kernel))
+        return bool(self.device and is_defined and self.device.runs(node, opset, facts))
 
     def _judge(self, node: ir.Node, opset: int, inputs: Types, outputs: Types, probe: Probe) -> Objection | None:
         name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
@@ -125,8 +125,8 @@ class Target:
 
 def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Runner) -> Target:
     device, kernels = _device(name, runner), installed_kernels(runner)
-    if device:
-        kernels = kernels.within(device.kernels)
+    if device and series(device.kernels.release) < series(kernels.release):  # a newer one's could not be verified
+        kernels = shipped_kernels(CPU, device.kernels.release)
     newest = kernels.newest_opsets[""]
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")

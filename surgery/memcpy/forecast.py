@@ -1,0 +1,59 @@
+"""Predicts the Memcpy nodes of a model, with the runtime's optimizations off and at their default."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..engine import graphs_of, nodes_of
+from ..engine.calls import expansion
+from ..facts import Facts
+from ..runtime import Failure, Runner
+from ..targets import Copy, Device, Kernels, place
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The copies of one state of a model."""
+
+    unoptimized: list[Copy]
+    default: list[Copy]
+    """Their values and nodes belong to the runtime's optimized graph."""
+    doubt: str
+    """Why the default count is only an estimate, if it is."""
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return len(self.unoptimized), len(self.default)
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    device: Device
+    host: Kernels
+    runner: Runner
+
+    def forecast(self, model: ir.Model) -> Forecast:
+        plain, release = self._copies(model, Facts(model)), self.device.kernels.listed_by
+        # Placement comes after the basic optimizations, and the later ones fuse only nodes that are on one side.
+        optimized = self.runner.optimize(self.runner.stage.freeze(model))
+        if isinstance(optimized, Failure):
+            return Forecast(plain, plain, "the installed onnxruntime cannot optimize this model")
+        twin = self.runner.stage.thaw(optimized)
+        weights = [value for graph in graphs_of(twin) for value in graph.initializers.values()]
+        unread = [value for value in weights if isinstance(value.const_value, ir.ExternalTensor)]
+        doubt = "" if self.device.is_installed else f"it combines {release}'s kernels with another release's optimizer"
+        return Forecast(plain, self._copies(twin, Facts(twin, unread)), doubt)
+
+    def _copies(self, model: ir.Model, facts: Facts) -> list[Copy]:
+        return place(model, facts, self.device, self.host, expansion).copies
+
+    def needs_device(self, model: ir.Model) -> bool:
+        """Whether the CPU provider refuses the model, and some node has only a CUDA kernel."""
+        facts, opsets = Facts(model), model.opset_imports
+        nodes = [(node, opsets.get(node.domain, 1), facts) for node in nodes_of(model)]
+        if not any(self.device.runs(*each) and not self.host.find(*each) for each in nodes):
+            return False
+        failure = self.runner.load(self.runner.stage.freeze(model))
+        return failure is not None and failure.lacks_kernel
