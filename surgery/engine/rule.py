@@ -36,6 +36,8 @@ class Keeps(enum.StrEnum):
     NOTHING = "nothing"
     FINITE = "outputs are equal wherever they were finite"
     TRACED = "outputs are equal at the traced sizes"
+    UNPADDED = "outputs are equal wherever they were finite, but for padded positions"
+    IN_RANGE = "outputs are equal wherever float16 did not overflow"
     MEANING = "outputs are equal on onnx's reference evaluator"
 
 

@@ -5,7 +5,7 @@ from surgery.files.kinds import ModelLike
 from surgery.files.samples import Sample, SampleSource, read_samples
 from surgery.files.shims import is_implied
 from surgery.files.stage import Stage
-from surgery.files.tensors import tensor_digest, tensor_head
+from surgery.files.tensors import tensor_chunks, tensor_digest, tensor_head
 
 __all__ = [
     "Document",
@@ -16,6 +16,7 @@ __all__ = [
     "is_implied",
     "load",
     "read_samples",
+    "tensor_chunks",
     "tensor_digest",
     "tensor_head",
 ]

@@ -16,6 +16,8 @@ from ..runtime import Backend, Failure
 from .baseline import Baseline, misses_of
 from .difference import Tolerance, differences
 from .inputs import generate
+from .padding import Padding
+from .precision import explain_by_rounding
 from .snapshot import Snapshot
 
 VERIFY = "verify"
@@ -62,6 +64,7 @@ class Bench:
         self._rounds: list[list[Sample]] = []
         self._source = generate(model, given)
         self._generate()
+        self.padding = Padding(model)
 
     def _generate(self) -> bool:
         self._rewind()
@@ -128,11 +131,16 @@ class Bench:
         wanted = [sample.outputs for sample in samples]
         own = Baseline(snapshot, [samples], Backend.PLAIN, tolerance)
         for backend in (Backend.PLAIN, Backend.OPTIMIZED):
-            objection, misses = misses_of(samples, snapshot.run(samples, backend), wanted, tolerance)
+            outcomes = snapshot.run(samples, backend)
+            unpadded = self.padding.excused(samples, outcomes, wanted)
+            objection, misses = misses_of(samples, outcomes, unpadded, tolerance)
+            if backend is Backend.PLAIN and (padded := self.padding.account(samples, outcomes, wanted, tolerance)):
+                verification.warn(padded)
             if not objection:
                 continue
             if not misses or tolerance.is_users or not own.sensitivity.explains(misses):
-                verification.fail(f"The expected outputs are missed on {backend.value}: {objection}.")
+                why = explain_by_rounding(snapshot, samples, self.padding) if backend is Backend.PLAIN else ""
+                verification.fail(f"The expected outputs are missed on {backend.value}: {objection}. {why}".strip())
                 return
             if max(miss.distance for miss in misses) > _BEYOND_TELLING:
                 verification.cannot_check(
@@ -141,6 +149,11 @@ class Bench:
                 return
             verification.checked.append(f"On {backend.value}, {own.amplified(misses)}.")
         verification.checked.append(f"Compared with the expected outputs of {len(samples)} given samples.")
+        # A difference that passes may still be one that the user has come to ask about.
+        outcomes = snapshot.run(samples)
+        is_visible = misses_of(samples, outcomes, self.padding.excused(samples, outcomes, wanted), Tolerance())[0]
+        if is_visible and not narrowed and (why := explain_by_rounding(snapshot, samples, self.padding)):
+            verification.checked.append(why)
 
     def check_given_run(self, snapshot: Snapshot, verification: Verification) -> None:
         """A generated input may be nonsense to the model, but one of the user's must run."""

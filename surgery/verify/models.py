@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 import onnx_ir as ir
 
 from ..errors import UsageError
-from ..files import Sample
-from ..runtime import Backend, Failure, Outputs, Runner
-from .baseline import Terms
-from .bench import Bench, Verification
-from .difference import arrays_in, is_finite, is_float
-from .regions import VALUES_AT_ONCE, Regions
-from .snapshot import Seeds, Snapshot, label_of_proto
+from ..runtime import Failure, Runner
+from .baseline import Baseline, Terms, misses_of
+from .bench import Bench, Verdict, Verification
+from .diagnosis import diagnose
+from .difference import is_finite
+from .regions import Regions
+from .snapshot import Seeds, Snapshot
 
 
 def compare_models(first: ir.Model, second: ir.Model | None, bench: Bench, runner: Runner) -> Verification:
     verification = Verification()
     snapshot = Snapshot(first, runner, Seeds())
     if second is None:
-        _examine(snapshot, bench, verification)
+        _examine(first, snapshot, bench, verification)
     else:
         _require_same_inputs(first, second)
         other = Snapshot(second, runner, Seeds())
-        _compare(snapshot, other, bench, verification)
+        baseline = bench.baseline(snapshot)
+        _compare(baseline, other, bench, verification)
+        # NaN that the first model gives as well is no difference between them.
+        sound = [
+            sample for sample, outputs in zip(baseline.samples, baseline.outputs, strict=True) if is_finite(outputs)
+        ]
+        diagnose(second, other, sound, baseline, verification)
         snapshot = other
     if bench.expecting:
         bench.check_expected(snapshot, verification)
@@ -43,8 +45,9 @@ def _require_same_inputs(*models: ir.Model) -> None:
         raise UsageError(f"the models take different inputs: ({', '.join(first)}) and ({', '.join(second)})")
 
 
-def _compare(first: Snapshot, second: Snapshot, bench: Bench, verification: Verification) -> None:
-    baseline = bench.baseline(first)
+def _compare(baseline: Baseline, second: Snapshot, bench: Bench, verification: Verification) -> None:
+    samples, outcomes = baseline.samples, second.run(baseline.samples)
+    tolerance = baseline.tolerance
     ruling = baseline.rule_on(second, Terms(final=True))
     if not baseline.telling:
         verification.cannot_check(bench.why_no_reference(baseline, "the first model"))
@@ -52,52 +55,48 @@ def _compare(first: Snapshot, second: Snapshot, bench: Bench, verification: Veri
         verification.checked += bench.describe(baseline, "the first model") + ruling.notes
     for warning in ruling.warnings:
         verification.warn(warning)
-    if not ruling.objection:
+    if not (objection := ruling.objection):
         return
-    node, where = "", ""
-    if not any(isinstance(outcome, Failure) for outcome in second.run(baseline.samples)):
-        regions = Regions(first, second)
-        if parting := regions.first_parting(baseline.samples, baseline.backend, bench.tolerance):
-            node, where = parting.node, f" They first part at this node, where {parting.description}."
-    verification.fail(f"The models differ: {ruling.objection}.{where}", node)
+    if padded := bench.padding.account(samples, outcomes, baseline.outputs, tolerance):
+        verification.warn(padded)
+        objection, _ = misses_of(
+            samples, outcomes, bench.padding.excused(samples, outcomes, baseline.outputs), tolerance
+        )
+        if not objection:
+            return
+    runs = not any(isinstance(outcome, Failure) for outcome in outcomes)
+    node, where = _locate(baseline, second, bench) if runs else ("", "")
+    verification.fail(f"The models differ: {objection}. {where}".strip(), node)
 
 
-def _examine(snapshot: Snapshot, bench: Bench, verification: Verification) -> None:
+def _locate(baseline: Baseline, second: Snapshot, bench: Bench) -> tuple[str, str]:
+    """The node of the second model at which they part, and a sentence on it."""
+    first = baseline.snapshot
+    outputs = {value.name for value in second.proto.graph.output}
+    inner = second.types.keys() - outputs
+    if inner and inner.isdisjoint(first.types):
+        return "", "Where they part cannot be located, since no inner value has the same name in both."
+    tolerance = bench.tolerance.computed_in(dtype.numpy().name for dtype in second.types.values())
+    parting = Regions(first, second).first_parting(baseline.samples, baseline.backend, tolerance)
+    if parting is None:
+        return "", "No node can be named: each agrees when fed with the first model's values, so small errors add up."
+    if parting.span > 1:
+        return parting.node, (
+            f"They first part within the {parting.span} nodes that end at this one, where {parting.description}. "
+            "The values in between have no namesakes in the first model."
+        )
+    return parting.node, f"They first part at this node, where {parting.description}."
+
+
+def _examine(model: ir.Model, snapshot: Snapshot, bench: Bench, verification: Verification) -> None:
     baseline = bench.baseline(snapshot)
     if failure := snapshot.load_failure:
         verification.fail(f"onnxruntime does not load the model: {failure.reason}")
         return
+    if baseline.samples:
+        verification.checked.append(f"Ran {len(baseline.samples)} inputs on {baseline.backend.value}.")
+    diagnose(model, snapshot, baseline.samples, baseline, verification)
     if not baseline.samples:
         verification.cannot_check(bench.why_no_reference(baseline, "the model"))
-        return
-    verification.checked.append(f"Ran {len(baseline.samples)} inputs on {baseline.backend.value}.")
-    for sample, outputs in zip(baseline.samples, baseline.outputs, strict=True):
-        unforeseen = {name: value for name, value in outputs.items() if name not in sample.outputs}
-        if not is_finite(unforeseen) or (is_finite(sample.outputs) and not is_finite(outputs)):
-            _name_first_not_finite(snapshot, sample, outputs, baseline.backend, verification)
-            return
-    if not bench.expecting:
-        verification.cannot_check("the outputs are finite, but there is no second model and no expected output.")
-
-
-def _has(test: Callable[[Any], Any], value: Any) -> bool:
-    return any(test(array).any() for array in arrays_in(value) if is_float(array))
-
-
-def _name_first_not_finite(
-    snapshot: Snapshot, sample: Sample, outputs: Outputs, backend: Backend, verification: Verification
-) -> None:
-    # An infinite mask inside a model is normal, so infinity is the trail only where the outputs have no NaN.
-    test, word = (np.isnan, "NaN") if _has(np.isnan, outputs) else (np.isinf, "infinity")
-    nodes = {name: node for node in snapshot.proto.graph.node for name in node.output}
-    names = [name for name, dtype in snapshot.types.items() if dtype.is_floating_point() or name in outputs]
-    for start in range(0, len(names), VALUES_AT_ONCE):
-        (inner,) = snapshot.probe(names[start : start + VALUES_AT_ONCE], [sample], backend)
-        for name, value in () if isinstance(inner, Failure) else inner.items():
-            if _has(test, value):
-                message = f"On the input [{sample.label}], this {nodes[name].op_type} is the first node to give {word}."
-                verification.fail(
-                    f"{message} Check the range of {', '.join(nodes[name].input)}.", label_of_proto(nodes[name])
-                )
-                return
-    verification.fail(f"On the input [{sample.label}], the outputs hold {word}.")
+    elif not bench.expecting and verification.verdict is not Verdict.FAILED:
+        verification.cannot_check("no output is NaN, but there is no second model and no expected output.")

@@ -8,16 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from ..files import Sample
 from ..runtime import Backend, Failure
-from .difference import Tolerance, differences
-from .snapshot import Snapshot, copy_of, label_of_proto
+from .difference import Tolerance, differences, is_float
+from .snapshot import Snapshot, copy_of, label_of_proto, reads_of
+from .survey import survey
 
-VALUES_AT_ONCE = 256  # bounds the inner values that are in memory together
+# These bound the inner values that are in memory together. A few are not worth a run to measure them.
+_BYTES_AT_ONCE, _VALUES_AT_ONCE, _FEW_VALUES = 1 << 28, 256, 8
 _OWN = " (rewritten)"
 
 
@@ -28,6 +33,8 @@ class Parting:
     node: str
     sample: str
     description: str
+    span: int = 1
+    """How many nodes lead to it from values that both models have. The cause may be any of them."""
 
 
 class Regions:
@@ -50,15 +57,29 @@ class Regions:
             twin = made.get(tuple(node.output))
             is_same = twin is not None and _meaning(twin) == _meaning(node) and same_opsets
             may_call = bool(node.domain) or any(each.HasField("g") for each in node.attribute)
-            if not is_same or (may_call and not same_functions) or changed.intersection(_reads(node)):
+            if not is_same or (may_call and not same_functions) or changed.intersection(reads_of(node)):
                 yield from filter(None, node.output)
                 changed.update(name for name in node.output if name and name not in self._before.types)
 
     def first_parting(self, samples: Sequence[Sample], backend: Backend, tolerance: Tolerance) -> Parting | None:
-        for start in range(0, len(self.edges), VALUES_AT_ONCE):
-            if parting := self._compare(self.edges[start : start + VALUES_AT_ONCE], samples, backend, tolerance):
+        for edges in self._chunks(samples, backend):
+            if parting := self._compare(edges, samples, backend, tolerance):
                 return parting
         return None
+
+    def _chunks(self, samples: Sequence[Sample], backend: Backend) -> Iterator[list[str]]:
+        runs = survey(self._before, samples, backend) if len(self.edges) > _FEW_VALUES else []
+        chunk: list[str] = []
+        held = 0
+        for name in self.edges:
+            size = sum(run.bytes.get(name, 0) for run in runs if not isinstance(run, Failure))
+            if chunk and (held + size > _BYTES_AT_ONCE or len(chunk) == _VALUES_AT_ONCE):
+                yield chunk
+                chunk, held = [], 0
+            chunk.append(name)
+            held += size
+        if chunk:
+            yield chunk
 
     def _compare(
         self, edges: list[str], samples: Sequence[Sample], backend: Backend, tolerance: Tolerance
@@ -68,18 +89,30 @@ class Regions:
         for sample, inner in zip(samples, self._before.probe({*edges, *entries}, samples, backend), strict=True):
             if isinstance(inner, Failure):
                 return Parting(self._maker(edges[0]), sample.label, f"cannot be run alone: {inner.reason}")
-            feeds.append(sample.inputs | {name: inner[name] for name in entries})
+            feeds.append(sample.inputs | {name: self._retyped(name, inner[name]) for name in entries})
             wanted.append({name: inner[name] for name in edges})
         partings = []
         for sample, got, want in zip(samples, self._after.runner.run(region, feeds, backend), wanted, strict=True):
             if isinstance(got, Failure):
                 return Parting(self._maker(edges[0]), sample.label, f"cannot be run alone: {got.reason}")
-            for miss in differences({name: got[name + _OWN] for name in edges}, want, tolerance)[:1]:
+            for miss in differences({name: _like(got[name + _OWN], want[name]) for name in edges}, want, tolerance)[:1]:
                 partings.append((edges.index(miss.output), sample.label, miss))
         if not partings:
             return None
         _, label, miss = min(partings, key=lambda parting: parting[0])
-        return Parting(self._maker(miss.output), label, str(miss))
+        nodes = self._cut([miss.output])[0].graph.node
+        return Parting(self._maker(miss.output), label, str(miss), sum(node.op_type != "Constant" for node in nodes))
+
+    def _type(self, name: str) -> ir.DataType:
+        """A model that was converted to float16 keeps its names, and its floats stand for the original's."""
+        old, new = self._before.types[name], self._after.all_types.get(name)
+        return new if new and new.is_floating_point() and old.is_floating_point() else old
+
+    def _retyped(self, name: str, value: Any) -> Any:
+        dtype = self._type(name)
+        if dtype == self._before.types[name]:
+            return value
+        return np.asarray(np.clip(value, float(dtype.min), float(dtype.max))).astype(dtype.numpy())
 
     def _maker(self, name: str) -> str:
         return label_of_proto(self._after.proto.graph.node[self._makers[name]]) if name in self._makers else name
@@ -94,7 +127,7 @@ class Regions:
             index = self._makers.get(stack.pop())
             if index is not None and index not in chosen:
                 chosen.add(index)
-                names = dict.fromkeys(_reads(whole.node[index]))
+                names = dict.fromkeys(reads_of(whole.node[index]))
                 read.update(names)
                 stack.extend(name for name in names if name not in shared)
         model = copy_of(self._after.proto)
@@ -109,21 +142,18 @@ class Regions:
             tensor.name += _OWN if tensor.name in shared else ""
         defined = {*self._makers, *(tensor.name for tensor in whole.initializer)}
         entries = [name for name in read if name in shared and name in defined]
-        graph.input.extend(helper.make_tensor_value_info(name, shared[name], None) for name in entries)
+        graph.input.extend(helper.make_tensor_value_info(name, self._type(name), None) for name in entries)
         graph.output.extend(onnx.ValueInfoProto(name=name + _OWN) for name in edges)
         model.ir_version = max(model.ir_version, 4)
         return model, entries
 
 
+def _like(got: Any, wanted: Any) -> Any:
+    """In the wanted float type. A mask constant that the other type cannot hold may be anything."""
+    if got.dtype == wanted.dtype or got.shape != wanted.shape or not (is_float(got) and is_float(wanted)):
+        return got
+    return np.where(np.abs(wanted) > ir.DataType.from_numpy(got.dtype).max, wanted, got.astype(wanted.dtype))
+
+
 def _meaning(node: onnx.NodeProto) -> tuple[object, ...]:
     return node.domain, node.op_type, node.overload, list(node.input), list(node.attribute)
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Every name that the node or its bodies read."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for body in (attribute.g, *attribute.graphs):
-            yield from (output.name for output in body.output)
-            for inner in body.node:
-                yield from _reads(inner)

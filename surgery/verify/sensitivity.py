@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
-from onnx import helper
 
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences
-from .snapshot import Snapshot, copy_of, feeds_of
+from .snapshot import Snapshot, feeds_of
+from .splice import Splice, spliced
 
 MARGIN = 4.0  # two roundings of one model can lie further apart than either lies from a third
 _NUDGES = (1, 4, 16)  # in units of the type's spacing; a later one is run only if the earlier ones explain too little
@@ -68,21 +69,19 @@ class Sensitivity:
 
 def _nudged(snapshot: Snapshot, units: int) -> onnx.ModelProto:
     """The model with each inexact result multiplied by noise within `units` of 1."""
-    model = copy_of(snapshot.proto)
-    del model.graph.node[:]
-    for index, original in enumerate(snapshot.proto.graph.node):
-        node = model.graph.node.add()
-        node.CopyFrom(original)
-        if not node.output or not (node.op_type in _INEXACT or node.domain):
-            continue
-        name = node.output[0]
-        if (dtype := snapshot.types.get(name)) and dtype in _SPACING:
-            exact, noise, factor = (f"{name} ({part})" for part in ("exact", "noise", "factor"))
-            width, node.output[0] = units * _SPACING[dtype], exact
-            low, high = 1 - width, 1 + width
-            draw = helper.make_node(
-                "RandomUniformLike", [exact], [noise], dtype=1, low=low, high=high, seed=index + 0.0
-            )
-            cast = helper.make_node("Cast", [noise], [factor], to=int(dtype))
-            model.graph.node.extend([draw, cast, helper.make_node("Mul", [exact, factor], [name])])
-    return model
+    seeds = itertools.count(0.0)
+
+    def visit(splice: Splice, node: onnx.NodeProto) -> None:
+        seed = next(seeds)
+
+        def noisy(name: str, exact: str) -> str:
+            dtype = snapshot.types.get(name)
+            if name != node.output[0] or dtype is None or dtype not in _SPACING:
+                return exact
+            width = units * _SPACING[dtype]
+            noise = splice.RandomUniformLike(exact, dtype=1, low=1 - width, high=1 + width, seed=seed)
+            return splice.Mul(exact, splice.Cast(noise, to=int(dtype)))
+
+        splice.keep(node, noisy if node.op_type in _INEXACT or node.domain else None)
+
+    return spliced(snapshot.proto, visit)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from ..engine import label_of, nodes_of, origin_of
+from ..engine import graphs_of, label_of, nodes_of, origin_of
 from ..facts import Facts
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Runner
@@ -52,13 +53,38 @@ class Snapshot:
             for node in unseeded:
                 del node.attributes["seed"]
 
+    def variant(self, proto: onnx.ModelProto) -> Snapshot:
+        """The same state with nodes spliced in. Its own values keep their names and types."""
+        twin = copy.copy(self)
+        twin.proto, twin._outcomes = proto, {}
+        return twin
+
+    @property
+    def opset(self) -> int:
+        return max((each.version for each in self.proto.opset_import if each.domain in ("", "ai.onnx")), default=0)
+
+    @functools.cached_property
+    def all_types(self) -> dict[str, ir.DataType]:
+        """The element type of each tensor in any graph, where it is known. Of namesakes, the main graph's counts."""
+        self._rewind()
+        facts = Facts(self._model)
+        types: dict[str, ir.DataType | None] = {}
+        for graph in graphs_of(self._model):
+            made = (value for node in graph for value in node.outputs)
+            for value in (*graph.inputs, *graph.initializers.values(), *made):
+                dtype = facts[value].dtype
+                if value.name and types.setdefault(value.name, dtype) != dtype and value.name not in self._made:
+                    types[value.name] = None
+        return {name: dtype for name, dtype in types.items() if dtype}
+
+    @functools.cached_property
+    def _made(self) -> dict[str, None]:
+        return {name: None for node in self.proto.graph.node for name in node.output}
+
     @functools.cached_property
     def types(self) -> dict[str, ir.DataType]:
         """The element type of each tensor that a node of the main graph makes, where it is known."""
-        self._rewind()
-        facts = Facts(self._model)
-        values = (value for node in self._model.graph for value in node.outputs)
-        return {value.name: dtype for value in values if value.name and (dtype := facts[value].dtype)}
+        return {name: self.all_types[name] for name in self._made if name in self.all_types}
 
     @functools.cached_property
     def load_failure(self) -> Failure | None:
@@ -87,9 +113,19 @@ def feeds_of(samples: Sequence[Sample]) -> list[dict[str, Any]]:
 
 
 def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    return copy
+    twin = onnx.ModelProto()
+    twin.CopyFrom(proto)
+    return twin
+
+
+def reads_of(node: onnx.NodeProto) -> Iterator[str]:
+    """Every name that the node or its bodies read."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for body in (attribute.g, *attribute.graphs):
+            yield from (output.name for output in body.output)
+            for inner in body.node:
+                yield from reads_of(inner)
 
 
 def label_of_proto(node: onnx.NodeProto) -> str:

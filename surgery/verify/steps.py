@@ -14,6 +14,7 @@ from .baseline import Baseline, Terms
 from .bench import Bench, Verdict, Verification
 from .branches import untaken_branches
 from .difference import Tolerance, is_finite
+from .excuses import ONLY_FINITE, excusing
 from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
 from .sizes import OtherSizes, has_sizes, samples_at
 from .snapshot import Seeds, Snapshot
@@ -178,7 +179,8 @@ class StepVerifier:
         if promise is Keeps.MEANING and baseline.backend is not Backend.EVALUATOR:
             baseline = self._bench.on_evaluator(self._state(start))
         if promise is not Keeps.NOTHING and baseline.telling:
-            self._hold_to(baseline, start, end, verification, promise)
+            held = excusing(baseline, self._state(end), promise, self._bench.padding)
+            self._hold_to(held, start, end, verification, promise)
             verification.checked.append(f"Across {rules}, {promise}, on {len(baseline.samples)} inputs.")
             return
         if not self._bench.expecting:
@@ -217,7 +219,7 @@ class StepVerifier:
         """Raise for the first step after which the baseline's outputs are lost."""
         terms = Terms(
             final=promise is None and end == len(self._trace.steps),
-            only_finite=promise is Keeps.FINITE,
+            only_finite=promise in ONLY_FINITE,
             narrowed=_narrows(self._trace.steps[start:end]),
         )
         ruling = baseline.rule_on(self._state(end), terms)

@@ -23,6 +23,24 @@ def test_a_changed_weight_is_traced_to_its_reader():
     assert surgery.compare(parse(text), parse(text.replace("{2}", "{3}"))).findings[0].node == "scale"
 
 
+def test_models_that_share_no_inner_name_are_said_to_be_beyond_locating():
+    other = parse("g (float[N] x) => (float[N] y) { p = Abs(x)  q = Sqrt(p)  y = Tanh(q) }")
+    (finding,) = surgery.compare(parse(CHAIN), other).findings
+    assert finding.node == "" and "cannot be located" in finding.message
+
+
+def test_few_shared_names_give_a_stretch_of_nodes():
+    other = parse("g (float[N] x) => (float[N] y) { a = Abs(x)  q = Sqrt(a)  [end] y = Tanh(q) }")
+    (finding,) = surgery.compare(parse(CHAIN), other).findings
+    assert finding.node == "end" and "within the 2 nodes" in finding.message
+
+
+def test_a_float16_copy_is_compared_node_by_node():
+    other = parse("""g (float[N] x) => (float[N] y) {
+        h = Cast <to = 10> (x)  a = Abs(h)  [second] b = Sqrt(a)  t = Tanh(b)  y = Cast <to = 1> (t) }""")
+    assert surgery.compare(parse(CHAIN), other).findings[0].node == "second"
+
+
 def test_the_first_node_that_is_not_finite_is_named():
     comparison = surgery.compare(parse(CHAIN.replace("Tanh(b)", "Tanh(c)").replace("[third]", "[root] c = Sqrt(b)")))
     assert (comparison.verdict, comparison.findings[0].node) == ("failed", "root")

@@ -1,0 +1,1 @@
+"""NaN and overflow that the graph itself shows."""

@@ -1,0 +1,110 @@
+"""Where a mask constant ends up, and whether anything there could tell a finite one from infinity."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from surgery.rulekit import Builder, bodies_of, nested, nodes_of, operator_of
+
+from .mask_sources import FOLLOWED, Mask, tensor_of
+
+# The input that each operator exponentiates.
+SOFTMAXES = {"Softmax": 0, "LogSoftmax": 0, "com.microsoft::Attention": 5, "com.microsoft::MultiHeadAttention": 5}
+_SINKS = SOFTMAXES | {"Attention": 3}
+_BLIND = {"Shape", "Size"}
+_RANKING = {
+    *("ArgMax", "ArgMin", "Clip", "Max", "MaxPool", "ReduceMax", "ReduceMin", "TopK"),
+    *("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"),
+}
+
+
+@dataclass
+class Fate:
+    sinks: dict[ir.Node, None] = field(default_factory=dict)
+    meant: str | None = None
+    """Why the value is wanted as it is."""
+    unknown: str | None = None
+    """Why it is not proved that the value may change."""
+
+
+def scores_of(sink: ir.Node) -> ir.Value | None:
+    slot = _SINKS[operator_of(sink)]
+    return sink.inputs[slot] if slot < len(sink.inputs) else None
+
+
+def fate_of(mask: Mask, op: Builder) -> Fate:
+    fate, seen = Fate(), set()
+    stack = [(mask.value, mask.reader)]
+    while stack:
+        value, reader = stack.pop()
+        for result in _passed_on(value, reader, fate, op):
+            if result not in seen:
+                seen.add(result)
+                stack += [(result, each) for each in (*result.consumers(), *[None] * result.is_graph_output())]
+    return fate
+
+
+def _passed_on(value: ir.Value, reader: ir.Node | None, fate: Fate, op: Builder) -> Iterator[ir.Value]:
+    if reader is None:
+        outer = list(_returned_as(value, op))
+        fate.meant = fate.meant or (None if outer else "it reaches an output")
+        yield from outer
+        return
+    operator = operator_of(reader)
+    if operator in _SINKS and scores_of(reader) is value:
+        fate.sinks[reader] = None
+        yield from reader.outputs if operator == "LogSoftmax" else ()  # which keeps -inf
+    elif (
+        operator in _BLIND or _only_tests_for_zero(reader, op) or (operator == "CastLike" and reader.inputs[0] != value)
+    ):
+        return
+    elif operator in FOLLOWED and value in reader.inputs[FOLLOWED[operator]] and _gives_floats(reader, op):
+        yield from reader.outputs
+    elif operator in _RANKING:
+        fate.meant = f"it also reaches {operator}, which can tell the difference"
+    elif operator != "Exp" or not fate.sinks:
+        fate.unknown = f"it also reaches {operator}, whose result might change"
+
+
+def _gives_floats(node: ir.Node, op: Builder) -> bool:
+    dtype = op.fact(node.outputs[0]).dtype
+    return dtype is not None and dtype.is_floating_point()
+
+
+def _only_tests_for_zero(node: ir.Node, op: Builder) -> bool:
+    """transformers joins a causal and a padding mask by `causal + padding == 0`."""
+    if node.op_type == "Equal":
+        tensors = (tensor_of(value, op) for value in node.inputs if value)
+        return any(tensor is not None and tensor.size == 1 and not tensor.numpy().any() for tensor in tensors)
+    return node.op_type == "Cast" and op.fact(node.outputs[0]).dtype == ir.DataType.BOOL
+
+
+def _owner(graph: ir.Graph | None, op: Builder) -> ir.Node | None:
+    return None if graph is op.model.graph else next((n for n in nodes_of(op.model) if graph in bodies_of(n)), None)
+
+
+def _returned_as(value: ir.Value, op: Builder) -> Iterator[ir.Value]:
+    """The outputs of the If whose branch returns the value."""
+    if value.graph is not None and (owner := _owner(value.graph, op)) and operator_of(owner) == "If":
+        yield from (outer for inner, outer in zip(value.graph.outputs, owner.outputs, strict=True) if inner is value)
+
+
+def is_guarded(sinks: list[ir.Node], op: Builder) -> bool:
+    """Whether fully masked rows already have a result: Attention gives zeros, and so does a later test for NaN."""
+    queue, seen = deque(sinks), set(sinks)
+    while queue:
+        node = queue.popleft()
+        if (node in sinks and operator_of(node) == "Attention") or any(map(_tests_for_nan, nested([node]))):
+            return True
+        readers = [reader for value in node.outputs for reader in value.consumers() if reader.op_type not in _BLIND]
+        if any(value.is_graph_output() for value in node.outputs) and (owner := _owner(node.graph, op)):
+            readers.append(owner)
+        queue.extend(reader for reader in dict.fromkeys(readers) if reader not in seen)
+        seen.update(readers)
+    return False
+
+
+def _tests_for_nan(node: ir.Node) -> bool:
+    return node.op_type == "IsNaN" or (node.op_type == "Equal" and node.inputs[0] is node.inputs[1])

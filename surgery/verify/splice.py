@@ -1,0 +1,71 @@
+"""Copies of a frozen model with further nodes before or after its own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from .snapshot import copy_of
+
+_SERIAL = itertools.count()  # shared, since a spliced model may be spliced again
+
+
+class Splice:
+    """Rebuilds one graph. `splice.Add(a, b)` appends a node and gives the name of its output."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph = graph
+
+    def fresh(self) -> str:
+        return f"(spliced {next(_SERIAL)})"
+
+    def __getattr__(self, op_type: str) -> Callable[..., str]:
+        def append(*inputs: str, **attributes: Any) -> str:
+            self._graph.node.append(helper.make_node(op_type, inputs, [name := self.fresh()], **attributes))
+            return name
+
+        return append
+
+    def constant(self, array: Any) -> str:
+        return self.Constant(value=numpy_helper.from_array(array))
+
+    def keep(self, node: onnx.NodeProto, change: Callable[[str, str], str] | None = None) -> None:
+        """Append one of the model's own nodes.
+
+        `change` takes each output's name and a stand-in that holds its value. It returns the stand-in, or the output of
+        the node that it appended last, and that is what the readers get.
+        """
+        self._graph.node.append(node)
+        kept = self._graph.node[-1]
+        for index, name in enumerate(node.output):
+            if change and name:
+                kept.output[index] = raw = self.fresh()
+                if change(name, raw) == raw:
+                    kept.output[index] = name
+                else:
+                    self._graph.node[-1].output[0] = name
+
+
+Visit = Callable[[Splice, onnx.NodeProto], None]
+
+
+def spliced(proto: onnx.ModelProto, visit: Visit, in_bodies: bool = False) -> onnx.ModelProto:
+    """A copy that has, for each node, what `visit` appends."""
+    model = copy_of(proto)
+
+    def rebuild(graph: onnx.GraphProto) -> None:
+        nodes = onnx.GraphProto(node=graph.node).node
+        del graph.node[:]
+        splice = Splice(graph)
+        for node in nodes:
+            for attribute in node.attribute if in_bodies else ():
+                if attribute.HasField("g"):
+                    rebuild(attribute.g)
+            visit(splice, node)
+
+    rebuild(model.graph)
+    return model
