@@ -88,6 +88,21 @@ class Builder(Reader):
             self._discard()
             self._plans, self.graph = plans, graph
 
+    @contextlib.contextmanager
+    def subgraph(self, name: str, inputs: Sequence[ir.Value] = ()) -> Iterator[ir.Graph]:
+        """Draft the body of an If, Loop or Scan: the nodes drafted meanwhile go into it. Append its outputs.
+
+        Nothing is known of its inputs until the node that holds it is drafted. Constants stay outside.
+        """
+        body, drafts = ir.Graph(inputs, [], nodes=[], name=name), self._plan.nodes
+        outside = len(drafts)
+        yield body
+        inside, drafts[outside:] = drafts[outside:], []
+        self._facts.forget(inside)
+        for node in inside:
+            node.graph = None
+        body.extend(inside)
+
     def found(self, fault: str) -> None:
         """Say what is wrong here. If the rule then refuses, the fault is still reported, with the reason."""
         self._fault = fault
@@ -138,6 +153,10 @@ class Builder(Reader):
             twin.attributes.pop(name, None)
         twin.attributes.update({each.name: each for each in ir.convenience.convert_attributes(attributes)})
         return self._adopt(twin)
+
+    def clone(self, node: ir.Node, values: Mapping[ir.Value, ir.Value]) -> ir.Node:
+        """Draft a node again. `values` says what it, and its bodies, read in place of what."""
+        return self._adopt(next(copy_nodes([node], dict(values.items()))))
 
     def _adopt(self, node: ir.Node) -> ir.Node:
         node.graph = self.graph  # so that facts can be asked about its outputs
