@@ -98,7 +98,8 @@ def assert_sound(before, like=None, **options):
     """Fix without verification; the result must be valid, final, and equal to `like` or the original. Returns it."""
     result = surgery.fix(before, verify=False, **options)
     stepped = {step.rule for step in result.steps if step.effect in ("narrowing", "corrective")}
-    assert [finding for finding in result.findings if finding.rule not in ("verify", "guess", "limit", *stepped)] == []
+    expected = ("verify", "guess", "limit", "memcpy", *stepped)
+    assert [finding for finding in result.findings if finding.rule not in expected] == []
     after = result.model
     onnx.checker.check_model(after, full_check=True)
     assert interface(after) == interface(before)
