@@ -102,4 +102,5 @@ NORMS: dict[str, Way] = {
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,
+    "SimplifiedLayerNormalization": _rms_norm,  # onnxruntime's own, in the standard domain
 }

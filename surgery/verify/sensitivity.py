@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -69,17 +69,17 @@ class Sensitivity:
 
 def _nudged(snapshot: Snapshot, units: int) -> onnx.ModelProto:
     """The model with each inexact result multiplied by noise within `units` of 1."""
-    seeds = itertools.count(0.0)
 
     def visit(splice: Splice, node: onnx.NodeProto) -> None:
-        seed = next(seeds)
-
         def noisy(name: str, exact: str) -> str:
             dtype = snapshot.types.get(name)
             if name != node.output[0] or dtype is None or dtype not in _SPACING:
                 return exact
-            width = units * _SPACING[dtype]
-            noise = splice.RandomUniformLike(exact, dtype=1, low=1 - width, high=1 + width, seed=seed)
+            # Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on.
+            numbers = (1e-30, 1e5 + units, units * _SPACING[dtype], 1)
+            tiny, pitch, width, one = (splice.constant(np.array(number, np.float32)) for number in numbers)
+            size = splice.Log(splice.Add(splice.Abs(splice.Cast(exact, to=onnx.TensorProto.FLOAT)), tiny))
+            noise = splice.Add(splice.Mul(splice.Sin(splice.Mul(size, pitch)), width), one)
             return splice.Mul(exact, splice.Cast(noise, to=int(dtype)))
 
         splice.keep(node, noisy if node.op_type in _INEXACT or node.domain else None)

@@ -10,6 +10,7 @@ from surgery_rules.legalize.decompose_packed import FORMATS
 
 import surgery
 
+OWN_NORM = "SimplifiedLayerNormalization"
 X, IMAGE = "float[N,M] x", "float[N,4,H,3] x"
 AFFINE = f"{IMAGE}, float[4] s, float[4] b"
 STEP = "float r, int64 t, float[N] x, float[N] g"
@@ -97,7 +98,7 @@ def decomposed(inputs, nodes):
 
 
 def test_every_entry_has_a_case():
-    covered = {model_of(*case)[1] for case in CASES + OPTIMIZERS} | {"Einsum", "DequantizePacked"}
+    covered = {model_of(*case)[1] for case in CASES + OPTIMIZERS} | {"Einsum", "DequantizePacked", OWN_NORM}
     assert covered == {name.rpartition(":")[2] for name in EXACT_WAYS | ROUNDING_WAYS}
 
 
@@ -209,3 +210,8 @@ def test_a_packed_format_is_decoded_exactly(name):
         np.testing.assert_array_equal(
             run(decomposed(*case), feed), ReferenceEvaluator(model_of(*case)[0]).run(None, feed)
         )
+
+
+def test_onnxruntimes_own_norm_is_decomposed_for_a_chosen_opset():
+    model = parse(f"g ({X}, float[M] s) => (float[N,M] y) {{ y = {OWN_NORM} <axis = -1, epsilon = 0.1> (x, s) }}")
+    assert OWN_NORM not in operators(assert_sound(model, opset=17).model)

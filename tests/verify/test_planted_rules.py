@@ -131,9 +131,10 @@ def test_a_wrong_rule_inside_a_branch_is_dropped():
     assert surgery.fix(model, rules=[wrong_constant]).dropped == ["wrong-constant"]
 
 
-def amplifier():
+def amplifier(opset=21):
     """Rounding in the first MatMul is multiplied by a million before the Sin."""
-    return parse("""
+    return parse(
+        """
         g (float[N,8] x) => (float[N,8] y)
           <float[8,8] w = ?, float[8] s = ?, float big = {300000}, float half = {0.5}> {
           m = MatMul(x, w)
@@ -142,11 +143,14 @@ def amplifier():
           [halving] twice = Div(soft, half)
           angle = Mul(twice, big)
           y = Sin(angle)
-        }""")
+        }""",
+        opset,
+    )
 
 
-def test_a_model_that_amplifies_rounding_passes_by_its_regions():
-    result = surgery.fix(amplifier())
+@pytest.mark.parametrize("opset", [11, 23])
+def test_a_model_that_amplifies_rounding_passes_by_its_regions(opset):
+    result = surgery.fix(amplifier(opset))
     assert (result.verdict, result.dropped) == ("passed", [])
     assert [step.rule for step in result.steps] == ["scale-into-layer"]
     assert any("amplifies rounding" in line for line in result.checked)
