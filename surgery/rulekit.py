@@ -2,10 +2,35 @@
 
 from .engine.builder import Builder
 from .engine.editor import made_by
+from .engine.likeness import Contents, operands_of, signature_of
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
 from .engine.sizing import Axis, namesakes
-from .engine.walk import bodies_of, defined_in, in_order, is_used, label_of, nested, nodes_of, operator_of, sources_of
-from .facts import Fact, Size, axes_in, bounds, evaluate, is_derived, product
+from .engine.walk import (
+    bodies_of,
+    defined_in,
+    in_order,
+    is_used,
+    label_of,
+    nested,
+    nodes_of,
+    operator_of,
+    origin_of,
+    sources_of,
+)
+from .facts import (
+    Atom,
+    Fact,
+    Size,
+    atoms_in,
+    axes_in,
+    bounds,
+    evaluate,
+    exact_quotient,
+    from_atom,
+    is_derived,
+    product,
+    terms_of,
+)
 from .files import is_implied, tensor_digest, tensor_head
 from .targets import Cause, Copy, Objection, Placement, Revision, Slot, Why, revision_of
 
@@ -23,9 +48,11 @@ __all__ = [
     "NARROWING",
     "ROUNDING",
     "WARNING",
+    "Atom",
     "Axis",
     "Builder",
     "Cause",
+    "Contents",
     "Copy",
     "Fact",
     "Keeps",
@@ -37,11 +64,14 @@ __all__ = [
     "Size",
     "Slot",
     "Why",
+    "atoms_in",
     "axes_in",
     "bodies_of",
     "bounds",
     "defined_in",
     "evaluate",
+    "exact_quotient",
+    "from_atom",
     "in_order",
     "is_derived",
     "is_implied",
@@ -51,12 +81,16 @@ __all__ = [
     "namesakes",
     "nested",
     "nodes_of",
+    "operands_of",
     "operator_of",
+    "origin_of",
     "product",
     "require",
     "revision_of",
     "rule",
+    "signature_of",
     "sources_of",
     "tensor_digest",
     "tensor_head",
+    "terms_of",
 ]

@@ -1,12 +1,17 @@
 """The inputs' shapes, as `--shape` asks for them."""
 
+import re
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, EXACT, MODEL, Builder, Keeps, require, rule
+from surgery.rulekit import CORRECTIVE, EXACT, MODEL, Builder, Keeps, Size, atoms_in, is_derived, require, rule
 
-from ..structure.annotations import claims_of
+from ..structure.annotations import Claim, annotated, claims_of
+from .sizes import Sizes
+
+_IN_TRANSIT = re.compile(r"from_\d+_to_\d+")
+"""The name of an axis that is freed only to be pinned at another size."""
 
 
 def _requested(model: ir.Model, op: Builder) -> list[tuple[ir.Value, tuple[int | str, ...]]]:
@@ -20,6 +25,7 @@ def free_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 
     The axis becomes dynamic, and the other dynamic rules then rewrite what depended on its size.
     """
+    is_changed = False
     for value, wanted in _requested(model, op):
         claims = claims_of(value) or [None for _ in wanted]
         for axis, (old, new) in enumerate(zip(claims, wanted, strict=True)):
@@ -29,7 +35,15 @@ def free_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
             if isinstance(new, str) or (is_fixed and old != new):
                 claims[axis] = new if isinstance(new, str) else f"from_{old}_to_{new}"
         op.annotate(value, value.dtype, claims)
+        is_changed |= claims != claims_of(value)
+    for value in _described(op) if is_changed else ():
+        op.annotate(value, value.dtype, [None] * len(claims_of(value)) if value.is_graph_output() else None)
     yield model
+
+
+def _described(op: Builder) -> list[ir.Value]:
+    made = (value for value in annotated(op.model.graph, op) if value.producer())
+    return [value for value in made if value.shape is not None and not op.fact(value).fixed]
 
 
 @rule("pin-shape", root=MODEL, effect=EXACT, last=True)
@@ -41,3 +55,29 @@ def pin_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     for value, wanted in _requested(model, op):
         op.annotate(value, value.dtype, wanted)
     yield model
+
+
+@rule("output-shape", root=MODEL, effect=EXACT, last=True)
+def output_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The declared shapes do not say how they follow from the inputs' new sizes.
+
+    Each size becomes a number, an input's name for it, or an expression of those names. One that depends on the data
+    stays open.
+    """
+    require(op.shapes or op.traced, "no axis was freed or pinned")
+    sizes = Sizes(op)
+    for value in _described(op):
+        shape, claims = op.fact(value).shape, claims_of(value)
+        if shape is not None and len(shape) == len(claims):
+            op.annotate(value, value.dtype, [_claim(*pair, sizes) for pair in zip(shape, claims, strict=True)])
+    yield model
+
+
+def _claim(size: Size, old: Claim, sizes: Sizes) -> Claim:
+    if isinstance(size, int):
+        return size
+    plain = sizes.plain(size)
+    is_clamped = any(atom.kind in ("min", "max") for atom in atoms_in(size))
+    if not is_derived(size if is_clamped else plain) or "[" in sizes.words(plain):
+        return old if isinstance(old, str) and not _IN_TRANSIT.search(old) else None
+    return sizes.words(size if is_clamped else plain)

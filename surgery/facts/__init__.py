@@ -3,7 +3,24 @@
 from .fact import Fact
 from .facts import Facts
 from .schemas import attribute, opset_of
-from .sizes import Expr, Size, axes_in, bounds, is_derived, product
+from .sizes import Atom, Expr, Size, atoms_in, axes_in, bounds, exact_quotient, from_atom, is_derived, product, terms_of
 from .substitution import evaluate
 
-__all__ = ["Expr", "Fact", "Facts", "Size", "attribute", "axes_in", "bounds", "evaluate", "is_derived", "opset_of", "product"]
+__all__ = [
+    "Atom",
+    "Expr",
+    "Fact",
+    "Facts",
+    "Size",
+    "atoms_in",
+    "attribute",
+    "axes_in",
+    "bounds",
+    "evaluate",
+    "exact_quotient",
+    "from_atom",
+    "is_derived",
+    "opset_of",
+    "product",
+    "terms_of",
+]

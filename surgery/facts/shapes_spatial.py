@@ -83,15 +83,19 @@ def _pool_length(site: Site, window: Window) -> Size:
     room = window.size + window.padding - window.extent
     # If the window is larger than the input, onnxruntime rounds toward zero and the specification down.
     # onnxruntime refuses an empty spatial axis, so an axis of unknown size has room for one more.
-    require(window.stride == 1 or at_most(0, room) or at_most(window.extent - window.padding, 1))
+    is_agreed = window.stride == 1 or at_most(0, room) or at_most(window.extent - window.padding, 1)
     if not site.attribute("ceil_mode"):
-        return room // window.stride + 1
+        length = room // window.stride + 1
+        return length if is_agreed else site.usually(length)
     # Versions differ on whether a last window that starts in the padding counts, so there must be none.
     pads = site.attribute("pads")
     before = pads[window.axis] if pads else 0
     steps = ceil_divide(room, window.stride)
-    require(site.attribute("auto_pad") == "NOTSET" and at_most(steps * window.stride + 1, window.size + before))
-    return steps + 1
+    require(site.attribute("auto_pad") == "NOTSET")
+    if is_agreed and at_most(steps * window.stride + 1, window.size + before):
+        return steps + 1
+    require(at_most(window.stride + window.padding - before, window.extent))
+    return site.usually(steps + 1)
 
 
 def _global_pool(site: Site) -> Shape:
@@ -142,7 +146,7 @@ def _stft(site: Site) -> Shape:
     (step,) = site.numbers(1)
     (frame,) = site.numbers(3) if site.has(3) else numbers(site.shape(2))
     # onnxruntime rounds toward zero for a signal shorter than one frame.
-    frames = (length - frame) // step + 1 if at_most(frame, length) else site.new_symbol()
+    frames = (length - frame) // step + 1 if at_most(frame, length) else site.usually((length - frame) // step + 1)
     return batch, frames, frame // 2 + 1 if site.attribute("onesided") else frame, 2
 
 

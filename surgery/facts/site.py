@@ -97,6 +97,14 @@ class Site:
             self.symbols[key] = symbol(low, high, depth)
         return self.symbols[key]
 
+    def usually(self, size: Size) -> Expr:
+        """A symbol for what is `size` unless the input is too small for it."""
+        self._drawn += 1
+        key = (self._drawn, size)
+        if key not in self.symbols:
+            self.symbols[key] = symbol(depth=self.depth, usual=size)
+        return self.symbols[key]
+
     def unknown_shape(self, rank: int) -> Shape:
         return tuple(self.new_symbol() for _ in range(rank))
 

@@ -33,6 +33,8 @@ class Atom:
     """The deepest nesting of graphs in which one of its opaque symbols was made; -1 if it has none."""
     source: tuple[str, int] | None = None
     """The input's name and the axis."""
+    usual: Size | None = None
+    """What an opaque symbol is except at the smallest inputs. It is no fact."""
 
 
 Monomial = tuple[Atom, ...]
@@ -111,9 +113,9 @@ def axis(name: str, index: int) -> Expr:
     return from_atom(_atoms.setdefault(source, Atom("axis", f"{name}[{index}]", 0, math.inf, source=source)))
 
 
-def symbol(low: float = 0, high: float = math.inf, depth: int = 0) -> Expr:
+def symbol(low: float = 0, high: float = math.inf, depth: int = 0, usual: Size | None = None) -> Expr:
     """A new opaque number, equal only to itself."""
-    return from_atom(Atom("symbol", f"?{next(_serials)}", low, high, depth=depth))
+    return from_atom(Atom("symbol", f"?{next(_serials)}", low, high, depth=depth, usual=usual))
 
 
 def compound(kind: Kind, operands: tuple[Size, ...], low: float, high: float) -> Size:

@@ -1,0 +1,131 @@
+"""Slice bounds and Split lengths that were computed from a traced size."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    CORRECTIVE,
+    WARNING,
+    Builder,
+    Keeps,
+    Size,
+    axes_in,
+    from_atom,
+    product,
+    require,
+    rule,
+    terms_of,
+)
+
+from .conditions import split_condition
+from .sizes import Sizes, is_from_the_trace
+from .ties import sliced_axes
+
+_TO_THE_END = 2**63 - 1
+
+
+class Cut(NamedTuple):
+    start: Size
+    end: Size
+    step: Size
+
+
+def cuts_of(node: ir.Node, sizes: Sizes) -> dict[int, Cut]:
+    op, axes = sizes.op, sliced_axes(node, sizes.op)
+
+    def entries(name: str) -> list[Size]:
+        given = op.input(node, name)
+        return list(map(sizes.plain, op.items(given) if given else op.attr(node, name, [1] * len(axes))))
+
+    return dict(zip(axes, map(Cut, *map(entries, ("starts", "ends", "steps"))), strict=True))
+
+
+def sliced(x: ir.Value | None, cuts: Mapping[int, Cut], sizes: Sizes) -> ir.Value:
+    starts, ends, steps = (
+        list(entries) if all(isinstance(entry, int) for entry in entries) else sizes.vector(entries)
+        for entries in zip(*cuts.values(), strict=True)
+    )
+    is_dense = all(cut.step == 1 for cut in cuts.values())
+    return sizes.op.Slice(x, starts=starts, ends=ends, axes=list(cuts), steps=None if is_dense else steps)
+
+
+@rule("baked-slice", root="Slice", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
+    """This Slice cuts a dynamic axis at a bound that was computed from the traced size.
+
+    A bound at or next to the end is counted from the end, and one that equals another dynamic size follows that. The
+    file does not tell `x[:, :seq]` from `x[:, :7]`, so this is a guess.
+    """
+    require(op.traced and is_from_the_trace(node), "no axis was freed")
+    sizes = Sizes(op)
+    shape, cuts = sizes.shape(node.inputs[0]), cuts_of(node, sizes)
+    read = {
+        axis: Cut(_bound(cut.start, shape[axis], sizes), _bound(cut.end, shape[axis], sizes), cut.step)
+        for axis, cut in cuts.items()
+        if sizes.is_traced(shape[axis]) and sizes.number(cut.step) > 0
+    }
+    require(cuts | read != cuts, "its bounds do not follow from a dynamic size")
+    return sliced(node.inputs[0], cuts | read, sizes)
+
+
+def _bound(bound: Size, size: Size, sizes: Sizes) -> Size:
+    length = sizes.number(size)
+    if not isinstance(bound, int) or not 0 < abs(bound) <= length:
+        return bound
+    likely: dict[str, Size] = {}
+    possible: dict[str, Size] = {}
+    if bound == length:
+        likely["the end"] = _TO_THE_END
+    for other in sizes.freed():
+        if abs(bound) > 1 and bound != length and sizes.was(other, abs(bound)):
+            signed = other if bound > 0 else -other
+            (likely if axes_in(other) <= axes_in(size) else possible)[sizes.words(signed)] = signed
+    for parts in (2, 3, 4):
+        share, rest = divmod(bound * parts, length)
+        if 0 < share < parts and not rest and size // parts * parts == size:
+            likely.setdefault(sizes.words(size // parts * share), size // parts * share)
+    if 1 < bound < length and 2 * bound > length:
+        is_near = length - bound == 1 or 3 * (length - bound) < bound
+        (likely if is_near else possible)[f"{length - bound} before the end"] = bound - length
+    if 1 < bound == length // 2:
+        possible["the middle"] = size // 2
+    question = f"What is the bound {bound} of a Slice along {sizes.words(size)}, traced as {length}?"
+    return sizes.op.guess(question, {**likely, "that number": bound, **possible})
+
+
+@rule("baked-split", root="Split", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+def baked_split(node: ir.Node, op: Builder) -> ir.Node:
+    """This Split cuts a dynamic axis into parts of constant length.
+
+    The parts follow the sizes that were joined into the axis, or stay equal, or one of them takes the rest.
+    """
+    sizes = Sizes(op)
+    condition = require(split_condition(node, sizes), "its parts follow the axis")
+    parts, size = op.attr(node, "split"), condition.size
+    op.found(f"This Split has parts of {parts}, {condition.in_words(sizes)}.")
+    condition.require_traced(sizes)
+    readings = _split_readings(parts, size, sizes)
+    question = f"What are the parts {parts} of {sizes.words(size)}?"
+    reading = op.guess(question, {sizes.listed(each): each for each in readings})
+    axis = op.attr(node, "axis")
+    return op.node("Split", node.inputs[0], split=sizes.vector(reading), axis=axis, outputs=len(parts))
+
+
+def _split_readings(parts: list[int], size: Size, sizes: Sizes) -> list[list[Size]]:
+    count, is_even = len(parts), len(set(parts)) == 1
+    if is_even and size // count * count == size:
+        return [[size // count] * count]
+    terms = [product(map(from_atom, atoms)) * times for atoms, times in terms_of(size)]
+    by_number = {sizes.number(term): term for term in terms}
+    if len(by_number) == len(terms) and sorted(by_number) == sorted(parts):
+        return [[by_number[part] for part in parts]]
+    require(not is_even or (count <= 4 and parts[0] > 1), "the number of its parts follows the size, as in a loop")
+    chunk = (size + count - 1) // count
+    chunks = [*[chunk] * (count - 1), size - chunk * (count - 1)]
+    largest_first = sorted(range(count), key=lambda index: -parts[index])
+    rests = [
+        [size - sum(parts) + part if at == index else part for at, part in enumerate(parts)] for index in largest_first
+    ]
+    return [chunks, *rests] if list(map(sizes.number, chunks)) == parts else rests

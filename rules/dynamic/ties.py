@@ -1,0 +1,206 @@
+"""Which axes of a node's inputs must agree, and which axis of its output they become."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from surgery.rulekit import Builder, Refusal, operator_of, require
+
+
+class Tie(NamedTuple):
+    members: tuple[tuple[int, int], ...]
+    """Each is an input's index and an axis."""
+    result: int | None
+    """None if the output lacks the axis."""
+    broadcasts: bool = False
+
+
+Labels = Sequence[object]
+"""A label for each axis, as in Einsum. An axis labelled None is tied to nothing."""
+TieRule = Callable[[ir.Node, Builder], list[Tie]]
+
+
+def ties_of(node: ir.Node, op: Builder) -> list[Tie]:
+    find = TIES.get(operator_of(node))
+    return find(node, op) if find else []
+
+
+def _tied(inputs: Iterable[Labels], output: Labels, broadcasting: Collection[object] = ()) -> list[Tie]:
+    members: dict[object, list[tuple[int, int]]] = {}
+    for index, labels in enumerate(inputs):
+        for axis, label in enumerate(labels):
+            if label is not None:
+                members.setdefault(label, []).append((index, axis))
+    return [
+        Tie(tuple(found), output.index(label) if label in output else None, label in broadcasting)
+        for label, found in members.items()
+    ]
+
+
+def _from_the_end(rank: int) -> list[object]:
+    return list(range(-rank, 0))
+
+
+def _all_but(rank: int, axes: Iterable[int]) -> list[object]:
+    skipped = {axis % rank for axis in axes}
+    return [None if axis in skipped else axis for axis in range(rank)]
+
+
+def _elementwise(node: ir.Node, op: Builder) -> list[Tie]:
+    require(op.opset >= 7 or not op.attr(node, "broadcast"), "it broadcasts as before opset 7")
+    inputs = [_from_the_end(op.rank(value)) for value in node.inputs]
+    output = max(inputs, key=len)
+    return _tied(inputs, output, output)
+
+
+def _keeping(changed: Callable[[ir.Node, Builder], Iterable[int]]) -> TieRule:
+    """For an operator that passes on the axes of its first input, except for some."""
+
+    def find(node: ir.Node, op: Builder) -> list[Tie]:
+        labels = _all_but(op.rank(node.inputs[0]), changed(node, op))
+        return _tied([labels], labels)
+
+    return find
+
+
+def sliced_axes(node: ir.Node, op: Builder) -> list[int]:
+    starts = op.input(node, "starts")
+    axes = op.attr(node, "axes") or range(len(op.items(starts) if starts else op.attr(node, "starts")))
+    return [axis % op.rank(node.inputs[0]) for axis in axes]
+
+
+def _concat(node: ir.Node, op: Builder) -> list[Tie]:
+    labels = _all_but(op.rank(node.inputs[0]), [op.attr(node, "axis", 1)])
+    return _tied([labels] * len(node.inputs), labels)
+
+
+def _matmul(node: ir.Node, op: Builder) -> list[Tie]:
+    left, right = (op.rank(value) for value in node.inputs[:2])
+    batch = _from_the_end(max(left, right) - 2)
+    inputs = [*_from_the_end(left - 2), *"ik"[-left:]], [*_from_the_end(right - 2), *"kj"[:right]]
+    return _tied(inputs, [*batch, *"i"[: left - 1], *"j"[: right - 1]], batch)
+
+
+def _gemm(node: ir.Node, op: Builder) -> list[Tie]:
+    inputs = ["ki" if op.attr(node, "transA") else "ik", "jk" if op.attr(node, "transB") else "kj"]
+    if bias := op.input(node, "C"):
+        inputs.append("ij"[2 - op.rank(bias) :])
+    return _tied(inputs, "ij", "ij")
+
+
+def _einsum(node: ir.Node, op: Builder) -> list[Tie]:
+    left, arrow, right = op.attr(node, "equation").replace(" ", "").partition("->")
+    require(arrow, "its equation leaves the output implicit")
+
+    def labels(term: str, value: ir.Value | None) -> list[object]:
+        before, _, after = term.partition("...")
+        return [*before, *_from_the_end(op.rank(value) - len(before + after)), *after]
+
+    inputs = [labels(term, value) for term, value in zip(left.split(","), node.inputs, strict=True)]
+    return _tied(inputs, labels(right, node.outputs[0]), {label for each in inputs for label in each})
+
+
+def _transpose(node: ir.Node, op: Builder) -> list[Tie]:
+    axes = range(op.rank(node.inputs[0]))
+    return _tied([axes], op.attr(node, "perm") or axes[::-1])
+
+
+def _unsqueeze(node: ir.Node, op: Builder) -> list[Tie]:
+    output = _all_but(op.rank(node.outputs[0]), op.attr(node, "axes"))
+    return _tied([[label for label in output if label is not None]], output)
+
+
+def _removing(node: ir.Node, op: Builder) -> list[Tie]:
+    shape = op.shape(node.inputs[0])
+    default = [axis for axis, size in enumerate(shape) if size == 1 or node.op_type != "Squeeze"]
+    axes = [op.attr(node, "axis")] if node.op_type.startswith("Arg") else op.attr(node, "axes") or default
+    labels = _all_but(len(shape), axes)
+    return _tied([labels], labels if op.attr(node, "keepdims") else [label for label in labels if label is not None])
+
+
+def _gather(node: ir.Node, op: Builder) -> list[Tie]:
+    rank, indices = op.rank(node.inputs[0]), _from_the_end(op.rank(node.inputs[1]))
+    axis = op.attr(node, "axis") % rank
+    data = _all_but(rank, [axis])
+    return _tied([data, indices], [*data[:axis], *indices, *data[axis + 1 :]])
+
+
+def _gather_elements(node: ir.Node, op: Builder) -> list[Tie]:
+    axes = range(op.rank(node.inputs[1]))
+    return _tied([_all_but(len(axes), [op.attr(node, "axis")]), axes], axes)
+
+
+def _scatter_elements(node: ir.Node, op: Builder) -> list[Tie]:
+    axes = range(op.rank(node.inputs[1]))
+    data = _all_but(len(axes), [op.attr(node, "axis")])
+    return _tied([data, axes, axes], data)
+
+
+def _indexed(node: ir.Node, op: Builder) -> list[Tie]:
+    *leading, depth = op.shape(node.inputs[1])
+    if not isinstance(depth, int):
+        raise Refusal("the length of its index tuples is unknown")
+    places, shared = _from_the_end(len(leading)), op.attr(node, "batch_dims", 0)
+    rest = range(op.rank(node.inputs[0]))[shared + depth :]
+    data = [*places[:shared], *[None] * depth, *rest]
+    if node.op_type == "GatherND":
+        return _tied([data, places], [*places, *rest])
+    return _tied([data, places, [*places, *rest]], data)
+
+
+def _recurrent(node: ir.Node, op: Builder) -> list[Tie]:
+    x, state, y = ("bs", "b", "bs") if op.attr(node, "layout") else ("sb", (None, "b"), ("s", None, "b"))
+    roles: list[Labels] = [x, (), (), (), "b", state, state]
+    return _tied([labels if value else () for labels, value in zip(roles, node.inputs, strict=False)], y)
+
+
+def _attention(node: ir.Node, op: Builder) -> list[Tie]:
+    query, key = ((["b", None, each] if op.rank(node.inputs[0]) == 4 else ["b", each]) for each in "qk")
+    mask = op.input(node, "attn_mask")
+    masked = ["b", None, "q", None if op.input(node, "past_key") else "k"][4 - op.rank(mask) :] if mask else []
+    return _tied([query, key, key, masked], query, "bq")
+
+
+def _rotary(node: ir.Node, op: Builder) -> list[Tie]:
+    x = ["b", None, "s"] if op.rank(node.inputs[0]) == 4 else ["b", "s"]
+    return _tied([x, (), (), "bs"] if op.input(node, "position_ids") else [x, "bs", "bs"], x)
+
+
+_BROADCASTING = """
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
+    Mod Mul Or Pow PRelu Sub Sum Where Xor
+"""
+_SAME_SHAPE = """
+    Abs Cast CastLike Ceil Clip Cos CumSum DequantizeLinear Dropout Elu Erf Exp EyeLike Floor Gelu HardSigmoid HardSwish
+    Identity IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax Neg Not QuantizeLinear RMSNormalization
+    RandomNormalLike RandomUniformLike Reciprocal Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh Trilu
+"""
+_BATCHED = "AveragePool BatchNormalization Conv ConvTranspose InstanceNormalization MaxPool"
+_REMOVING = "ArgMax ArgMin ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Squeeze"
+
+MEETINGS: dict[str, TieRule] = {
+    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
+    **dict.fromkeys(("GatherND", "ScatterND"), _indexed),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),
+    "Attention": _attention,
+    "Concat": _concat,
+    "Einsum": _einsum,
+    "GatherElements": _gather_elements,
+    "Gemm": _gemm,
+    "RotaryEmbedding": _rotary,
+    "ScatterElements": _scatter_elements,
+}
+"""The operators at which axes of several inputs meet."""
+TIES: dict[str, TieRule] = {
+    **MEETINGS,
+    **dict.fromkeys(_SAME_SHAPE.split(), _keeping(lambda node, op: ())),
+    **dict.fromkeys(_BATCHED.split(), _keeping(lambda node, op: range(1, op.rank(node.inputs[0])))),
+    **dict.fromkeys(_REMOVING.split(), _removing),
+    "Gather": _gather,
+    "Slice": _keeping(sliced_axes),
+    "Split": _keeping(lambda node, op: [op.attr(node, "axis")]),
+    "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
+}
