@@ -64,7 +64,7 @@ def output_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     Each size becomes a number, an input's name for it, or an expression of those names. One that depends on the data
     stays open.
     """
-    require(op.shapes or op.traced, "no axis was freed or pinned")
+    require(op.shapes or op.right_at, "no axis was freed or pinned")
     sizes = Sizes(op)
     for value in _described(op):
         shape, claims = op.fact(value).shape, claims_of(value)

@@ -41,7 +41,7 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
     name of its own. Axes that meet in some node keep their name, and so does a batch axis.
     """
     # While axes are being made dynamic, the nodes that will tie them may still hold constants.
-    require(not op.shapes and not op.traced, "the names are the user's own")
+    require(not op.shapes and not op.right_at, "the names are the user's own")
     inputs = {value.name or "": value for value in model.graph.inputs if is_used(value)}
     by_name: defaultdict[str, list[Axis]] = defaultdict(list)
     for name, value in inputs.items():

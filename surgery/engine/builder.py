@@ -274,6 +274,16 @@ class Builder(Reader):
         traced = {**self._planned("traced"), **dict.fromkeys(namesakes(axis, self.model.graph), size)}
         self._plan.assignments.append((self._sizing, "traced", traced))
 
+    @property
+    def right_at(self) -> Mapping[Axis, int]:
+        """The sizes from `set_traced` and from `set_right_at`."""
+        return self._sizing.reference
+
+    def set_right_at(self, axis: Axis, size: int) -> None:
+        """Like `set_traced`, but without making other rules look for this size in the graph's constants."""
+        sizes = {**self._planned("right_at"), **dict.fromkeys(namesakes(axis, self.model.graph), size)}
+        self._plan.assignments.append((self._sizing, "right_at", sizes))
+
     def limit(self, axis: Axis, most: int, why: str) -> None:
         """Plan to state, in the report and in the model's metadata, how long an input axis may be."""
         alike, limits = namesakes(axis, self.model.graph), self._planned("limits")

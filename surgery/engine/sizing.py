@@ -32,12 +32,19 @@ class Limit:
 
 @dataclass
 class Sizing:
-    """The editor assigns `traced` and `limits` like any other part of the model, so undo restores them."""
+    """The editor assigns these like any other part of the model, so undo restores them."""
 
     shapes: Shapes = field(default_factory=dict)
     traced: Mapping[Axis, int] = field(default_factory=dict)
     """Sizes at which the original is right."""
+    right_at: Mapping[Axis, int] = field(default_factory=dict)
+    """The same for axes that were exported as dynamic, so that no constant is taken to hold their size."""
     limits: tuple[Limit, ...] = ()
+
+    @property
+    def reference(self) -> Mapping[Axis, int]:
+        """Where verification compares the result with the original."""
+        return {**self.right_at, **self.traced}
 
 
 def namesakes(axis: Axis, graph: ir.Graph) -> list[Axis]:

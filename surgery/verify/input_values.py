@@ -187,7 +187,9 @@ def _kept(padding: Padding, rows: int, length: int) -> NDArray[np.int64]:
 def _mask(d: Draw) -> NDArray[np.bool_]:
     if not d.shape:
         return np.array(d.turn % 2 == 0)
-    kept = _kept(d.plan.padding, d.shape[0] if len(d.shape) > 1 else 1, d.shape[-1])
+    rows = d.shape[0] if len(d.shape) > 1 else 1
+    # Few tokens are global. With all of them, a Longformer needs memory for the square of its length.
+    kept = np.resize([1, 0, 2], rows) if "global" in d.x.name else _kept(d.plan.padding, rows, d.shape[-1])
     mask: NDArray[np.bool_] = np.arange(d.shape[-1]) < kept.reshape(-1, *[1] * (len(d.shape) - 1))
     return ~mask if re.search(r"pad(ding)?_mask", d.x.name) else mask  # PyTorch's marks the padding instead.
 

@@ -65,7 +65,7 @@ class OtherSizes:
     """Build it while the model is in the state that `snapshot` froze."""
 
     def __init__(self, model: ir.Model, snapshot: Snapshot, sizing: Sizing, given: Sequence[Sample]) -> None:
-        self._snapshot, self._traced = snapshot, sizing.traced
+        self._snapshot, self._traced = snapshot, sizing.reference
         axes = [
             (value.name or "", index)
             for value in model.graph.inputs

@@ -193,7 +193,7 @@ class StepVerifier:
         before, after, model = self._state(start), self._state(end), self._engine.model
         self._progress("Running at the traced size and at others")
         self._trace.go_to(end)
-        traced, others = self._engine.sizing.traced, OtherSizes(model, after, self._engine.sizing, self._given)
+        traced, others = self._engine.sizing.reference, OtherSizes(model, after, self._engine.sizing, self._given)
         samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
         original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
         wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
