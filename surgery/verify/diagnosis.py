@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -14,6 +14,7 @@ from ..targets import make_target
 from .baseline import Baseline
 from .bench import Verification
 from .difference import differences, is_finite
+from .input_plans import Padding
 from .origins import Origins, health_of
 from .rounding import FIRST_OPSET, has_float16, in_true_float16
 from .snapshot import Seeds, Snapshot
@@ -51,7 +52,7 @@ def diagnose(
         else:
             verification.checked.append("Looked for overflow with float16 rounded after every node, as on a GPU.")
     if trouble := _trouble(snapshot, baseline, samples, weights):
-        cure = _cure(model, baseline, trouble, weights) if trouble.is_error else None
+        cure = _cure(model, baseline, trouble, weights) if trouble.cause else None
         report = verification.fail if trouble.is_error else verification.warn
         report(trouble.message + (f" `surgery fix` cures it, by {cure}." if cure else ""), trouble.node)
 
@@ -72,6 +73,9 @@ def _trouble(
             health = weights | found.health | {name: health_of(value) for name, value in found.outputs.items()}
             origins = Origins(snapshot, run, sample, backend, health)
             trouble = _not_finite(origins, sample, found, plain) or _overflow(origins, sample, found, plain, baseline)
+        if trouble and Padding.EMPTY.value in sample.label:
+            remark = " Few callers pass a mask with no position set."
+            trouble = replace(trouble, message=trouble.message + remark, is_error=False)
         if trouble and trouble.is_error:
             return trouble
         troubles.append(trouble)
@@ -121,7 +125,7 @@ def _cure(model: ir.Model, baseline: Baseline, trouble: Trouble, weights: dict[s
         try:
             if used := list(dict.fromkeys(step.rule for step in engine.run())):
                 left = _trouble(Snapshot(model, runner, Seeds()), baseline, [trouble.sample], weights)
-                if not left or not left.is_error or left.cause != trouble.cause:
+                if not left or left.cause != trouble.cause:
                     return f"the rule{'s' * (len(used) > 1)} {' and '.join(used)}"
         finally:
             engine.trace.go_to(0)

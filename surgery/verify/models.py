@@ -99,4 +99,4 @@ def _examine(model: ir.Model, snapshot: Snapshot, bench: Bench, verification: Ve
     if not baseline.samples:
         verification.cannot_check(bench.why_no_reference(baseline, "the model"))
     elif not bench.expecting and verification.verdict is not Verdict.FAILED:
-        verification.cannot_check("no output is NaN, but there is no second model and no expected output.")
+        verification.cannot_check("there is no second model and no expected output.")

@@ -135,3 +135,11 @@ def test_two_models_are_compared_in_chunks_of_bounded_size(monkeypatch):
 def test_a_rule_that_only_moves_the_fault_is_no_cure():
     message = first_finding(half(NORM), x=np.float16([[0, 0]])).message
     assert "0 / 0" in message and "cures" not in message
+
+
+def test_nan_on_a_generated_empty_mask_alone_is_a_warning():
+    model = parse("""g (float[N,T] x, int64[N,T] attention_mask) => (float[N,T] y) <int64[1] last = {1}> {
+        k = Cast <to = 1> (attention_mask)  n = ReduceSum(k, last)  p = Mul(x, k)  [mean] y = Div(p, n) }""")
+    finding = first_finding(model)
+    assert (finding.node, finding.severity) == ("mean", "warning")
+    assert first_finding(model, x=np.ones((1, 2), np.float32), attention_mask=[[0, 0]]).severity == "error"
