@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..facts import Fact, Facts
 from ..files import load
-from ..targets import revision_of
+from ..targets import body_version, revision_of
 from .extract import declared
 from .walk import nested
 
@@ -17,9 +17,12 @@ _SMALL = 64  # elements; the body may need such a constant as an attribute
 
 
 def call_as_model(
-    function: onnx.FunctionProto, arguments: Sequence[Fact | None], attributes: Mapping[str, onnx.AttributeProto]
+    function: onnx.FunctionProto,
+    arguments: Sequence[Fact | None],
+    attributes: Mapping[str, onnx.AttributeProto],
+    trim: bool = True,
 ) -> ir.Model:
-    """The model's inputs are the arguments that are given, in order."""
+    """The model's inputs are the arguments that are given, in order. `trim` drops a node's trailing absent inputs."""
     graph = onnx.GraphProto(name=function.name, node=function.node)
     given = dict(zip(function.input, arguments, strict=False))
     absent = {name for name in function.input if given.get(name) is None}
@@ -33,7 +36,7 @@ def call_as_model(
         # A constant's place is kept by an input that nothing reads.
         graph.input.append(ir.serde.serialize_value(declared(f"{name} " if name in settled else name, fact)))
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
-    _bind(graph.node, {each.name: each for each in function.attribute_proto} | dict(attributes), absent)
+    _bind(graph.node, {each.name: each for each in function.attribute_proto} | dict(attributes), absent, trim)
     return load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
 
 
@@ -45,7 +48,7 @@ def expansion(model: ir.Model, facts: Facts, node: ir.Node) -> ir.Model | None:
     function = _defined(model, node, arguments, attributes) if local is None else ir.serde.serialize_function(local)
     if function is None:
         return None
-    body = call_as_model(function, arguments, attributes)
+    body = call_as_model(function, arguments, attributes, trim=False)
     body.opset_imports.update(model.opset_imports)
     pending = list(body.graph)
     while pending:
@@ -61,11 +64,10 @@ def _defined(
 ) -> onnx.FunctionProto | None:
     opset = model.opset_imports.get(node.domain, 0)
     revision = revision_of(node.op_type, opset, node.domain)
-    if revision is None or not revision.has_body:
+    version = body_version(node.op_type, opset, node.domain)
+    if revision is None or version is None:
         return None
     schema = revision.schema
-    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
-    version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:
         text = schema.get_function_with_opset_version(version)
     else:
@@ -83,15 +85,17 @@ def _defined(
     return function if function.node else None
 
 
-def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
+def _bind(
+    nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str], trim: bool
+) -> None:
     for node in nodes:
         node.input[:] = ["" if name in absent else name for name in node.input]
-        while node.input and not node.input[-1]:  # onnxruntime crashes on a LayerNormalization whose bias is ""
+        while trim and node.input and not node.input[-1]:  # onnxruntime crashes on a LayerNormalization with bias ""
             node.input.pop()
         for attribute in list(node.attribute):
             if not attribute.ref_attr_name:
                 for body in (attribute.g, *attribute.graphs):
-                    _bind(body.node, attributes, absent)
+                    _bind(body.node, attributes, absent, trim)
             elif attribute.ref_attr_name in attributes:
                 name = attribute.name
                 attribute.CopyFrom(attributes[attribute.ref_attr_name])

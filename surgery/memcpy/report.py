@@ -78,12 +78,10 @@ def _by_cause(forecast: Forecast, model: ir.Model, release: str) -> Iterator[Fin
 
 
 def _cause(copy: Copy, model: ir.Model, release: str) -> str:
-    if copy.why is Why.SHAPE_ARITHMETIC:
+    node = copy.culprit
+    if node is None or copy.why is Why.SHAPE_ARITHMETIC:
         return _DATA_AS_SIZE if copy.to_host else _SIZE_AS_DATA
-    node = copy.cpu_nodes[0]
     reason = _CAUSES[copy.why].format(release=release, opset=model.opset_imports.get(node.domain))
-    if node.op_identifier() in model.functions:
-        return f"A node in the function {operator_of(node)} runs on the CPU, because {reason}"
     return f"{operator_of(node)} runs on the CPU, because {reason}"
 
 

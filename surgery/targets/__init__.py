@@ -5,7 +5,7 @@ from .device import Device, Why
 from .kernels import Kernels
 from .objections import Cause, Objection
 from .placement import Placement, place
-from .spec import Revision, Slot, revision_of
+from .spec import Revision, Slot, body_version, revision_of
 from .target import Target, make_target
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Slot",
     "Target",
     "Why",
+    "body_version",
     "make_target",
     "place",
     "revision_of",

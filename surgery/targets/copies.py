@@ -29,9 +29,11 @@ class Copy:
     why: Why
     readers: tuple[ir.Node, ...]
     """The nodes that read the copy."""
+    culprit: ir.Node | None
+    """The node of which `why` holds: the first of `cpu_nodes`, or the node in its function's body."""
 
 
-def copies_between(sides: Sides, constants: Container[ir.Value], is_subgraph: bool) -> Iterator[Copy]:
+def copies_between(sides: Sides, constants: Container[ir.Value]) -> Iterator[Copy]:
     producers = {value: unit for unit in sides for value in unit.outputs}
     for value, (on_device, on_host) in _readers(sides).items():
         producer = producers.get(value)
@@ -74,7 +76,8 @@ def _cpu_ancestors(producer: Unit, producers: Mapping[ir.Value, Unit], sides: Si
 
 def _copy(value: ir.Value, to_host: bool, behind: list[Unit], readers: list[Unit], sides: Sides) -> Copy:
     reasons = (why for unit in behind[:1] if isinstance(why := sides[unit], Why))
-    return Copy(value, to_host, _origins(behind), next(reasons, Why.SHAPE_ARITHMETIC), _origins(readers))
+    culprit = behind[0].node if behind else None
+    return Copy(value, to_host, _origins(behind), next(reasons, Why.SHAPE_ARITHMETIC), _origins(readers), culprit)
 
 
 def _origins(units: list[Unit]) -> tuple[ir.Node, ...]:

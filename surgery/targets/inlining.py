@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -55,16 +54,14 @@ class Unit:
     def __init__(self, node: ir.Node, frame: Frame) -> None:
         self.node, self.frame = node, frame
         self.origin = frame.call or node
-        self.opset = frame.model.opset_imports.get(node.domain, 1)
+        self.use = node, frame.model.opset_imports.get(node.domain, 1), frame.facts
+        """What finding a kernel takes."""
         self.inputs = [value and frame.outer(value) for value in node.inputs]
         self.outputs = [frame.outer(value) for value in node.outputs]
         self.bodies = subgraphs(node.attributes.values())
-
-    @functools.cached_property
-    def captured(self) -> list[ir.Value]:
+        inner = (each for body in self.bodies for each in body.all_nodes())
+        self.captured = [frame.outer(value) for each in inner for value in each.inputs if value]
         """What the node's subgraphs read, from outside or inside."""
-        nodes = (node for body in self.bodies for node in body.all_nodes())
-        return [self.frame.outer(value) for node in nodes for value in node.inputs if value]
 
     @property
     def calls_local_function(self) -> bool:

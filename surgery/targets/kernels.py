@@ -20,7 +20,7 @@ from onnx import helper
 from ..facts import Facts
 from ..runtime import CPU, Runner, build_id
 from .shipped import shipped_table
-from .spec import Revision, Types, dtypes_in, revision_of, types_of
+from .spec import Revision, Types, body_version, dtypes_in, revision_of, types_of
 
 _OPEN_ENDED = 2**31 - 1
 _FORMAT = 2
@@ -79,6 +79,10 @@ class Kernels:
         else:
             fitting = (kernel for kernel in self.of(node) if kernel.first <= opset and kernel.may_take(inputs))
         return next(fitting, None)
+
+    def expands(self, node: ir.Node, opset: int, facts: Facts) -> bool:
+        """Whether the node is left to the function body of its operator."""
+        return body_version(node.op_type, opset, node.domain) is not None and not self.find(node, opset, facts)
 
     def with_host_slots_of(self, other: Kernels) -> Kernels:
         """The runtime does not tell its host slots. Each kernel gets those of the other's nearest revision."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from ..facts import Facts
+from .casts import settle_casts
 from .copies import Copy, Sides, copies_between
 from .device import Device, Why
 from .inlining import Expand, Frame, Unit, inlined
@@ -32,12 +33,15 @@ def place(model: ir.Model, facts: Facts, device: Device, host: Kernels, expand: 
     while pending:
         frame, graph = pending.pop()
         fed = {value for value in graph.inputs if not value.is_initializer()}
-        sides = _Partition(device, host, expand, fed).sides_of(frame.units(graph))
-        copies += copies_between(sides, frame.constants, is_subgraph=graph is not model.graph)
+        sides = _Partition(device, host, expand, fed, bool(model.functions)).sides_of(frame.units(graph))
         for unit, side in sides.items():
             if isinstance(side, Why):
                 on_cpu.setdefault(unit.origin, side)
             pending += [(unit.frame, body) for body in unit.bodies]
+        widened = settle_casts(sides, graph.outputs, lambda unit: not host.find(*unit.use))
+        copies += [
+            replace(each, value=widened.get(each.value, each.value)) for each in copies_between(sides, frame.constants)
+        ]
     return Placement(on_cpu, copies)
 
 
@@ -49,30 +53,33 @@ class _Partition:
     host: Kernels
     expand: Expand
     fed: set[ir.Value]
+    has_functions: bool
 
     def sides_of(self, units: list[Unit]) -> Sides:
-        """Local functions are inlined first. An operator's body comes only after a round has found it no kernel."""
-        units = list(inlined(units, lambda unit: unit.calls_local_function, self.expand))
+        """An operator gives way to its body after a round has found it no kernel. What was placed then stays."""
+        if self.has_functions:
+            units = list(inlined(units, self._is_inlined_at_once, self.expand))
         sides = self._round(units, {})
-        while calls := {unit for unit in units if self._lacks_kernel(unit, sides[unit])}:
+        while calls := {unit for unit in units if isinstance(sides[unit], Why) and self.host.expands(*unit.use)}:
             expanded = list(inlined(units, calls.__contains__, self.expand))
             if expanded == units:
                 break
             units, sides = expanded, self._round(expanded, sides)
         return sides
 
-    def _lacks_kernel(self, unit: Unit, side: Kernel | Why) -> bool:
-        return isinstance(side, Why) and not self.host.find(unit.node, unit.opset, unit.frame.facts)
+    def _is_inlined_at_once(self, unit: Unit) -> bool:
+        """The pass that inlines local functions takes along the operators that no provider has."""
+        return unit.calls_local_function or (self.host.expands(*unit.use) and not self.device.runs(*unit.use))
 
     def _round(self, units: list[Unit], settled: Sides) -> Sides:
         sides: Sides = {}
         from_sizes: set[ir.Value] = set()
         for unit in units:
-            side = settled.get(unit) or self.device.kernel_for(unit.node, unit.opset, unit.frame.facts)
-            reads_sizes = not from_sizes.isdisjoint(unit.inputs + unit.captured)
+            side = settled.get(unit) or self.device.kernel_for(*unit.use)
+            reads_sizes = unit not in settled and not from_sizes.isdisjoint(unit.inputs + unit.captured)
             if reads_sizes and (isinstance(side, Why) or self._prefers_cpu(unit, side, from_sizes)):
                 from_sizes.update(unit.outputs)
-                side = side if unit in settled or isinstance(side, Why) else Why.SHAPE_ARITHMETIC
+                side = side if isinstance(side, Why) else Why.SHAPE_ARITHMETIC
             if isinstance(side, Kernel) and side.host_outputs:
                 from_sizes.update(value for index, value in enumerate(unit.outputs) if index in side.host_outputs)
             sides[unit] = side

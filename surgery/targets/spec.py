@@ -75,6 +75,23 @@ def revision_of(op_type: str, opset: int, domain: str = "") -> Revision | None:
     return Revision(schema, schema.since_version, inputs, outputs, attributes, required, has_body)
 
 
+@functools.cache
+def body_version(op_type: str, opset: int, domain: str = "") -> int | None:
+    """Which of the operator's function bodies onnxruntime takes in this opset, if any."""
+    revision = revision_of(op_type, opset, domain)
+    if revision is None:
+        return None
+    schema = revision.schema
+    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    version: int | None = max((each for each in versions if each <= opset), default=None)
+    if version not in schema.function_opset_versions:
+        return version
+    # A fixed body lapses when one of its operators is revised.
+    body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    used = (revision_of(node.op_type, opset, domain) for node in body.node if node.domain == domain)
+    return version if version and all(each and each.since <= version for each in used) else None
+
+
 def _slot(formal: onnx.defs.OpSchema.FormalParameter) -> Slot:
     is_mixed = formal.option == _VARIADIC and not formal.is_homogeneous
     return Slot(formal.name, "" if is_mixed else formal.type_str, dtypes_in(list(formal.types)))

@@ -2,6 +2,7 @@
 
     python tests/cuda/real_provider.py random FIRST COUNT    seeded graphs, with control flow and float16
     python tests/cuda/real_provider.py operators             each of ONNX's operator tests, between nodes on the GPU
+    python tests/cuda/real_provider.py pinned                the graphs whose counts the default tests hold
     python tests/cuda/real_provider.py files MODEL...
     python tests/cuda/real_provider.py show SEED             print that graph, and the predicted copies
 
@@ -19,9 +20,9 @@ from onnx import helper
 from onnx.backend.test.case.node import collect_testcases
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from cuda.pinned import PINNED
 from random_graphs import Maker, code
 
-from surgery.errors import ModelError
 from surgery.files import load
 from surgery.memcpy import Guard
 from surgery.runtime import Failure, Runner
@@ -94,6 +95,8 @@ def operator_tests():
         cases = [case for case in collect_testcases() if "expanded" not in case.name]
     for case in cases:
         graph = case.model.graph
+        if any(value.type.HasField("optional_type") for value in graph.input):
+            continue  # the prediction does not tell an optional from its contents
         before = [passage(value, f"{value.name} outside", value.name) for value in graph.input]
         after = [passage(value, value.name, f"{value.name} outside") for value in graph.output]
         nodes = [*before, *graph.node, *after]
@@ -112,6 +115,12 @@ def passage(value, source, result):
     return helper.make_node("Identity", [source], [result])
 
 
+def pinned():
+    for name, (model, *counts) in PINNED.items():
+        assert counts_of(model)[1] == tuple(counts), f"{name}: pinned {counts}, really {counts_of(model)[1]}"
+        yield name, model
+
+
 def files(*paths):
     return ((path, path) for path in paths)
 
@@ -126,10 +135,7 @@ def counts_of(model):
 def compare(models):
     tally = Counter()
     for name, model in models:
-        try:
-            predicted, real = counts_of(model)
-        except ModelError as error:
-            real = Failure(str(error))
+        predicted, real = counts_of(model)
         if isinstance(real, Failure):
             tally["refused by the provider"] += 1
             continue
@@ -152,5 +158,5 @@ def show(seed):
 
 if __name__ == "__main__":
     command, *arguments = sys.argv[1:]
-    sources = {"random": random_graphs, "operators": operator_tests, "files": files}
+    sources = {"random": random_graphs, "operators": operator_tests, "pinned": pinned, "files": files}
     sys.exit(show(*arguments) if command == "show" else compare(sources[command](*arguments)))
