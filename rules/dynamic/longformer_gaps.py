@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, GRAPH, WARNING, Builder, Keeps, Refusal, require, rule
+from surgery.rulekit import CORRECTIVE, GRAPH, WARNING, Builder, Keeps, Refusal, label_of, require, rule
 
 from .longformer_layers import Longformer, longformer_in, upstream
 from .window_grids import grid_of
@@ -46,6 +46,33 @@ def _is_one_chunk(op: Builder, pad: ir.Node) -> bool:
     """Whether the scores of all chunks, which are padded to make them diagonal, are one square of the whole length."""
     shape = op.fact(pad.inputs[0]).shape or ()
     return len(shape) == 4 and shape[1] == 1 and not any(isinstance(size, int) for size in shape[2:])
+
+
+@rule("unread-chunks", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING, last=True)
+def unread_chunks(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
+    """This Longformer still cuts its input into chunks as it was traced, in a form that no rule can read.
+
+    There is no repair. It is reported so that a partly repaired model is not taken for a right one.
+    """
+    require(op.right_at, "no length was freed")
+    longformer_in(graph, op)
+    chunks = (value for node in graph if node.op_type == "Einsum" for value in node.inputs)
+    node = require(next((op.producer(value) for value in chunks if _is_traced(op, value)), None), "all are repaired")
+    op.found(f"This Longformer's chunks at {label_of(node)} hold only at the traced length.")
+    raise Refusal("their indices are not recognized; repair the file as it was exported, before any simplifier")
+
+
+def _is_traced(op: Builder, chunks: ir.Value | None) -> bool:
+    """Whether they come from a flat tensor, or from Slices that are written into a buffer."""
+    node = chunks.producer() if chunks else None
+    if node is None or node.op_type not in ("Gather", "ScatterND"):
+        return False
+    if node.op_type == "Gather":
+        return len(op.fact(node.inputs[0]).shape or ()) == 1
+    node = op.producer(node.inputs[2])
+    while node.op_type in ("Expand", "Reshape"):
+        node = op.producer(node.inputs[0])
+    return node.op_type == "Slice"
 
 
 @rule("position-table", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING, last=True)
