@@ -1,13 +1,15 @@
 """What a node with constant sizes demands of the dynamic ones."""
 
+import functools
+import itertools
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import Size, atoms_in, axes_in, exact_quotient, is_derived, product, require, terms_of
+from surgery.rulekit import Builder, Size, atoms_in, axes_in, exact_quotient, product, require, terms_of
 
-from .sizes import Shape, Sizes
-from .ties import Tie, ties_of
+from .sizes import Shape, Sizes, is_formula
+from .ties import BROADCASTING, Tie, ties_of
 
 MAY_TAKE_A_PART = ("GatherElements", "ScatterElements")
 """Their indices may be shorter than the data."""
@@ -24,9 +26,14 @@ class Condition(NamedTuple):
 
     def require_traced(self, sizes: Sizes) -> None:
         name = sizes.words(self.size)
-        require(sizes.op.traced, "that needs `--dynamic`, and a traced size that the constants agree on")
+        require(sizes.op.traced, "that needs `--dynamic`, with constants that agree on one traced size")
         require(sizes.is_traced(self.size), f"the traced size of {name} is unknown")
         require(sizes.was(self.size, self.number), f"{name} was traced as {sizes.number(self.size)}")
+
+
+def require_unguarded(node: ir.Node, op: Builder) -> None:
+    is_in_branch = node.graph is not op.model.graph and not op.graph.inputs
+    require(op.traced or not is_in_branch, "a condition may choose this branch for just those sizes")
 
 
 def target_of(node: ir.Node, sizes: Sizes) -> Shape:
@@ -41,10 +48,20 @@ def target_of(node: ir.Node, sizes: Sizes) -> Shape:
     return target
 
 
+def is_open_to_any_size(node: ir.Node, op: Builder) -> bool:
+    """A quick test of a Reshape: it is proved to keep the count, and does not start with a baked batch."""
+    return _keeps_the_count(op.shape(node.inputs[0]), op.shape(node.outputs[0]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _keeps_the_count(before: Shape, after: Shape) -> bool:
+    return product(before) == product(after) and not (after and isinstance(after[0], int) and after[0] > 1)
+
+
 def reshape_condition(source: Shape, target: Shape, sizes: Sizes) -> Condition | None:
     if -1 in target:
         return _leading_condition(source, target)
-    if not all(map(is_derived, (*source, *target))):
+    if not all(map(is_formula, (*source, *target))):
         return None
     followed = axes_in(product(target))
     ignored = product(size for size in source if not axes_in(size) & followed)
@@ -72,7 +89,7 @@ def _leading_condition(source: Shape, target: Shape) -> Condition | None:
 def split_condition(node: ir.Node, sizes: Sizes) -> Condition | None:
     op = sizes.op
     size = sizes.shape(node.inputs[0])[op.attr(node, "axis")]
-    parts = op.attr(node, "split") if axes_in(size) and is_derived(size) else None
+    parts = op.attr(node, "split") if axes_in(size) and is_formula(size) else None
     return Condition(size, sum(parts)) if parts else None
 
 
@@ -82,7 +99,7 @@ def expand_conditions(node: ir.Node, sizes: Sizes) -> dict[int, Condition]:
     return {
         len(target) - back: Condition(size, number)
         for back, (size, number) in enumerate(zip(reversed(source), reversed(target), strict=False), 1)
-        if axes_in(size) and is_derived(size) and isinstance(number, int) and number > 1 and not sizes.was(size, 1)
+        if axes_in(size) and is_formula(size) and isinstance(number, int) and number > 1 and not sizes.was(size, 1)
     }
 
 
@@ -111,16 +128,28 @@ class Clash(NamedTuple):
     condition: Condition
 
 
+@functools.lru_cache(maxsize=4096)
+def _may_clash(op_type: str, shapes: tuple[Shape | None, ...]) -> bool:
+    """A quick test that clears nearly every node of a healthy model."""
+    known = [shape for shape in shapes if shape]
+    if op_type == "MatMul" and len(known) == 2 and min(map(len, known)) > 1:
+        known = [known[0][:-2] + known[0][-1:], known[1][:-1]]
+    elif op_type not in BROADCASTING:
+        return not all(isinstance(size, int) for shape in known for size in shape)
+    columns = itertools.zip_longest(*map(reversed, known), fillvalue=1)
+    return any(len({isinstance(size, int) for size in column if size != 1}) > 1 for column in columns)
+
+
 def clashes(node: ir.Node, sizes: Sizes) -> list[Clash]:
-    shapes = [sizes.op.fact(value).shape if value else None for value in node.inputs]
-    if all(isinstance(size, int) for shape in shapes for size in shape or ()):
+    shapes = tuple(sizes.op.fact(value).shape if value else None for value in node.inputs)
+    if not _may_clash(node.op_type, shapes):
         return []
     found = []
     for tie in ties_of(node, sizes.op):
         if len({(shapes[index] or ())[axis] for index, axis in tie.members} - ({1} if tie.broadcasts else set())) < 2:
             continue
         members = {(index, axis): sizes.shape(node.inputs[index])[axis] for index, axis in tie.members}
-        dynamic = [size for size in members.values() if axes_in(size) and is_derived(size)]
+        dynamic = [size for size in members.values() if axes_in(size) and is_formula(size)]
         for (index, axis), number in members.items() if dynamic else ():
             if isinstance(number, int) and number > tie.broadcasts and 0 not in (shapes[index] or ()):
                 size = next((size for size in dynamic if sizes.was(size, number)), dynamic[0])

@@ -1,21 +1,26 @@
 """Constant indices that stand for a whole dynamic axis, or for its end."""
 
+import itertools
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, Size, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, Size, exact_quotient, require, rule
 
-from .layouts import layout
-from .patterns import Array, along, narrowed
+from .boxes import assigned
+from .contents import Array, traced_contents
+from .layouts import ancestors, layout
+from .patterns import along, narrowed
 from .readings import choose, read_target
 from .sizes import Sizes, is_from_the_trace, with_sizes
-from .stretching import contents
+from .stretching import Stretcher
+
+_NEAR = 16
 
 
 @rule(
     "baked-index",
-    root=("Gather", "GatherND", "ScatterND"),
+    root=("Gather", "GatherND"),
     effect=CORRECTIVE,
     keeps=Keeps.TRACED,
     default=False,
@@ -28,19 +33,53 @@ def baked_index(node: ir.Node, op: Builder) -> ir.Node:
     index of the last position is counted from the end, as a guess.
     """
     require(op.traced and is_from_the_trace(node), "no axis was freed")
-    sizes, (data, indices, *rest) = Sizes(op), node.inputs
+    sizes, (data, indices) = Sizes(op), node.inputs
     shape = sizes.shape(data)
-    if indices is None or not op.fact(indices).fixed or not any(map(sizes.is_traced, shape)):
-        raise Refusal("it has no constant indices into a dynamic axis")
+    if indices is None or not any(map(sizes.is_traced, shape)):
+        raise Refusal("its data has no dynamic axis")
+    if not op.fact(indices).fixed:
+        return op.copy(node, data, _for_each_row(node, indices, shape[0], sizes))
     if node.op_type != "Gather":
-        tuples = _index_tuples(contents(indices, op), shape[op.attr(node, "batch_dims", 0) :], sizes)
-        return op.copy(node, data, tuples, *rest)
+        tuples = _index_tuples(traced_contents(indices, sizes), shape[op.attr(node, "batch_dims", 0) :], sizes)
+        return op.copy(node, data, tuples)
     size = shape[op.attr(node, "axis")]
     require(sizes.is_traced(size), "it indexes a fixed axis")
-    array = contents(indices, op)
+    array = traced_contents(indices, sizes)
     if array.ndim and array.size == sizes.number(size):
         return op.copy(node, data, _whole_axis(array, size, data, sizes))
     return op.copy(node, data, _last_position(node, array, size, sizes))
+
+
+@rule("baked-assignment", root="ScatterND", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+def baked_assignment(node: ir.Node, op: Builder) -> ir.Value:
+    """This assignment to a slice lists the positions that it wrote at the traced size.
+
+    The positions are computed from the real size. Along an axis that is written only in part, the shorter of the
+    written part and the rest keeps its length.
+    """
+    require(op.traced, "no axis was freed")
+    sizes = Sizes(op)
+    is_dynamic = any(sizes.was_fixed(size) for value in node.inputs for size in sizes.shape(value))
+    require(is_dynamic, "it has no axis that `--shape` freed")
+    return assigned(node, {}, Stretcher(sizes).stretch, sizes)
+
+
+def _for_each_row(node: ir.Node, indices: ir.Value, rows: Size, sizes: Sizes) -> ir.Value:
+    """In `x[arange(batch), picks]` at batch 1, the row numbers are a lone 0 that leaves no trace."""
+    op, shape = sizes.op, sizes.shape(indices)
+    batch = shape[0] if shape else 0
+    step = exact_quotient(rows, batch) if sizes.was(batch, 1) and sizes.was_fixed(batch) else None
+    is_on_rows = not op.attr(node, "axis") and not op.attr(node, "batch_dims")
+    if step is None or not is_on_rows or (node.op_type != "Gather" and (step != 1 or len(shape) < 2)):
+        raise Refusal("its indices are computed")
+    makers = (value.producer() for value in itertools.islice(ancestors(indices), _NEAR))
+    counts = (maker for maker in makers if maker and maker.op_type == "Range")
+    require(all(sizes.shape(maker.outputs[0]) != (batch,) for maker in counts), "its indices count the rows already")
+    question = f"Which row do indices of shape {sizes.listed(shape)} read, where {sizes.words(batch)} was 1?"
+    require(op.guess(question, {"each its own": True, "the first": False}), "its indices are taken as they are")
+    steps = [step] if node.op_type == "Gather" else [1, *[0] * (sizes.number(shape[-1]) - 1)]
+    offsets = op.Mul(along(sizes.positions(batch), 0, len(shape), sizes), sizes.vector(steps))
+    return op.Add(indices, sizes.cast(offsets, op.dtype(indices)))
 
 
 def _whole_axis(array: Array, size: Size, data: ir.Value | None, sizes: Sizes) -> ir.Value:
@@ -63,7 +102,11 @@ def _last_position(node: ir.Node, array: Array, size: Size, sizes: Sizes) -> ir.
     )
     is_step = any(op.fact(reader.inputs[1]).items == (last - 1,) for reader in siblings)
     require(not is_step, "it is one step of an unrolled loop")
-    options = {"the last": True, "that number": False} if last > 1 else {"that number": False, "the last": True}
+    options = (
+        {"the last": True, "that number": False}
+        if last > 1 and sizes.was_fixed(size)
+        else {"that number": False, "the last": True}
+    )
     question = f"What is the index {last} along {sizes.words(size)}, traced as {last + 1}?"
     require(op.guess(question, options), "its index is taken as it is")
     return op.constant(np.full_like(array, -1))

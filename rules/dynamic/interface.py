@@ -5,10 +5,24 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, EXACT, MODEL, Builder, Keeps, Size, atoms_in, is_derived, require, rule
+from surgery.rulekit import (
+    CORRECTIVE,
+    EXACT,
+    MODEL,
+    Builder,
+    Keeps,
+    Refusal,
+    Size,
+    atoms_in,
+    is_derived,
+    namesakes,
+    require,
+    rule,
+)
 
 from ..structure.annotations import Claim, annotated, claims_of
 from .sizes import Sizes
+from .traced import demands
 
 _IN_TRANSIT = re.compile(r"from_\d+_to_\d+")
 """The name of an axis that is freed only to be pinned at another size."""
@@ -52,7 +66,16 @@ def pin_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 
     The axis becomes fixed, so that its shape arithmetic folds away.
     """
-    for value, wanted in _requested(model, op):
+    requested = _requested(model, op)
+    # With numbers for all sizes, a node that could not be repaired would no longer be reported.
+    require(not op.traced or not demands(model, Sizes(op), traced=True), "a node still holds a traced size")
+    for limit in op.limits:
+        for name, axis in namesakes(limit.axis, model.graph):
+            asked = op.shapes[name][axis] if name in op.shapes else None
+            if isinstance(asked, int) and asked > limit.most:
+                op.found(f"`--shape` asks for {asked} along axis {axis} of {name}, which may be at most {limit.most}.")
+                raise Refusal(limit.why)
+    for value, wanted in requested:
         op.annotate(value, value.dtype, wanted)
     yield model
 

@@ -33,7 +33,8 @@ def baked_number(node: ir.Node, op: Builder) -> ir.Node:
     """This number equals the traced size of a dynamic axis, and may have been computed from it.
 
     `x / int(seq)` and `x / 8` export alike at length 8. So it stays a number, as a guess, and follows the size only if
-    `--samples` or another check refutes that.
+    `--samples` or another check refutes that. Only where it divides a sum over an axis that `--shape` freed is the size
+    tried first.
     """
     require(op.traced or node.op_type == "Div", "no axis was freed")
     fixed = [index for index, value in enumerate(node.inputs) if op.fact(value).fixed]
@@ -44,7 +45,9 @@ def baked_number(node: ir.Node, op: Builder) -> ir.Node:
     require(0 < number < math.inf, "its number is no size")
     options = require(_meanings(node, x, number, sizes), "its number equals no traced size")
     question = f"What is the {number:g} in a {node.op_type}?"
-    size, (_, _, draft) = require(op.guess(question, {"that number": None, **options}), "its number is taken as it is")
+    means = {words: each for words, each in options.items() if each and _is_a_mean(node, x, each, sizes)}
+    meaning = op.guess(question, {**means, "that number": None, **options})
+    size, (_, _, draft) = require(meaning, "its number is taken as it is")
     if not sizes.is_traced(size):
         op.set_traced(min(axes_in(size)), round(number))
     dtype = op.dtype(constant)
@@ -74,6 +77,13 @@ def _meanings(node: ir.Node, x: ir.Value | None, number: float, sizes: Sizes) ->
         if fits and is_telling:
             meanings[words.format(sizes.words(size))] = size, form
     return meanings
+
+
+def _is_a_mean(node: ir.Node, x: ir.Value | None, meaning: tuple[Size, _Form], sizes: Sizes) -> bool:
+    """A static export has no other way to divide a sum by the number of its terms."""
+    size, form = meaning
+    is_divided = node.op_type == "Div" and node.inputs[0] is x and form is _ITSELF
+    return is_divided and sizes.was_fixed(size) and size in _summed_sizes(x, sizes)
 
 
 def _summed_sizes(x: ir.Value | None, sizes: Sizes) -> list[Size]:

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Size, require, rule
 
-from .conditions import MAY_TAKE_A_PART, Clash, clashes, expand_conditions
+from .conditions import MAY_TAKE_A_PART, Clash, clashes, expand_conditions, require_unguarded
+from .contents import traced_contents
 from .patterns import narrowed
 from .sizes import Sizes, is_from_the_trace, with_sizes
-from .stretching import Stretcher, contents
+from .stretching import Stretcher
 from .ties import MEETINGS, ties_of
 
 _PRODUCTS = ("Einsum", "Gemm", "MatMul", "MatMulInteger")
@@ -24,6 +25,7 @@ def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
     they are uniform, evenly spaced, or a triangular or banded mask. Otherwise its first rows are taken, and the limit
     is stated.
     """
+    require_unguarded(node, op)
     sizes = Sizes(op)
     found = [clash for clash in clashes(node, sizes) if _is_a_fault(node, clash, sizes)]
     require(found, "the sizes of its inputs follow each other")
@@ -32,7 +34,7 @@ def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
         shape = sizes.listed(sizes.shape(operand))
         op.found(f"This {node.op_type} reads {operand.name} of shape {shape}, {clash.condition.in_words(sizes)}.")
         clash.condition.require_traced(sizes)
-        is_weight = node.op_type in _PRODUCTS and clash.tie.result is None and _is_learned(operand, op)
+        is_weight = node.op_type in _PRODUCTS and clash.tie.result is None and _is_learned(operand, sizes)
         require(not is_weight, "those are weights for the traced size, so keep that axis fixed")
     stretcher, inputs = Stretcher(sizes), list(node.inputs)
     for index in sorted({clash.operand for clash in found}):
@@ -52,8 +54,8 @@ def _is_a_fault(node: ir.Node, clash: Clash, sizes: Sizes) -> bool:
     return sizes.is_traced(size) or sizes.op.fact(node.inputs[clash.operand]).fixed
 
 
-def _is_learned(value: ir.Value, op: Builder) -> bool:
-    return op.fact(value).fixed and not np.isin(contents(value, op), (0, 1)).all()
+def _is_learned(value: ir.Value, sizes: Sizes) -> bool:
+    return sizes.op.fact(value).fixed and not np.isin(traced_contents(value, sizes), (0, 1)).all()
 
 
 def _narrow(value: ir.Value | None, axes: dict[int, Size], op: Builder) -> ir.Value | None:
@@ -78,13 +80,16 @@ def baked_extent(node: ir.Node, op: Builder) -> ir.Value:
     An Expand leaves its input's dynamic axes as they are. A new axis of a traced size follows that size, as a guess,
     if no other tensor ever meets it. One that does meet another is left to `baked-operand`.
     """
+    require_unguarded(node, op)
     sizes = Sizes(op)
     if node.op_type == "Expand" and (target := _expand_target(node, sizes)):
         return op.Expand(node.inputs[0], sizes.vector(target))
     require(op.traced and is_from_the_trace(node), "its shape follows the dynamic sizes")
     value, wanted = node.outputs[0], {}
     for axis, number in _new_axes(node, sizes):
-        fitting = {sizes.words(size): size for size in sizes.freed() if sizes.was(size, number)}
+        fitting = {
+            sizes.words(size): size for size in sizes.freed() if sizes.was(size, number) and sizes.was_fixed(size)
+        }
         if fitting and _meets_nothing(value, axis, op, set()):
             question = f"What is the {number} in axis {axis} of {node.op_type}'s {sizes.listed(sizes.shape(value))}?"
             wanted[axis] = op.guess(question, {**fitting, "that number": number})

@@ -1,17 +1,16 @@
 """Stored tensors at other sizes: what their contents show of how they were made."""
 
-from collections.abc import Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from surgery.rulekit import Size, axes_in, require
 
+from .contents import Array
 from .sizes import Sizes, with_sizes
 
-Array = NDArray[Any]
 Wanted = Mapping[int, Size]
 """For some axes of a tensor, the dynamic size that each should have."""
 
@@ -48,12 +47,12 @@ def along(positions: ir.Value, axis: int, rank: int, sizes: Sizes) -> ir.Value:
 def _band(array: Array, wanted: Wanted, sizes: Sizes) -> ir.Value | None:
     """A causal or sliding mask: two values, of which the distance from the diagonal picks one."""
     op, rank = sizes.op, array.ndim
-    if rank < 2 or min(wanted) < rank - 2 or min(array.shape[-2:]) < 2 or len(np.unique(array)) != 2:
+    if min(wanted) < rank - 2 or not _is_toeplitz(array) or len(np.unique(array)) != 2:
         return None
     rows, columns = array.shape[-2:]
     diagonals = np.concatenate([array[..., :0:-1, 0], array[..., 0, :]], axis=-1)
     edges = diagonals[..., 1:] != diagonals[..., :-1]
-    if not (array[..., 1:, 1:] == array[..., :-1, :-1]).all() or edges.sum(-1).max() > 2:
+    if edges.sum(-1).max() > 2:
         return None
     height, width = (wanted.get(axis) or _size_like(array.shape[axis], wanted, sizes) for axis in (rank - 2, rank - 1))
     # With a cache, the diagonal ends in the last column instead of starting in the first.
@@ -73,6 +72,8 @@ def _ramp(array: Array, wanted: Wanted, sizes: Sizes) -> ir.Value | None:
     is_integer = array.dtype.kind == "i"
     if not is_integer and (array.dtype.kind != "f" or min(array.shape[axis] for axis in wanted) < 3):
         return None
+    if _is_shifted_distance(array):
+        return None
     corner = tuple(slice(0, 1) if axis in wanted else slice(None) for axis in range(array.ndim))
     with np.errstate(all="ignore"):
         steps = {axis: np.diff(array, axis=axis)[corner] for axis in wanted}
@@ -81,13 +82,22 @@ def _ramp(array: Array, wanted: Wanted, sizes: Sizes) -> ir.Value | None:
         if not (np.abs(fitted - array) <= (0 if is_integer else 1e-6 * np.abs(array).max())).all():
             return None
     require(is_integer or not _is_normalized(array, steps), "it holds coordinates that were scaled to the traced size")
-    op, total = sizes.op, _start(array[corner], array, sizes)
+    op, total = sizes.op, _start(array[corner], array, wanted, sizes)
     for axis, size in wanted.items():
         term = along(sizes.positions(size, ir.DataType.from_numpy(array.dtype)), axis, array.ndim, sizes)
         if (steps[axis] != 1).any() or steps[axis].size > 1:
-            term = op.Mul(term, _number_or_size(steps[axis], "step", sizes))
+            term = op.Mul(term, _step(steps[axis], size, sizes))
         total = term if total is None else op.Add(total, term)
     return total
+
+
+def _is_toeplitz(array: Array) -> bool:
+    return array.ndim > 1 and min(array.shape[-2:]) > 1 and bool((array[..., 1:, 1:] == array[..., :-1, :-1]).all())
+
+
+def _is_shifted_distance(array: Array) -> bool:
+    """Such distances index a table, and the longer ones may have been clipped or put into buckets."""
+    return _is_toeplitz(array) and bool(array[..., 0, 0].any())
 
 
 def _is_normalized(array: Array, steps: Mapping[int, Array]) -> bool:
@@ -98,21 +108,28 @@ def _is_normalized(array: Array, steps: Mapping[int, Array]) -> bool:
     return is_one_ramp and not is_whole and any(np.isclose(span, (1, 2), rtol=1e-3).any() for span in spans)
 
 
-def _start(corner: Array, array: Array, sizes: Sizes) -> ir.Value | None:
-    if corner.size > 1:
-        return sizes.op.constant(corner)
-    if corner.item() == 0:
+def _start(corner: Array, array: Array, wanted: Wanted, sizes: Sizes) -> ir.Value | None:
+    """Positions after a cache start at its length, and those that count down at their own."""
+    if corner.size == 1 and corner.item() == 0:
         return None
-    counts_down = corner.item() > array.min() == 0
-    return _number_or_size(corner, "first entry", sizes, offset=-1 if counts_down else 0)
+    counts_down = corner.size == 1 and corner.item() > array.min() == 0
+    others = [size for size in sizes.freed() if size not in wanted.values() and min(axes_in(size))[1] > 0]
+    return _number_or_size(
+        corner, "first entry", [size - 1 for size in wanted.values()] if counts_down else others, sizes
+    )
 
 
-def _number_or_size(array: Array, role: str, sizes: Sizes, offset: int = 0) -> ir.Value:
-    """Flat indices step by a length, and positions after a cache start at one."""
+def _step(step: Array, size: Size, sizes: Sizes) -> ir.Value:
+    """Indices into a flattened tensor step by the length of its rows."""
+    shapes = (sizes.op.fact(value).shape or () for node in sizes.op.model.graph for value in node.outputs)
+    lengths = itertools.chain(sizes.freed(), (sizes.plain(each) for shape in shapes for each in shape))
+    return _number_or_size(step, "step", (each for each in lengths if not axes_in(each) & axes_in(size)), sizes)
+
+
+def _number_or_size(array: Array, role: str, candidates: Iterable[Size], sizes: Sizes) -> ir.Value:
     options: dict[str, Size | None] = {}
-    if array.size == 1 and array.dtype.kind == "i" and array.item() > 2:
-        fitting = [size + offset for size in sizes.freed() if sizes.was(size + offset, array.item())]
-        options = {sizes.words(size): size for size in reversed(fitting)}
+    if array.size == 1 and array.dtype.kind == "i" and array.item() > 1:
+        options = {sizes.words(size): size for size in dict.fromkeys(candidates) if sizes.was(size, array.item())}
     question = f"What is the {role}, {array.flat[0]}, of a stored list of indices?"
     size = sizes.op.guess(question, {**options, "that number": None})
     return sizes.op.constant(array) if size is None else sizes.scalar(size, ir.DataType.from_numpy(array.dtype))

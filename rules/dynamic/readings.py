@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from surgery.rulekit import Refusal, Size, axes_in, exact_quotient, product, require
+from surgery.rulekit import Refusal, Size, atoms_in, axes_in, exact_quotient, product, require
 
 from .layouts import Factor
 from .sizes import Shape, Sizes
@@ -103,11 +103,24 @@ class _Reader:
                 return [Place(ones[dynamic.index(factor)])]
             if len(dynamic) < len(ones):
                 likeliest = ones[min(peers.index(factor), len(ones) - 1)]
-                return [Place(entry) for entry in sorted(ones, key=lambda entry: entry != likeliest)]
+                others = [entry for entry in ones if entry != likeliest and self._is_literal(likeliest)]
+                return [Place(entry) for entry in (likeliest, *others)]
         # The last axis holds features, which weights fix. Otherwise the batch leads the heads that follow it.
         last = len(self._target) - 1
-        ranked = sorted(touching, key=lambda e: (self._is_literal(e), e == last, self._numbers[e] != 1, -e))
-        return [Place(entry) for entry in ranked]
+        ranks = {
+            entry: (self._is_literal(entry), entry == last, not self._rejoins(factor, entry), self._numbers[entry] != 1)
+            for entry in reversed(touching)
+        }
+        return [Place(entry) for entry in sorted(ranks, key=ranks.__getitem__)]
+
+    def _rejoins(self, factor: Factor, entry: int) -> bool:
+        """Whether the factor counts windows, and the entry is the window that follows it."""
+        width = self._numbers[entry]
+        counts_them = any(atom.kind == "//" for atom in atoms_in(factor.size))
+        following = self._factors[self._factors.index(factor) + 1 :][:1]
+        return (
+            counts_them and width > 1 and self._edges[entry] == factor.start and [f.size for f in following] == [width]
+        )
 
     def by_value(self, factor: Factor) -> list[Place]:
         """For a Reshape that cuts across the axes of its input."""

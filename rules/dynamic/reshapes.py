@@ -18,7 +18,7 @@ from surgery.rulekit import (
     rule,
 )
 
-from .conditions import Condition, reshape_condition, target_of
+from .conditions import Condition, is_open_to_any_size, require_unguarded, reshape_condition, target_of
 from .layouts import layout
 from .readings import choose, read_target
 from .sizes import Shape, Sizes, is_from_the_trace
@@ -31,6 +31,8 @@ def baked_reshape(node: ir.Node, op: Builder) -> ir.Value:
     Each dynamic size goes to the entry that covers the same stretch of memory, also where it is merged with heads or
     split into windows. Where several entries fit, as they may for a size of 1, that is a guess.
     """
+    require_unguarded(node, op)
+    require(op.traced or not is_open_to_any_size(node, op), "its target follows the input's sizes")
     x, sizes = node.inputs[0], Sizes(op)
     source = sizes.shape(x)
     require(any(map(axes_in, source)), "its input has no dynamic axis")
@@ -42,10 +44,20 @@ def baked_reshape(node: ir.Node, op: Builder) -> ir.Value:
         is_open = -1 in target or product(source) != product(target)
         require(is_open and op.traced and is_from_the_trace(node), "its target follows the input's sizes")
     readings = read_target(layout(source, x, sizes), target, sizes, _makes_windows(node, source, target))
+    if _feeds_weights(node, op):
+        readings = [reading for reading in readings if isinstance(reading[-1], int)] or readings
     reading = choose(source, target, readings, sizes)
     require(reading != target, "its target follows the input's sizes")
     op.found(f"This Reshape's target is {sizes.listed(target)}, and should be {sizes.listed(reading)}.")
     return reshaped(x, reading, sizes)
+
+
+def _feeds_weights(node: ir.Node, op: Builder) -> bool:
+    """Then its last axis cannot be dynamic."""
+    products = (
+        reader for reader, index in node.outputs[0].uses() if reader.op_type in ("Gemm", "MatMul") and not index
+    )
+    return any(op.fact(reader.inputs[1]).fixed and not op.attr(reader, "transA") for reader in products)
 
 
 def _makes_windows(node: ir.Node, source: Shape, target: Shape) -> bool:

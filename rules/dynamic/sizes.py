@@ -22,14 +22,16 @@ from surgery.rulekit import (
 )
 
 Shape = tuple[Size, ...]
-STAND_IN = 448
+_CLAMPS = ("min", "max")
+_STAND_IN = 448
 """For a size that was not traced. Common strides and windows divide it, and it fits most position tables."""
 
 
 class Sizes:
     """Made for one try of a rule. Its spellings hold near the traced sizes, so they are not facts.
 
-    Input axes with one name are one size, and a clamp such as `min(seq, 512)` is the operand that was in force.
+    Input axes with one name are one size, and a clamp such as `min(seq, 512)` is the operand that was in force
+    when the model was traced.
     """
 
     def __init__(self, op: Builder) -> None:
@@ -82,6 +84,8 @@ class Sizes:
         operands = [self.plain(operand) for operand in atom.operands]
         if atom.kind == "//":
             return operands[0] // operands[1]
+        if atom.kind in _CLAMPS and not self.is_traced(from_atom(atom)):
+            return from_atom(atom)
         wanted = self._atom_number(atom, {})
         in_force = [operand for operand in operands if self.number(operand) == wanted]
         return min(in_force or operands, key=lambda operand: len(list(atoms_in(operand))))
@@ -95,9 +99,9 @@ class Sizes:
 
     def _atom_number(self, atom: Atom, assumed: Mapping[Axis, int]) -> int:
         if atom.source:
-            return assumed.get(atom.source, self.op.traced.get(atom.source, STAND_IN))
+            return assumed.get(atom.source, self.op.traced.get(atom.source, _STAND_IN))
         if not atom.operands:
-            return STAND_IN if atom.usual is None else self.number(atom.usual, assumed)
+            return _STAND_IN if atom.usual is None else self.number(atom.usual, assumed)
         numbers = [self.number(operand, assumed) for operand in atom.operands]
         if atom.kind == "//":
             return numbers[0] // (numbers[1] or 1)
@@ -108,10 +112,14 @@ class Sizes:
     def is_traced(self, size: Size) -> bool:
         """Whether the size is dynamic, and its traced number is known."""
         leaves = [atom for atom in atoms_in(size) if not atom.operands]
-        return bool(leaves) and all(atom.source in self.op.traced for atom in leaves)
+        return bool(leaves) and all(atom.source in self.op.traced or self.is_traced(atom.usual or 0) for atom in leaves)
 
     def was(self, size: Size, number: Size) -> bool:
         return self.is_traced(size) and self.number(size) == number
+
+    def was_fixed(self, size: Size) -> bool:
+        """Whether `--shape` freed it. An exporter that knew of the axis will have computed most bounds from it."""
+        return any(name in self.op.shapes for name, _ in axes_in(size))
 
     def words(self, size: Size) -> str:
         """The size in the names that the inputs declare."""
@@ -168,6 +176,8 @@ class Sizes:
             return self.axis_of(self._inputs[atom.source][0], atom.source[1])
         if atom.kind == "//":
             return self.op.Div(*map(self._measure, atom.operands))
+        if atom.kind in _CLAMPS:
+            return self.op.node(atom.kind.title(), *map(self._measure, atom.operands)).outputs[0]
         return self.axis_of(*require(self._witnesses.get(from_atom(atom)), "one of its sizes depends on the data"))
 
     def state_limit(self, size: Size, most: int, why: str) -> None:

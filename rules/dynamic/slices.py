@@ -1,6 +1,6 @@
 """Slice bounds and Split lengths that were computed from a traced size."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -13,13 +13,14 @@ from surgery.rulekit import (
     Size,
     axes_in,
     from_atom,
+    made_by,
     product,
     require,
     rule,
     terms_of,
 )
 
-from .conditions import split_condition
+from .conditions import require_unguarded, split_condition
 from .sizes import Sizes, is_from_the_trace
 from .ties import sliced_axes
 
@@ -58,11 +59,12 @@ def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
     A bound at or next to the end is counted from the end, and one that equals another dynamic size follows that. The
     file does not tell `x[:, :seq]` from `x[:, :7]`, so this is a guess.
     """
-    require(op.traced and is_from_the_trace(node), "no axis was freed")
+    require(op.traced, "no axis was freed")
+    require(is_from_the_trace(node) or made_by(node) == "baked-operand", "a rule wrote its bounds")
     sizes = Sizes(op)
     shape, cuts = sizes.shape(node.inputs[0]), cuts_of(node, sizes)
     read = {
-        axis: Cut(_bound(cut.start, shape[axis], sizes), _bound(cut.end, shape[axis], sizes), cut.step)
+        axis: Cut(_bound(cut.start, node, axis, sizes), _bound(cut.end, node, axis, sizes), cut.step)
         for axis, cut in cuts.items()
         if sizes.is_traced(shape[axis]) and sizes.number(cut.step) > 0
     }
@@ -70,29 +72,48 @@ def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
     return sliced(node.inputs[0], cuts | read, sizes)
 
 
-def _bound(bound: Size, size: Size, sizes: Sizes) -> Size:
+def _bound(bound: Size, node: ir.Node, axis: int, sizes: Sizes) -> Size:
+    size = sizes.shape(node.inputs[0])[axis]
     length = sizes.number(size)
     if not isinstance(bound, int) or not 0 < abs(bound) <= length:
         return bound
-    likely: dict[str, Size] = {}
-    possible: dict[str, Size] = {}
-    if bound == length:
-        likely["the end"] = _TO_THE_END
+    meanings = list(_meanings(bound, size, _has_tail_from(bound, node, axis, sizes), sizes))
+    if not sizes.was_fixed(size):
+        meanings = [(words, meaning, False) for words, meaning, is_likely in meanings if is_likely and abs(bound) > 2]
+    likely = {words: meaning for words, meaning, is_likely in meanings if is_likely}
+    others = {words: meaning for words, meaning, _ in meanings if words not in likely}
+    question = f"What is the bound {bound} of a Slice along {sizes.words(size)}, traced as {length}?"
+    return sizes.op.guess(question, {**likely, "that number": bound, **others})
+
+
+def _meanings(bound: int, size: Size, has_tail: bool, sizes: Sizes) -> Iterator[tuple[str, Size, bool]]:
+    """Each in words, as a bound, and whether it is likelier than the number itself."""
+    length = sizes.number(size)
+    if abs(bound) == length:
+        yield ("the end", _TO_THE_END, True) if bound > 0 else ("the start", 0, True)
+        return
     for other in sizes.freed():
-        if abs(bound) > 1 and bound != length and sizes.was(other, abs(bound)):
+        is_part = axes_in(other) <= axes_in(size)
+        if abs(bound) > (1 if is_part else 2) and sizes.was(other, abs(bound)):
             signed = other if bound > 0 else -other
-            (likely if axes_in(other) <= axes_in(size) else possible)[sizes.words(signed)] = signed
+            yield sizes.words(signed), signed, is_part
     for parts in (2, 3, 4):
         share, rest = divmod(bound * parts, length)
-        if 0 < share < parts and not rest and size // parts * parts == size:
-            likely.setdefault(sizes.words(size // parts * share), size // parts * share)
-    if 1 < bound < length and 2 * bound > length:
-        is_near = length - bound == 1 or 3 * (length - bound) < bound
-        (likely if is_near else possible)[f"{length - bound} before the end"] = bound - length
+        if 0 < share < parts and not rest and size // parts * parts == size and not has_tail:
+            yield sizes.words(size // parts * share), size // parts * share, True
+    if bound > 1 and 2 * bound > length:
+        yield f"{length - bound} before the end", bound - length, has_tail or length - bound <= max(bound // 4, 1)
     if 1 < bound == length // 2:
-        possible["the middle"] = size // 2
-    question = f"What is the bound {bound} of a Slice along {sizes.words(size)}, traced as {length}?"
-    return sizes.op.guess(question, {**likely, "that number": bound, **possible})
+        yield "the middle", size // 2, False
+
+
+def _has_tail_from(bound: int, node: ir.Node, axis: int, sizes: Sizes) -> bool:
+    """Whether a Slice of the same input takes a short rest from there on, as in a roll."""
+    x = require(node.inputs[0], "it has no data")
+    length = sizes.number(sizes.shape(x)[axis])
+    cuts = (cuts_of(reader, sizes).get(axis) for reader in x.consumers() if reader.op_type == "Slice")
+    rolls = any(reader.op_type == "Concat" for reader in node.outputs[0].consumers())
+    return rolls and 2 * bound > length and any(cut and cut.start in (bound, bound - length) for cut in cuts)
 
 
 @rule("baked-split", root="Split", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
@@ -101,6 +122,7 @@ def baked_split(node: ir.Node, op: Builder) -> ir.Node:
 
     The parts follow the sizes that were joined into the axis, or stay equal, or one of them takes the rest.
     """
+    require_unguarded(node, op)
     sizes = Sizes(op)
     condition = require(split_condition(node, sizes), "its parts follow the axis")
     parts, size = op.attr(node, "split"), condition.size

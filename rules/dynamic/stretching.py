@@ -5,10 +5,12 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Size, label_of, operator_of, require
+from surgery.rulekit import Refusal, Size, label_of, operator_of, require
 
+from .boxes import assigned
+from .contents import traced_contents
 from .layouts import layout
-from .patterns import Array, Wanted, expanded, regrown
+from .patterns import Wanted, expanded, regrown
 from .readings import choose, read_target
 from .reshapes import reshaped
 from .sizes import Sizes, with_sizes
@@ -16,23 +18,6 @@ from .slices import Cut, cuts_of, sliced
 from .ties import sliced_axes, ties_of
 
 _LONGEST_CHAIN = 150
-
-
-def contents(value: ir.Value, op: Builder) -> Array:
-    """Of a constant, or of a value that is computed from constants alone."""
-    require(op.fact(value).fixed, f"{value.name} is not a constant")
-    if op.fact(value).constant is not None or op.fact(value).items is not None:
-        return op.array(value)
-    nodes: dict[ir.Node, None] = {}
-
-    def visit(made: ir.Value | None) -> None:
-        if made is not None and op.fact(made).constant is None and (node := op.producer(made)) not in nodes:
-            for source in node.inputs:
-                visit(source)
-            nodes[node] = None
-
-    visit(value)
-    return op.evaluate(list(nodes), [value])[0]
 
 
 class Stretcher:
@@ -73,7 +58,7 @@ class Stretcher:
                     raise
             finally:
                 self._depth -= 1
-        return regrown(contents(value, self._op), wanted, value.name or "a constant", self._sizes)
+        return regrown(traced_contents(value, self._sizes), wanted, value.name or "a constant", self._sizes)
 
     def _inputs_for(self, node: ir.Node, wanted: Wanted) -> list[ir.Value | None]:
         ties = {tie.result: tie for tie in ties_of(node, self._op)}
@@ -170,6 +155,9 @@ class Stretcher:
             inputs[fitting[0]] = self.stretch(inputs[fitting[0]], {axis: shares[fitting[0]]})
         return self._op.copy(node, *inputs).outputs[0]
 
+    def _assignment(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
+        return assigned(node, wanted, self.stretch, self._sizes)
+
     _MAKERS: ClassVar[dict[str, Callable[["Stretcher", ir.Node, ir.Value, Wanted], ir.Value]]] = {
         "Concat": _concat,
         "ConstantOfShape": _fill,
@@ -177,6 +165,7 @@ class Stretcher:
         "Flatten": _reshape,
         "Range": _range,
         "Reshape": _reshape,
+        "ScatterND": _assignment,
         "Slice": _slice,
         "Tile": _tile,
     }

@@ -167,7 +167,7 @@ def _rotary(node: ir.Node, op: Builder) -> list[Tie]:
     return _tied([x, (), (), "bs"] if op.input(node, "position_ids") else [x, "bs", "bs"], x)
 
 
-_BROADCASTING = """
+_ELEMENTWISE = """
     Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
     Mod Mul Or Pow PRelu Sub Sum Where Xor
 """
@@ -179,8 +179,9 @@ _SAME_SHAPE = """
 _BATCHED = "AveragePool BatchNormalization Conv ConvTranspose InstanceNormalization MaxPool"
 _REMOVING = "ArgMax ArgMin ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Squeeze"
 
+BROADCASTING = tuple(_ELEMENTWISE.split())
 MEETINGS: dict[str, TieRule] = {
-    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
+    **dict.fromkeys(BROADCASTING, _elementwise),
     **dict.fromkeys(("GatherND", "ScatterND"), _indexed),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),

@@ -10,13 +10,14 @@ import onnx_ir as ir
 from surgery.rulekit import (
     CORRECTIVE,
     MODEL,
+    WARNING,
     Axis,
     Builder,
     Keeps,
     Refusal,
     Size,
     axes_in,
-    nested,
+    label_of,
     operator_of,
     require,
     rule,
@@ -27,6 +28,7 @@ from .conditions import (
     Condition,
     clashes,
     expand_conditions,
+    is_open_to_any_size,
     reshape_condition,
     resize_conditions,
     split_condition,
@@ -39,24 +41,32 @@ from .ties import MEETINGS
 _LARGEST_SIZE = 4096
 _MOST_COMBINATIONS = 20_000
 _MOST_READINGS = 8
+_DEMANDING = {"Expand", "Reshape", "Resize", "Split", *MEETINGS}
 Assumed = Mapping[Axis, int]
 
 
-@rule("traced-size", root=MODEL, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False)
+@rule("traced-size", root=MODEL, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
 def traced_size(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """The inputs declare dynamic axes, but constants in the graph fit only certain sizes.
 
     Those are taken as the traced sizes, at which the original is the reference. Where several fit, that is a guess.
     """
     sizes = Sizes(op)
-    conditions, reshapes = _evidence(model, sizes)
+    open_demands = demands(model, sizes, traced=False)
+    require(open_demands, "no constant fits only certain sizes")
+    conditions = list(dict.fromkeys([*itertools.chain(*open_demands.values()), *_declared_outputs(model, sizes)]))
+    reshapes = [
+        (sizes.shape(node.inputs[0]), target_of(node, sizes)) for node in open_demands if node.op_type == "Reshape"
+    ]
     axes = sorted({axis for condition in conditions for axis in axes_in(condition.size)} - set(op.traced))
-    require(axes, "no constant fits only certain sizes")
     solutions = require(_solve(axes, conditions, sizes), "the constants fit no one size")
     solutions.sort(key=lambda assumed: -_likelihood(assumed, reshapes, sizes))
     options = {_in_words(assumed, sizes): assumed for assumed in solutions[:_MOST_READINGS]}
     assumed = op.guess("At which sizes was the model traced?", options)
-    op.found(f"The inputs declare dynamic axes, but the graph holds only for {_in_words(assumed, sizes)}.")
+    first = label_of(next(iter(open_demands)))
+    op.found(
+        f"The inputs declare dynamic axes, but from {first} on the graph holds only for {_in_words(assumed, sizes)}."
+    )
     for axis, number in assumed.items():
         op.set_traced(axis, number)
     yield model
@@ -66,28 +76,30 @@ def _in_words(assumed: Assumed, sizes: Sizes) -> str:
     return ", ".join(f"{sizes.name_of(axis)} = {number}" for axis, number in assumed.items())
 
 
-def _evidence(model: ir.Model, sizes: Sizes) -> tuple[list[Condition], list[tuple[Shape, Shape]]]:
-    """The conditions that name an axis of unknown traced size, and the shapes around the Reshapes among them."""
-    conditions: list[Condition] = []
-    reshapes = []
-    for node in nested(model.graph):
-        with contextlib.suppress(Refusal):
-            found = [each for each in _conditions_at(node, sizes) if each and not sizes.is_traced(each.size)]
-            conditions += found
-            if found and node.op_type == "Reshape":
-                reshapes.append((sizes.shape(node.inputs[0]), target_of(node, sizes)))
-    if conditions:
-        named = {sizes.words(size): size for size in sizes.dynamic()}
-        for value in model.graph.outputs:
-            for claim, size in zip(value.shape or (), sizes.op.fact(value).shape or (), strict=False):
-                if str(claim) in named and isinstance(size, int):
-                    conditions.append(Condition(named[str(claim)], size))
-    return list(dict.fromkeys(conditions)), reshapes
+def demands(model: ir.Model, sizes: Sizes, traced: bool) -> dict[ir.Node, list[Condition]]:
+    """The conditions on axes whose traced size is known, or unknown. Those in a branch may be what it is for."""
+    found: dict[ir.Node, list[Condition]] = {}
+    for node in model.graph:
+        if node.op_type in _DEMANDING:
+            with contextlib.suppress(Refusal):
+                for condition in _conditions_at(node, sizes):
+                    if condition and sizes.is_traced(condition.size) == traced:
+                        found.setdefault(node, []).append(condition)
+    return found
+
+
+def _declared_outputs(model: ir.Model, sizes: Sizes) -> Iterator[Condition]:
+    """An output that is declared with an input's name for a size, and has a constant there, shows what that was."""
+    named = {sizes.words(size): size for size in sizes.dynamic()}
+    for value in model.graph.outputs:
+        for claim, size in zip(value.shape or (), sizes.op.fact(value).shape or (), strict=False):
+            if str(claim) in named and isinstance(size, int):
+                yield Condition(named[str(claim)], size)
 
 
 def _conditions_at(node: ir.Node, sizes: Sizes) -> list[Condition | None]:
     kind = operator_of(node)
-    if kind == "Reshape":
+    if kind == "Reshape" and not is_open_to_any_size(node, sizes.op):
         return [reshape_condition(sizes.shape(node.inputs[0]), target_of(node, sizes), sizes)]
     if kind == "Split":
         return [split_condition(node, sizes)]

@@ -284,6 +284,10 @@ class Builder(Reader):
         sizes = {**self._planned("right_at"), **dict.fromkeys(namesakes(axis, self.model.graph), size)}
         self._plan.assignments.append((self._sizing, "right_at", sizes))
 
+    @property
+    def limits(self) -> Sequence[Limit]:
+        return self._sizing.limits
+
     def limit(self, axis: Axis, most: int, why: str) -> None:
         """Plan to state, in the report and in the model's metadata, how long an input axis may be."""
         alike, limits = namesakes(axis, self.model.graph), self._planned("limits")
