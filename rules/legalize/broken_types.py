@@ -18,6 +18,7 @@ _FIRST_OPERAND_WINS = {"Pad", "Scatter", "ScatterElements", "ScatterND"}
 _FLOAT_VALUED = {
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Expm1", "Log", "Log1p"),
     *("LogSoftmax", "Pow", "Reciprocal", "Sigmoid", "Sin", "Sinh", "Softmax", "Softplus", "Sqrt", "Tan", "Tanh"),
+    *("AveragePool", "GlobalAveragePool", "Mean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean"),
 }
 # On booleans these count, and give int64. All others give booleans again, so that Add is Or and Mul is And.
 _COUNTING = {"CumProd", "CumSum", "Div", "Einsum", "MatMul", "Neg", "ReduceProd", "ReduceSum", "Sub"}
@@ -88,21 +89,21 @@ def operand_types(node: ir.Node, op: Builder) -> list[ir.Value]:
     return results(retyped(node, computed, op), returned, op)
 
 
-@rule("branch-types", root="If", effect=EXACT, severity=ERROR)
-def branch_types(node: ir.Node, op: Builder) -> None:
-    """The branches of this If return different types.
+@rule("float-result", root=("Div", "Pow"), effect=EXACT, severity=ERROR)
+def float_result(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """This Div or Pow of integers truncates, though the graph takes its result for a float, as in `d ** -0.5`.
 
-    Both are declared to return the type that the file declares for the If, or else the promoted one. `output-type`
-    then adds the Cast.
+    It is computed in that float type, as PyTorch does.
     """
-    branches = [op.attr(node, name).outputs for name in ("then_branch", "else_branch")]
-    for result, *values in zip(node.outputs, *branches, strict=True):
-        dtypes = [value.dtype or op.fact(value).dtype for value in values]
-        if dtypes[0] and dtypes[1] and dtypes[0] != dtypes[1] and op.fact(values[0]).dtype:
-            for value in values:
-                op.annotate(value, result.dtype or _join(dtypes[0], dtypes[1]), None)
-            return
-    raise Refusal("the branches agree")
+    (x, other), y = node.inputs, node.outputs[0]
+    require(op.dtype(x).is_integer() and op.dtype(y).is_integer(), "it does not give an integer")
+    dtype = y.dtype
+    if not (dtype and dtype.is_floating_point()):
+        dtype = op.dtype(other)
+        require(node.op_type == "Pow" and dtype.is_floating_point(), "its result is not declared a float")
+        faults = (op.objection(reader) for reader in y.consumers())
+        require(any(each and each.cause is Cause.TYPES for each in faults), "its readers take an integer")
+    return list(retyped(node, {op.revision(node).input(0).variable: dtype}, op).outputs)
 
 
 def _kind(dtype: DataType) -> int:
@@ -110,7 +111,7 @@ def _kind(dtype: DataType) -> int:
     return 2 if dtype.is_floating_point() else int(dtype.is_integer())
 
 
-def _join(a: DataType, b: DataType) -> DataType:
+def promoted(a: DataType, b: DataType) -> DataType:
     if a == b or _kind(a) != _kind(b):
         return a if a == b else max(a, b, key=_kind)
     if a.is_floating_point():
@@ -124,12 +125,14 @@ def _promote(node: ir.Node, operands: list[ir.Value], op: Builder) -> tuple[Data
     """The result's type, and the type to compute it in."""
     if node.op_type in _FIRST_OPERAND_WINS:
         return op.dtype(operands[0]), op.dtype(operands[0])
-    widest = functools.reduce(_join, map(op.dtype, operands))
+    widest = functools.reduce(promoted, map(op.dtype, operands))
     tensors = [op.dtype(value) for value in operands if op.fact(value).shape != ()]
-    result = functools.reduce(_join, tensors) if tensors else widest
+    result = functools.reduce(promoted, tensors) if tensors else widest
+    scalars = [value for value in operands if op.fact(value).shape == () and op.dtype(value) != result]
+    if node.outputs[0].dtype == result and result.is_integer() and all(_fits(each, result, op) for each in scalars):
+        return result, result  # whole bounds, as in Clip, must not take an int64 through float
     if result == widest or _kind(result) != _kind(widest):
         return widest, widest
-    scalars = [value for value in operands if op.fact(value).shape == () and op.dtype(value) != result]
     return result, result if all(_fits(value, result, op) for value in scalars) else widest
 
 

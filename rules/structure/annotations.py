@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, GRAPH, WARNING, Builder, Size, axes_in, evaluate, rule
+from surgery.rulekit import EXACT, GRAPH, WARNING, Builder, Cause, Size, axes_in, evaluate, is_derived, require, rule
 
 Claim = int | str | None
 # Their output sizes depend on the data, so no two of them are bound to agree.
 _DATA_DEPENDENT = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+_SIZED = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "Tile", "TopK")
 
 
 def claims_of(value: ir.Value) -> list[Claim]:
@@ -30,7 +31,9 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     That is harmless with onnxruntime's optimizations off, and can be silently wrong with them on. The sizes that are
     refuted are corrected, or left open.
     """
-    judge = _Judge(op.model.graph)
+    judge = _Judge(op.model.graph, _sizes_from_data(graph, op))
+    objections = (op.objection(node) for node in graph)
+    is_broken = functools.cache(lambda: any(each and each.cause is Cause.TYPES for each in objections))
     for value in annotated(graph, op):
         sizes, claims = op.fact(value).shape, claims_of(value)
         if sizes is None or value.shape is None:
@@ -41,9 +44,23 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
         else:
             truth = [judge.describe(size) for size in sizes]
         if truth != claims:
+            # What follows a node with broken types is not known until that is mended, and its declaration is a hint.
+            require(not is_broken(), "a node breaks the type rules")
             op.found(f"{value.name} is declared {_listed(claims)}, but is {_listed(sizes)}.")
             op.annotate(value, value.dtype, truth)
             yield value
+
+
+def _sizes_from_data(graph: ir.Graph, op: Builder) -> set[Size]:
+    """Sizes that the inputs' values set, so that no number can be declared for them."""
+    sizes: set[Size] = set()
+    for node in graph:
+        settings = node.inputs[node.op_type not in ("ConstantOfShape", "Range") :] if node.op_type in _SIZED else ()
+        is_set_by_caller = any(value in op.model.graph.inputs for value in settings)
+        if node.op_type in _DATA_DEPENDENT or (is_set_by_caller and not node.outputs[0].is_graph_output()):
+            facts = [op.fact(value) for value in node.outputs]
+            sizes.update(size for fact in facts if not fact.fixed for size in fact.shape or () if not is_derived(size))
+    return sizes
 
 
 def _listed(sizes: list[Claim] | tuple[Size, ...]) -> str:
@@ -53,7 +70,8 @@ def _listed(sizes: list[Claim] | tuple[Size, ...]) -> str:
 class _Judge:
     """Tries claims at two sets of input sizes, in which axes with one name are equal and all others differ."""
 
-    def __init__(self, main: ir.Graph) -> None:
+    def __init__(self, main: ir.Graph, from_data: set[Size]) -> None:
+        self._from_data = from_data
         self._claims = {value.name or "": claims_of(value) for value in main.inputs}
         order: dict[object, int] = {}
         self._trials: list[dict[str, list[int]]] = [{}, {}]
@@ -71,7 +89,7 @@ class _Judge:
 
     def refutes(self, claim: Claim, size: Size, value: ir.Value) -> bool:
         if isinstance(claim, int):
-            return claim >= 0 and not set(self._measure(size)) <= {claim, None}
+            return claim >= 0 and (size in self._from_data or not set(self._measure(size)) <= {claim, None})
         if not claim or isinstance(size, int):  # the runtime finds a fixed size by itself, and prefers it to a name
             return False
         meaning: object = self._measure(size)

@@ -38,15 +38,19 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
     """Two input axes have one dimension name, though nothing in the graph makes them equal.
 
     onnxruntime takes them to be equal when it optimizes, and reuses buffers of the wrong size. The later axis gets a
-    name of its own. Axes that meet in some node keep their name, and so does a batch axis.
+    name of its own. Axes that meet in some node keep their name, and so does a batch axis that is not
+    concatenated with another.
     """
     # While axes are being made dynamic, the nodes that will tie them may still hold constants.
     require(not op.shapes and not op.right_at, "the names are the user's own")
     inputs = {value.name or "": value for value in model.graph.inputs if is_used(value)}
+    stacked = _stacked_axes(op)
     by_name: defaultdict[str, list[Axis]] = defaultdict(list)
     for name, value in inputs.items():
         for axis, claim in enumerate(claims_of(value)):
-            if isinstance(claim, str) and claim and not (axis == 0 and by_name[claim] and _BATCH.fullmatch(claim)):
+            if not isinstance(claim, str) or not claim:
+                continue
+            if not (axis == 0 and by_name[claim] and _BATCH.fullmatch(claim)) or (name, axis) in stacked:
                 by_name[claim].append((name, axis))
     shared = {claim: axes for claim, axes in by_name.items() if len(axes) > 1}
     ties = _Ties(require(shared, "no two input axes share a name"), op)
@@ -62,6 +66,17 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
                 )
                 op.annotate(inputs[name], inputs[name].dtype, claims)
                 yield inputs[name]
+
+
+def _stacked_axes(op: Builder) -> set[Axis]:
+    """The input axes that a Concat lays end to end with others."""
+    stacked: set[Axis] = set()
+    for node in op.model.graph:
+        if node.op_type == "Concat" and op.fact(node.outputs[0]).shape:
+            parts = [op.fact(value).shape for value in node.inputs]
+            lengths = {shape[op.attr(node, "axis", 1)] for shape in parts if shape}
+            stacked |= _axes_of(lengths) if sum(bool(axes_in(size)) for size in lengths) > 1 else set()
+    return stacked
 
 
 class _Ties:

@@ -140,6 +140,24 @@ def from_ort_value(value: Any) -> Any:
     return numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))
 
 
+def require_evaluable(graph: Any, opset: int) -> None:
+    """Raise for the forms that the reference evaluator runs, but with another meaning than ONNX gives them."""
+    declared = (*graph.input, *graph.value_info, *graph.output)
+    last_axes = {each.name: len(each.type.tensor_type.shape.dim) - 1 for each in declared if hasattr(each, "type")}
+    for node in graph.node:
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        flattens = opset < 13 and node.op_type in ("Hardmax", "LogSoftmax", "Softmax")
+        if (
+            (node.op_type == "Loop" and not node.input[1])
+            or (flattens and numbers.get("axis", 1) not in (-1, last_axes.get(node.input[0])))
+            or (numbers.get("broadcast") and "axis" in numbers)
+            or (node.op_type == "PRelu" and opset < 7)
+        ):
+            raise ValueError(f"it misreads this form of {node.op_type}")
+        for attribute in node.attribute:
+            require_evaluable(attribute.g, opset)
+
+
 def open_evaluator(model: bytes) -> Session:
     from onnx import ModelProto, shape_inference
     from onnx.reference import ReferenceEvaluator
@@ -150,7 +168,10 @@ def open_evaluator(model: bytes) -> Session:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     # numpy promotes mixed types its own way, so it is no reference for a graph that breaks ONNX's type rules.
-    shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+    typed = shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+    opset = max((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    for graph in (typed.graph, *typed.functions):
+        require_evaluable(graph, opset)
     evaluator = ReferenceEvaluator(proto)
 
     def run(feed: dict[str, Any]) -> list[Any]:

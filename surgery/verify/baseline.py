@@ -28,6 +28,8 @@ class Terms:
 @dataclass
 class Ruling:
     objection: str | None = None
+    doubt: str | None = None
+    """Why the comparison settles nothing."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -75,6 +77,11 @@ class Baseline:
         if self.backend is Backend.EVALUATOR:  # it rounds after every node, where the runtime keeps float32
             tolerance = tolerance.computed_in(dtype.numpy().name for dtype in self.snapshot.types.values())
         ruling.objection = self._plain_objection(candidate, terms, tolerance, ruling)
+        if ruling.objection and terms.final and self.backend is Backend.EVALUATOR:
+            alike = candidate.run(self.samples, Backend.EVALUATOR)
+            if not misses_of(self.samples, alike, self.outputs, tolerance)[0]:
+                doubt = f"onnxruntime and {self.backend.value} disagree on the result itself: {ruling.objection}."
+                return Ruling(doubt=doubt)
         if terms.final and not ruling.objection:
             ruling.objection = self._optimized_objection(candidate, tolerance, ruling)
         return ruling

@@ -53,6 +53,8 @@ def _compare(baseline: Baseline, second: Snapshot, bench: Bench, verification: V
         verification.cannot_check(bench.why_no_reference(baseline, "the first model"))
     else:
         verification.checked += bench.describe(baseline, "the first model") + ruling.notes
+    if ruling.doubt:
+        verification.cannot_check(ruling.doubt)
     for warning in ruling.warnings:
         verification.warn(warning)
     if not (objection := ruling.objection):

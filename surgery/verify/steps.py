@@ -161,9 +161,12 @@ class StepVerifier:
         first = bisect.bisect_left(range(end), True, start + 1, key=lambda at: not self._freeze(at).load_failure)
         baseline = self._baseline(first)
         self._hold_to(baseline, first, end, verification)
-        self._require_finite_run(baseline, verification)
+        self._require_finite_run(verification)
 
-    def _require_finite_run(self, baseline: Baseline, verification: Verification) -> None:
+    def _require_finite_run(self, verification: Verification) -> None:
+        """Of the final state, since a later step may be the one that cures a NaN."""
+        self._bench = self._bench_at(len(self._trace.steps))
+        baseline = self._baseline(len(self._trace.steps))
         if self._bench.expecting or not (baseline.samples or baseline.failures):
             return
         if baseline.backend is Backend.PLAIN and any(map(is_finite, baseline.outputs)):
@@ -186,7 +189,7 @@ class StepVerifier:
         if not self._bench.expecting:
             verification.cannot_check(f"{rules} changes outputs on purpose. Give --samples with expected outputs.")
         if not (baseline.snapshot.load_failure and self._state(end).load_failure):
-            self._require_finite_run(self._baseline(end), verification)
+            self._require_finite_run(verification)
 
     def _check_dynamic(self, stretch: Sequence[Step], verification: Verification) -> None:
         start, end = stretch[0].number - 1, stretch[-1].number
@@ -236,6 +239,8 @@ class StepVerifier:
 
             first = bisect.bisect_left(range(end), True, start + 1, key=is_wrong)
             raise WrongStep(self._trace.steps[first - 1], objections[first])
+        if ruling.doubt:
+            verification.cannot_check(ruling.doubt)
         verification.checked += ruling.notes
         for warning in ruling.warnings:
             verification.warn(warning)

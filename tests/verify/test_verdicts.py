@@ -42,7 +42,7 @@ def test_expected_outputs_are_checked():
 def test_missed_expected_outputs_fail_and_are_not_saved(tmp_path):
     result = surgery.fix(parse(RELU), samples={"x": X, "y": X})
     assert (result.verdict, result.dropped, result.ok) == ("failed", [], False)
-    with pytest.raises(surgery.RejectedError, match="has 0.0 instead of -1.0"):
+    with pytest.raises(surgery.RejectedError, match=r"has 0\.0 instead of -1\.0"):
         result.save(tmp_path / "out.onnx")
     assert list(tmp_path.iterdir()) == []
     result.save(tmp_path / "out.onnx", force=True)
@@ -175,3 +175,17 @@ def test_a_narrowing_is_verified_in_the_smaller_type_and_reported():
     result = surgery.fix(parse("g (double[N] x) => (double[N] y) { y = Erf(x) }"))
     assert (result.verdict, result.dropped) == ("passed", [])
     assert [(finding.rule, finding.severity) for finding in result.findings] == [("narrow-type", "warning")]
+
+
+def test_a_form_that_the_evaluator_misreads_is_unchecked_and_the_repair_is_kept():
+    text = "g (float[N,2,3] x, bool[N] a) => (float[N,2,3] y, bool[N] w) { y = Softmax(x)  w = Where(a, a, a) }"
+    result = surgery.fix(parse(text, opset=11))
+    assert (result.verdict, result.dropped, result.ok) == ("unchecked", [], True)
+
+
+def test_a_nan_that_a_later_step_cures_does_not_fail_an_earlier_repair():
+    model = parse("""
+        g (float16[N,4] x, int64[N,4] keep) => (float16[N,4] y) <float16 one = {15360}, float16 low = {64512}> {
+          d = Sub(one, keep)  p = Mul(d, low)  m = Add(x, p)  y = Softmax(m)
+        }""")
+    assert surgery.fix(model).ok

@@ -1,0 +1,30 @@
+"""Attributes that are stored as another kind than the schema's."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from surgery.rulekit import ERROR, EXACT, GRAPH, Builder, revision_of, rule
+
+_KINDS = ir.AttributeType
+
+
+@rule("attribute-type", root=GRAPH, effect=EXACT, severity=ERROR)
+def attribute_type(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
+    """An attribute that must be a float is stored as an integer, as `alpha=2` is by `onnx.helper.make_node`.
+
+    It is stored as a float.
+    """
+    opset = op.opset
+    for node in graph:
+        revision = revision_of(node.op_type, opset) if node.attributes and not node.domain else None
+        floats = {
+            name: float(given.value)
+            for name, given in node.attributes.items()
+            if revision and (given.type, revision.attributes.get(name)) == (_KINDS.INT, _KINDS.FLOAT)
+            if not given.is_ref()
+        }
+        if floats:
+            for old, new in zip(node.outputs, op.copy(node, *node.inputs, **floats).outputs, strict=True):
+                op.replace(old, new)
+            yield node
