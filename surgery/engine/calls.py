@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
+from ..errors import ModelError
 from ..facts import Fact, Facts
 from ..files import load
 from ..targets import body_version, revision_of
@@ -48,7 +49,11 @@ def expansion(model: ir.Model, facts: Facts, node: ir.Node) -> ir.Model | None:
     function = _defined(model, node, arguments, attributes) if local is None else ir.serde.serialize_function(local)
     if function is None:
         return None
-    body = call_as_model(function, arguments, attributes, trim=False)
+    function.output[:] = [name for name, value in zip(function.output, node.outputs, strict=False) if value.name != ""]
+    try:
+        body = call_as_model(function, arguments, attributes, trim=False)
+    except ModelError:  # a body that does not fit the call, which the runtime will refuse
+        return None
     body.opset_imports.update(model.opset_imports)
     pending = list(body.graph)
     while pending:
@@ -71,7 +76,9 @@ def _defined(
     if version in schema.function_opset_versions:
         text = schema.get_function_with_opset_version(version)
     else:
-        inputs, outputs = (["given" if value else "" for value in side] for side in (node.inputs, node.outputs))
+        inputs, outputs = (
+            ["given" if value and value.name != "" else "" for value in side] for side in (node.inputs, node.outputs)
+        )
         call = onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attributes.values())
         types = [ir.serde.serialize_value(declared("", fact or Fact())).type.SerializeToString() for fact in arguments]
         try:

@@ -12,7 +12,7 @@ from ..facts.traversal import dependency_order, subgraphs
 from ..files import is_implied
 
 Expand = Callable[[ir.Model, Facts, ir.Node], ir.Model | None]
-"""The body of the function that a node calls, as a model whose inputs are the arguments that are given."""
+"""The body of the function that a node calls, as a model with the inputs and outputs that are not left out."""
 
 _DEEPEST_CALLS = 32
 
@@ -74,7 +74,7 @@ class Unit:
         if body is None:
             return None
         aliases = dict(zip(body.graph.inputs, filter(None, self.inputs), strict=False))
-        aliases |= dict(zip(body.graph.outputs, self.outputs, strict=False))
+        aliases |= dict(zip(body.graph.outputs, (each for each in self.outputs if each.name != ""), strict=False))
         return Frame(body, Facts(body), outer.constants, self.origin, aliases, outer.depth + 1).units(body.graph)
 
 

@@ -56,20 +56,18 @@ class _Partition:
     has_functions: bool
 
     def sides_of(self, units: list[Unit]) -> Sides:
-        """An operator gives way to its body after a round has found it no kernel. What was placed then stays."""
-        if self.has_functions:
-            units = list(inlined(units, self._is_inlined_at_once, self.expand))
+        """An operator gives way to its body after a round has found it no kernel.
+
+        What was placed by then stays, unless the model has local functions: their inlining takes such operators along.
+        """
+        units = list(inlined(units, lambda unit: unit.calls_local_function, self.expand))
         sides = self._round(units, {})
         while calls := {unit for unit in units if isinstance(sides[unit], Why) and self.host.expands(*unit.use)}:
             expanded = list(inlined(units, calls.__contains__, self.expand))
             if expanded == units:
                 break
-            units, sides = expanded, self._round(expanded, sides)
+            units, sides = expanded, self._round(expanded, {} if self.has_functions else sides)
         return sides
-
-    def _is_inlined_at_once(self, unit: Unit) -> bool:
-        """The pass that inlines local functions takes along the operators that no provider has."""
-        return unit.calls_local_function or (self.host.expands(*unit.use) and not self.device.runs(*unit.use))
 
     def _round(self, units: list[Unit], settled: Sides) -> Sides:
         sides: Sides = {}
