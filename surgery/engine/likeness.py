@@ -21,7 +21,7 @@ class Contents:
         self._digests: dict[ir.TensorProtocol, bytes] = {}
 
     def key(self, tensor: ir.TensorProtocol) -> Hashable:
-        start = tensor.dtype, tuple(tensor.shape), tensor_head(tensor, _HEAD)
+        start = tensor.dtype, tuple(tensor.shape.numpy()), tensor_head(tensor, _HEAD)
         first = self._first.setdefault(start, tensor)
         if first is tensor or len(start[2]) < _HEAD or self._digest(first) == self._digest(tensor):
             return start

@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from ..engine import Effect, Engine, Keeps, Step
+from ..engine import Effect, Engine, Keeps, Severity, Step
 from ..files import Sample
 from ..runtime import Backend, Failure, Runner
 from .baseline import Baseline, Terms
@@ -79,7 +79,8 @@ class StepVerifier:
         """A rule that was wrong once is trusted nowhere, so all its steps go."""
         self.dropped.append(step.rule)
         why = f"Step {step.number} is wrong: {objection}. The rule's steps were dropped, and the rest kept."
-        self._engine.ban(step.rule, step.node, why)
+        # Without the rule, a model that was to be dynamic holds at its traced size only.
+        self._engine.ban(step.rule, step.node, why, Severity.ERROR if step.makes_dynamic else Severity.WARNING)
         self._progress(f"Fixing again without {step.rule}")
         for _ in self._engine.run():
             pass
