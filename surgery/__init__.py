@@ -10,6 +10,7 @@ from .errors import ModelError, RejectedError, SampleError, SurgeryError, UsageE
 
 if TYPE_CHECKING:
     from .engine import Finding, Step
+    from .merging import merge
     from .pipeline import check, compare, fix, rules
     from .results import Comparison, Report, Result
 
@@ -29,6 +30,7 @@ __all__ = [
     "check",
     "compare",
     "fix",
+    "merge",
     "rules",
 ]
 
@@ -37,5 +39,5 @@ def __getattr__(name: str) -> Any:
     # Importing onnx takes most of a second, which `surgery --help` must not pay.
     if name not in __all__:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
-    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results"))
+    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results", "merging"))
     return next(getattr(home, name) for home in homes if hasattr(home, name))

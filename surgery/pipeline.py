@@ -58,14 +58,14 @@ def check(
     progress: Progress = logger.debug,
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
-    with Runner(TIME_LIMIT, _listed(ops_libraries)) as runner:
+    with Runner(TIME_LIMIT, listed(ops_libraries)) as runner:
         runner.warm_up()
         document = _read(model, progress)
-        sizes = read_shapes(_listed(shapes), document.model.graph)
+        sizes = read_shapes(listed(shapes), document.model.graph)
         chosen = _choose(rules, skip, dynamic or frees_an_axis(sizes, document.model.graph))
         progress("Loading on onnxruntime")
         failure = runner.load(runner.stage.freeze(document.model))
-        goal = make_target(target, opset, _listed(forbid), runner)
+        goal = make_target(target, opset, listed(forbid), runner)
         guard = Guard(document.model, goal, runner, progress) if goal.device else None
         if failure and guard and guard.needs_device():
             failure = None
@@ -83,7 +83,7 @@ def check(
 
 
 def fix(
-    model: ModelLike,
+    model: ModelLike | Document,
     *,
     target: str = "cpu",
     opset: int | None = None,
@@ -103,17 +103,17 @@ def fix(
     progress: Progress = logger.debug,
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
-    tolerance = _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit, _listed(ops_libraries)) as runner:
+    tolerance = tolerance_of(rtol, atol, time_limit)
+    with Runner(time_limit, listed(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
         document = _read(model, progress)
-        sizes = read_shapes(_listed(shapes), document.model.graph)
+        sizes = read_shapes(listed(shapes), document.model.graph)
         chosen = _choose(rules, skip, dynamic or frees_an_axis(sizes, document.model.graph))
         with declared_as(document.model.graph, sizes):
-            given = read_samples(_listed(samples), document.model)
+            given = read_samples(listed(samples), document.model)
         before, parameters = _operators(document.model), named_parameters(document.model)
-        goal = make_target(target, opset, _listed(forbid), runner)
+        goal = make_target(target, opset, listed(forbid), runner)
         guard = Guard(document.model, goal, runner, progress) if goal.device else None
         engine = _apply_rules(document, chosen, goal, sizes, train, runner, progress)
         if verify and guard:
@@ -161,11 +161,11 @@ def compare(
     progress: Progress = logger.debug,
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
-    tolerance = _tolerance(rtol, atol, time_limit)
-    with Runner(time_limit, _listed(ops_libraries)) as runner:
+    tolerance = tolerance_of(rtol, atol, time_limit)
+    with Runner(time_limit, listed(ops_libraries)) as runner:
         runner.warm_up()
         one, other = _read(first, progress).model, None if second is None else _read(second, progress).model
-        bench = Bench(one, read_samples(_listed(samples), one), tolerance)
+        bench = Bench(one, read_samples(listed(samples), one), tolerance)
         progress("Running")
         outcome = compare_models(one, other, bench, runner)
     return Comparison(
@@ -178,16 +178,16 @@ def rules(name: str = "all") -> list[Rule]:
     return named(name, installed_rules())
 
 
-def _listed(items: object) -> list[Any]:
+def listed(items: object) -> list[Any]:
     """One path, feed or id stands for a list of one."""
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
 
 
 def _choose(rules: object, skip: object, dynamic: bool) -> list[Rule]:
-    return select([*_listed(rules), *["dynamic"] * dynamic], _listed(skip))
+    return select([*listed(rules), *["dynamic"] * dynamic], listed(skip))
 
 
-def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tolerance:
+def tolerance_of(rtol: float | None, atol: float | None, time_limit: float) -> Tolerance:
     for name, number in (("rtol", rtol), ("atol", atol)):
         if number is not None and not 0 <= number < math.inf:
             raise UsageError(f"{name} must be zero or more, and finite, not {number}")
@@ -196,7 +196,9 @@ def _tolerance(rtol: float | None, atol: float | None, time_limit: float) -> Tol
     return Tolerance(rtol, atol)
 
 
-def _read(model: ModelLike, progress: Progress) -> Document:
+def _read(model: ModelLike | Document, progress: Progress) -> Document:
+    if isinstance(model, Document):  # a private copy already, from a command that is built on `fix`
+        return model
     progress("Reading the model")
     return load(model)
 
@@ -211,7 +213,7 @@ def _apply_rules(
     progress: Progress,
 ) -> Engine:
     progress("Applying rules")
-    kept = values_to_keep(document.model, document.pinned, _listed(train))
+    kept = values_to_keep(document.model, document.pinned, listed(train))
     engine = Engine(document.model, chosen, target, runner, kept, sizes)
     for step in engine.run():
         if step.number % 100 == 0:

@@ -22,6 +22,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "free or pin an input's axes; a name implies --dynamic",
     },
+    "--when": {"metavar": "EXPR", "help": "where the first of two traces is right, such as 'x.shape[1] > 8'"},
     "--rule": {"dest": "rules", "metavar": "ID", "action": "append", "help": "turn on a rule or a group"},
     "--skip": {"metavar": "ID", "action": "append", "help": "turn off a rule, a group or 'all'"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "keep these weights from being folded or merged"},
@@ -69,6 +70,12 @@ def parser() -> argparse.ArgumentParser:
     )
     fix.add_argument("model", metavar="MODEL")
     fix.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
+
+    choosing = (option for option in _CHOOSING if option != "--dynamic")
+    writing = (*_RUNNING, "--no-verify", "--strict", "--force")
+    merge = command("merge", "join traces of one module into one dynamic model", "--when", *choosing, *writing)
+    merge.add_argument("traces", metavar="TRACE", nargs="+")
+    merge.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be one of the traces")
 
     compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict")
     compare.add_argument("first", metavar="A")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from .. import pipeline
 from ..errors import SurgeryError, UsageError
+from ..results import Result
 from . import summary
 from .terminal import Terminal
 
@@ -41,11 +44,21 @@ def _check(terminal: Terminal, **options: Any) -> Answer:
     return report.to_json(), summary.of_check(report)
 
 
-def _fix(terminal: Terminal, output: str, force: bool = False, **options: Any) -> Answer:
+def _fix(terminal: Terminal, **options: Any) -> Answer:
+    return _write(pipeline.fix, terminal, **options)
+
+
+def _merge(terminal: Terminal, traces: list[str], **options: Any) -> Answer:
+    from ..merging import merge  # the other commands need not pay for the import
+
+    return _write(functools.partial(merge, *traces), terminal, **options)
+
+
+def _write(make: Callable[..., Result], terminal: Terminal, output: str, force: bool = False, **options: Any) -> Answer:
     if Path(output).is_dir() or not Path(output).parent.is_dir():  # before the work, not after it
         raise UsageError(f"-o {output} must name a file in a folder that exists")
     with terminal.progress() as progress:
-        result = pipeline.fix(**options, progress=progress)
+        result = make(**options, progress=progress)
         written = output if result.ok or force else None
         if written:
             progress("Writing")
@@ -67,4 +80,4 @@ def _rules(terminal: Terminal, **options: Any) -> Answer:
     return document, summary.of_rule(rules[0]) if is_one else summary.of_rules(rules)
 
 
-_COMMANDS: dict[str, Any] = {"check": _check, "fix": _fix, "compare": _compare, "rules": _rules}
+_COMMANDS: dict[str, Any] = {"check": _check, "fix": _fix, "merge": _merge, "compare": _compare, "rules": _rules}

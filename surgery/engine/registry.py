@@ -60,7 +60,7 @@ def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = ()) -> list[
     """
     wanted, off = list(wanted), set(skip)
     own = [item for item in wanted if isinstance(item, Rule)]
-    rules = _ordered([*installed_rules(), *own])
+    rules = _ordered([*own, *installed_rules()])
     on = {item.id if isinstance(item, Rule) else item for item in wanted}
     for name in sorted(on | off):
         named(name, rules)

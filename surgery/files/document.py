@@ -26,6 +26,11 @@ class Document:
         self._kind = kind
         self._sources = sources
 
+    def adopt(self, other: "Document") -> None:
+        """Lets this model hold tensors of another: saving then spares that one's files as it spares its own."""
+        self._sources.files += [file for file in other._sources.files if file not in self._sources.files]
+        self._sources.data |= other._sources.data
+
     def export(self) -> Any:
         """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""
         return self._kind.export(self.model)

@@ -15,8 +15,6 @@ from surgery.errors import SampleError
 from surgery.files.casts import Array, cast
 from surgery.files.sample_files import RawSample, read_path
 
-SampleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
-
 _NAMES_SHOWN = 12
 
 
@@ -29,15 +27,20 @@ class Sample:
     outputs: dict[str, Any] = field(default_factory=dict)
 
 
+SampleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sample
+
+
 def read_samples(sources: SampleSource | Iterable[SampleSource], model: ir.Model) -> list[Sample]:
     """Reads .npz files, `test_data_set_N` folders, folders of either, and mappings of name to array."""
-    listed = [sources] if isinstance(sources, str | os.PathLike | Mapping) else sources
+    listed = [sources] if isinstance(sources, str | os.PathLike | Mapping | Sample) else sources
     return [_checked(raw, model.graph) for raw in _read(listed, model.graph)]
 
 
 def _read(sources: Iterable[SampleSource], graph: ir.Graph) -> Iterator[RawSample]:
     for number, source in enumerate(sources, start=1):
-        if isinstance(source, Mapping):
+        if isinstance(source, Sample):
+            yield RawSample(source.label, source.inputs, source.outputs)
+        elif isinstance(source, Mapping):
             yield RawSample(f"sample {number}", dict(source), {})
         elif isinstance(source, str | os.PathLike):
             yield from read_path(Path(source), graph)

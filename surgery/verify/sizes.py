@@ -79,6 +79,9 @@ class OtherSizes:
         if len(groups) == 1 and not _BATCH_NAME.fullmatch(str((inputs[axes[0][0]].shape or ())[axes[0][1]])):
             self._batch = ()  # a lone axis with another name is as likely a length
         self._mixes_rows = snapshot.is_random or _may_mix_rows(model, self._batch)
+        counts = {np.shape(s.inputs[name])[axis] for s in given if s.outputs for name, axis in self._batch[:1]}
+        # Expected outputs at several batch sizes say more than the rows do, as where a mean divides by the batch size.
+        self._has_batch_references = len(counts - {1}) > 1
         self._trials: list[list[Sample]] = []
         for turn in range(3):
             sizes = {}
@@ -132,7 +135,7 @@ class OtherSizes:
             places = {key: place for key in whole if (place := _batch_axis(whole[key], single[key])) is not None}
             wanted = {key: np.take(whole[key], [row], place) for key, place in places.items()}
             if misses := differences(single, wanted, tolerance.for_other_framework()):
-                if self._original_mixes_rows(original, places):
+                if self._has_batch_references or self._original_mixes_rows(original, places):
                     result.batch = "Rows of a batch affect each other, as they may in this model."
                 else:
                     result.objection = f"at [{sample.label}], row {row} run alone differs from the batch: {misses[0]}"

@@ -1,0 +1,5 @@
+"""Join several traces of one module into one dynamic model."""
+
+from .command import merge
+
+__all__ = ["merge"]

@@ -1,0 +1,44 @@
+"""The function behind `surgery merge`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .. import pipeline
+from ..engine import declared_as, read_shapes
+from ..files import ModelLike, SampleSource, read_samples
+from ..results import Result
+from ..runtime import TIME_LIMIT, Runner
+from .by_condition import merge_by_condition
+from .by_size import merge_by_size
+from .job import Job
+from .traces import MergeRefusal, dimensions_of, freed_shapes, read_traces
+
+
+def merge(
+    *traces: ModelLike | list[ModelLike],
+    when: str | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
+    samples: SampleSource | Iterable[SampleSource] = (),
+    **options: Any,
+) -> Result:
+    """Join traces of one module into one dynamic model. The other keywords are those of `fix`.
+
+    Without `when`, the traces were taken at different sizes. With it there are two, and the first is right where the
+    condition holds.
+    """
+    inspect.signature(pipeline.fix).bind(None, **options)
+    pipeline.tolerance_of(options.get("rtol"), options.get("atol"), limit := options.get("time_limit", TIME_LIMIT))
+    files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
+    model = files[0].model
+    dimensions = dimensions_of(files, read_shapes(pipeline.listed(shapes), model.graph))
+    with declared_as(model.graph, freed_shapes(files[0], dimensions)):
+        given = read_samples(pipeline.listed(samples), model)
+    with Runner(limit, pipeline.listed(options.get("ops_libraries", ()))) as runner:
+        job = Job(files, dimensions, given, runner, options)
+        try:
+            return merge_by_size(job) if when is None else merge_by_condition(job, when)
+        except MergeRefusal as refusal:
+            return job.refused(str(refusal))
