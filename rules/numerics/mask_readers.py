@@ -12,9 +12,9 @@ from .mask_sources import FOLLOWED, Mask, tensor_of
 
 # The input that each operator exponentiates.
 SOFTMAXES = {"Softmax": 0, "LogSoftmax": 0, "com.microsoft::Attention": 5, "com.microsoft::MultiHeadAttention": 5}
-_SINKS = SOFTMAXES | {"Attention": 3}
+SINKS = SOFTMAXES | {"Attention": 3}
 _BLIND = {"Shape", "Size"}
-_RANKING = {
+RANKING = {
     *("ArgMax", "ArgMin", "Clip", "Max", "MaxPool", "ReduceMax", "ReduceMin", "TopK"),
     *("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"),
 }
@@ -30,7 +30,7 @@ class Fate:
 
 
 def scores_of(sink: ir.Node) -> ir.Value | None:
-    slot = _SINKS[operator_of(sink)]
+    slot = SINKS[operator_of(sink)]
     return sink.inputs[slot] if slot < len(sink.inputs) else None
 
 
@@ -53,7 +53,7 @@ def _passed_on(value: ir.Value, reader: ir.Node | None, fate: Fate, op: Builder)
         yield from outer
         return
     operator = operator_of(reader)
-    if operator in _SINKS and scores_of(reader) is value:
+    if operator in SINKS and scores_of(reader) is value:
         fate.sinks[reader] = None
         yield from reader.outputs if operator == "LogSoftmax" else ()  # which keeps -inf
     elif (
@@ -62,7 +62,7 @@ def _passed_on(value: ir.Value, reader: ir.Node | None, fate: Fate, op: Builder)
         return
     elif operator in FOLLOWED and value in reader.inputs[FOLLOWED[operator]] and _gives_floats(reader, op):
         yield from reader.outputs
-    elif operator in _RANKING:
+    elif operator in RANKING:
         fate.meant = f"it also reaches {operator}, which can tell the difference"
     elif operator != "Exp" or not fate.sinks:
         fate.unknown = f"it also reaches {operator}, whose result might change"
@@ -93,17 +93,33 @@ def _returned_as(value: ir.Value, op: Builder) -> Iterator[ir.Value]:
 
 def is_guarded(sinks: list[ir.Node], op: Builder) -> bool:
     """Whether fully masked rows already have a result: Attention gives zeros, and so does a later test for NaN."""
-    queue, seen = deque(sinks), set(sinks)
+    return any(operator_of(sink) == "Attention" for sink in sinks) or reaches_nan_test(sinks, op)
+
+
+def reaches_nan_test(nodes: list[ir.Node], op: Builder) -> bool:
+    queue, seen = deque(nodes), set(nodes)
     while queue:
         node = queue.popleft()
-        if (node in sinks and operator_of(node) == "Attention") or any(map(_tests_for_nan, nested([node]))):
+        if any(map(_tests_for_nan, nested([node]))):
             return True
         readers = [reader for value in node.outputs for reader in value.consumers() if reader.op_type not in _BLIND]
-        if any(value.is_graph_output() for value in node.outputs) and (owner := _owner(node.graph, op)):
-            readers.append(owner)
+        readers += op.model.functions.get(node.op_identifier(), ())
+        if any(value.is_graph_output() for value in node.outputs):
+            readers += _callers(node.graph, op)
         queue.extend(reader for reader in dict.fromkeys(readers) if reader not in seen)
         seen.update(readers)
     return False
+
+
+def function_of(graph: ir.Graph | None, op: Builder) -> ir.Function | None:
+    return next((function for function in op.model.functions.values() if function.graph is graph), None)
+
+
+def _callers(graph: ir.Graph | None, op: Builder) -> list[ir.Node]:
+    """The nodes that run a body or a local function."""
+    if (function := function_of(graph, op)) is not None:
+        return [node for node in nodes_of(op.model) if node.op_identifier() == function.identifier()]
+    return [owner] if (owner := _owner(graph, op)) else []
 
 
 def _tests_for_nan(node: ir.Node) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -72,7 +72,16 @@ def tensor_of(value: ir.Value, op: Builder) -> ir.TensorProtocol | None:
     return op.fact(value).constant
 
 
-def _sizes(tensor: ir.TensorProtocol) -> tuple[float, float]:
+def before_moves(value: ir.Value, but: Collection[str] = ()) -> ir.Value:
+    """The value whose elements these are, before casts and rearrangements."""
+    while (maker := value.producer()) and CARRYING.get(operator_of(maker)) == _FIRST and maker.op_type not in but:
+        if maker.inputs[0] is None:
+            break
+        value = maker.inputs[0]
+    return value
+
+
+def sizes_of(tensor: ir.TensorProtocol) -> tuple[float, float]:
     """The least and the largest magnitude. Many layers share a table, so it is read once."""
     if tensor not in _SIZES:
         sizes = np.abs(tensor.numpy())
@@ -90,7 +99,7 @@ class Sources:
         if value is None or dtype is None or not dtype.is_floating_point() or dtype.bitwidth < 16 or depth > _DEEPEST:
             return {}
         if (tensor := tensor_of(value, self._op)) is not None:
-            size = _sizes(tensor)[1]
+            size = sizes_of(tensor)[1]
             routes = {Mask(value, reader): Route(size, math.inf)} if size >= _SMALLEST_MASK else {}
         elif value in self._known:
             routes = self._known[value]
@@ -137,7 +146,7 @@ class Sources:
 
     def _scaled(self, route: Route, node: ir.Node, factor: ir.Value | None) -> Route:
         tensor = tensor_of(factor, self._op) if factor else None
-        least, most = (0.0, 1.0) if tensor is None else _sizes(tensor)
+        least, most = (0.0, 1.0) if tensor is None else sizes_of(tensor)
         if 0 < least == most < math.inf:
             scale = route.scale * (most if node.op_type == "Mul" else 1 / most)
             return replace(route, scale=scale, added_in_half=route.added_in_half or (route.in_half and scale > 1))

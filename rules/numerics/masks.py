@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, in_order, made_by, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, in_order, require, rule
 
 from .mask_readers import SOFTMAXES, fate_of, is_guarded, scores_of
 from .mask_sources import Mask, Route, Routes, Sources, tensor_of
@@ -43,19 +43,9 @@ def mask_at_limit(node: ir.Node, op: Builder) -> None:
     _shrink(node, op, overflows, mask_at_limit.summary)
 
 
-@rule("mask-product", root="Attention", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING)
-def mask_product(node: ir.Node, op: Builder) -> None:
-    """This Attention's mask is a product with infinity, so every position that is kept is `0 * inf`, which is NaN.
-
-    Those positions become 0. The `-inf` stays, since Attention gives zeros for a row that is all `-inf`.
-    """
-    sources = Sources(op)
-    gates = [route.gate for route in sources.read_by(node, scores_of(node)).values() if route.is_infinite]
-    gate = next((each for each in gates if each and made_by(each) != "mask-product"), None)
-    gate = require(gate, "its mask is no product with infinity")
-    require(gate.graph is op.graph, "the product is in another graph")
-    switch = next(value for value in gate.inputs if not sources.read_by(gate, value))
-    op.replace(gate.outputs[0], op.Where(op.Equal(switch, 0), switch, op.Mul(*gate.inputs)))
+def _is_bare_product(route: Route) -> bool:
+    """Whether a `0 * inf` arrives, with no Where to drop it."""
+    return route.gate is not None and any(reader.op_type != "Where" for reader in route.gate.successors())
 
 
 def _total(routes: Routes) -> float:
@@ -65,7 +55,7 @@ def _total(routes: Routes) -> float:
 def _shrink(softmax: ir.Node, op: Builder, fault: Fault, summary: str) -> None:
     rows, masks, unknown = _connected(softmax, op, fault)
     if is_guarded(list(rows), op):
-        if any(route.is_infinite and route.gate for mask, route in rows[softmax].items() if mask in masks):
+        if any(route.is_infinite and _is_bare_product(route) for mask, route in rows[softmax].items() if mask in masks):
             op.found(summary)
         raise Refusal("the model has its own result for rows that are NaN or fully masked")
     if unknown:
@@ -108,7 +98,7 @@ def _size(rows: list[Routes], masks: list[Mask], op: Builder, summary: str) -> f
             # Infinity outweighs the finite masks of its row, and so must what replaces it.
             least = max(least, 2 * others / min(route.scale for route in changed))
             most = min(most, (_TOTAL[in_half] - others) / sum(route.weight for route in changed))
-    if least <= most or any(route.gate or not route.is_infinite for route in own):
+    if least <= most or any(_is_bare_product(route) or not route.is_infinite for route in own):
         op.found(summary)  # else the finite mask is the one that covers whole rows
     require(least <= most, "no finite value outweighs the other masks and leaves room for their sum")
     require(not (in_half and any(route.unknown_scale for route in own)), "the masked scores are scaled by an unknown")
