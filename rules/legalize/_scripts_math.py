@@ -89,6 +89,11 @@ def leaky_relu(op: Builder, x: ir.Value, *, negative_slope: float) -> ir.Value:
     return op.LeakyRelu(x, alpha=negative_slope)
 
 
+def rrelu(op: Builder, x: ir.Value, *, lower: float, upper: float, training: bool) -> ir.Value:
+    require(not training, "it is in training mode; call model.eval() and export again")
+    return op.LeakyRelu(x, alpha=(lower + upper) / 2)
+
+
 def prelu(op: Builder, x: ir.Value, slopes: ir.Value) -> ir.Value:
     """PyTorch has a slope for each channel, and ONNX aligns them with the last axis."""
     shape = [-1, *[1] * (op.rank(x) - 2)] if op.rank(x) else []

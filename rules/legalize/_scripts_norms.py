@@ -11,6 +11,8 @@ from . import _scripts as scripts
 
 MaybeValue = ir.Value | None
 
+_NORMS = {1: "ReduceL1", 2: "ReduceL2", np.inf: "ReduceMax", -np.inf: "ReduceMin"}
+
 
 def layer_norm(
     op: Builder, x: ir.Value, weight: MaybeValue, bias: MaybeValue, *, normalized_shape: int, eps: float
@@ -65,6 +67,22 @@ def batch_norm(op: Builder, x: ir.Value, *parameters: MaybeValue, eps: float, tr
     if training:
         return _by_own_statistics(op, x, [0, *range(2, op.rank(x))], *parameters, eps=eps)
     return _by_running_statistics(op, x, *parameters, eps=eps)
+
+
+def vector_norm(
+    op: Builder, x: ir.Value, *, ord: float, dim: list[int] | None, keepdim: bool, dtype: int | None
+) -> ir.Value:
+    require(dtype is None, "there is no formula for a norm in another type")
+    over = {"axes": dim or None, "keepdims": int(keepdim)}
+    if ord in _NORMS:
+        return op.node(_NORMS[ord], op.Abs(x) if np.isinf(ord) else x, outputs=1, **over).outputs[0]
+    if ord == 0:
+        return op.ReduceSum(op.Sign(op.Abs(x)), **over)
+    return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), op.constant(ord, like=x)), **over), op.constant(1 / ord, like=x))
+
+
+def norm(op: Builder, x: ir.Value, *, p: float, dim: list[int] | None, keepdim: bool, dtype: int | None) -> ir.Value:
+    return vector_norm(op, x, ord=p, dim=dim, keepdim=keepdim, dtype=dtype)
 
 
 def _by_own_statistics(op: Builder, x: ir.Value, axes: Iterable[int], *parameters: MaybeValue, eps: float) -> ir.Value:

@@ -28,6 +28,8 @@ _BAG = (
     "weight, index indices, index offsets, unused scale_grad_by_freq, int mode=0, unused sparse, "
     "like per_sample_weights=None, bool include_last_offset=False"
 )
+_OVER = "list dim=None, bool keepdim=False, int dtype=None"
+_RRELU = "float lower=0.125, float upper=0.3333333333333333, bool training=False, unused generator"
 _FILL = "tensor input=None, list shape=None, list extra_shape=None, bool input_as_shape=False"
 
 ATEN: Table = {
@@ -66,6 +68,8 @@ ATEN: Table = {
     "batch_norm": (f"{_BATCH_NORM}, unused cudnn_enabled", norms.batch_norm),
     "native_batch_norm": (_BATCH_NORM, norms.batch_norm),
     "_native_batch_norm_legit_no_training": (f"{_RUNNING}, unused momentum, float eps", norms.batch_norm),
+    "norm": (f"self, float p=2, {_OVER}", norms.norm),
+    "linalg_vector_norm": (f"self, float ord=2, {_OVER}", norms.vector_norm),
     # Activations
     "celu": ("self, like alpha=1", scripts.celu),
     "elu": ("self, float alpha=1, float scale=1, float input_scale=1", math.elu),
@@ -82,12 +86,15 @@ ATEN: Table = {
     "prelu": ("self, like weight", math.prelu),
     "relu": ("number self", standard("Relu")),
     "relu6": ("number self", scripts.relu6),
+    "rrelu": (f"self, {_RRELU}", math.rrelu),
+    "rrelu_with_noise": (f"self, unused noise, {_RRELU}", math.rrelu),
     "selu": ("self", standard("Selu")),
     "sigmoid": ("self", standard("Sigmoid")),
     "silu": ("self", scripts.silu),
     "softmax": ("tensor self, int dim, int dtype=None", math.in_type(scripts.softmax)),
     "softplus": ("self, like beta=1, like threshold=20", scripts.softplus),
     "softshrink": ("self, like lambd=0.5", scripts.softshrink),
+    "softsign": ("self", standard("Softsign")),
     "tanh": ("self", standard("Tanh")),
     "threshold": ("number self, like threshold, like value", scripts.threshold),
     # Indexing

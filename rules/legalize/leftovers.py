@@ -8,6 +8,7 @@ from surgery.rulekit import ANY, ERROR, ROUNDING, Builder, Cause, is_used, requi
 
 from .aten_arguments import from_attribute
 from .aten_broadcast import broadcast_tensors
+from .aten_in_place import require_unshared
 from .aten_promotion import as_tensor, cast, types_for
 from .aten_signatures import SETTINGS, bind
 from .faults import illegal
@@ -15,7 +16,7 @@ from .faults import illegal
 _ATEN_DOMAINS = ("aten", "org.pytorch.aten")
 _ATEN_LABELS = ("operator", "overload_name")
 # These differ only in the types or the number of their arguments, which the signature checks.
-_OVERLOADS = ("", "default", "Tensor", "Scalar", "int", "padding_idx")
+_OVERLOADS = ("", "default", "Tensor", "Scalar", "int", "padding_idx", "ScalarOpt_dim")
 _TENSORFLOW_DOMAIN = "ai.onnx.converters.tensorflow"
 _TENSORFLOW_LABELS = ("T", "_class", "_output_shapes")
 
@@ -40,7 +41,11 @@ def aten_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     from ._scripts_table import ATEN
 
     remedy = "it has no replacement; export without the ATen fallback, or write a rule for it"
-    return _replace(node, op, *require(ATEN.get(name), remedy), _ATEN_LABELS)
+    entry = require(ATEN.get(name.removesuffix("_")), remedy)
+    if not name.endswith("_"):
+        return _replace(node, op, *entry, _ATEN_LABELS)
+    dtype = op.dtype(require_unshared(node, op))
+    return [cast(_replace(node, op, *entry, _ATEN_LABELS)[0], dtype, op)]
 
 
 @rule("tensorflow-operator", root=ANY, effect=ROUNDING, severity=ERROR)

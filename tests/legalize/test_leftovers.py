@@ -183,7 +183,7 @@ def expected(function, x, y):
 
 def model_of(calls, opset, domain, x):
     body = "\n".join(f"out{index} = {domain}{call}" for index, call in enumerate(calls))
-    model = parse(f"""<ir_version: 8, opset_import: ["": {opset}, "ai.onnx.converters.tensorflow": 1]>
+    model = parse(f"""<ir_version: 8, opset_import: ["": {opset}, "ai.onnx.converters.tensorflow": 1, "aten": 1]>
         g () => () <int64[2] starts = {{0, 1}}, int64[2] ends = {{2, 3}}, int64[2] axes = {{2, 3}}> {{ {body} }}""")
     element = helper.np_dtype_to_tensor_dtype
     for name in "xy":
@@ -224,8 +224,56 @@ def test_tiny_results_keep_their_digits(dtype, end):
     assert_matches_numpy(calls, [(x, x)], floor=0)
 
 
+ATEN_CALLS = {
+    "norm(x)": lambda x, y: np.sqrt((x * x).sum()),
+    "norm<p=1, dim=[2,3]>(x)": lambda x, y: abs(x).sum((2, 3)),
+    "norm<p=3.0, dim=[-1], keepdim=1>(x)": lambda x, y: np.linalg.norm(x, 3, -1, True),
+    "linalg_vector_norm<ord=2>(x, axes)": lambda x, y: np.sqrt((x * x).sum((2, 3))),
+    "linalg_vector_norm<ord=0, dim=[1]>(x)": lambda x, y: np.linalg.norm(x, 0, 1),
+    "linalg_vector_norm<ord=inf, dim=[1]>(x)": lambda x, y: np.linalg.norm(x, np.inf, 1),
+    "linalg_vector_norm<ord=-inf, dim=[1]>(x)": lambda x, y: np.linalg.norm(x, -np.inf, 1),
+    "linalg_vector_norm<ord=-1, dim=[1]>(x)": lambda x, y: np.linalg.norm(x, -1, 1),
+    "rrelu(x)": lambda x, y: np.where(x > 0, x, x * 11 / 48),
+    "rrelu_with_noise<lower=0.25, upper=0.75>(x, x)": lambda x, y: np.where(x > 0, x, x / 2),
+    "softsign(x)": lambda x, y: x / (1 + abs(x)),
+    "add_<alpha=2>(y, x)": lambda x, y: y + 2 * x,
+}
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_aten_operators_match_numpy(opset):
+    feed = np.random.default_rng(0).normal(0, 4, (2, 3, 2, 5, 4)).astype(np.float32)
+    feed[:, 0, 0] = 0
+    assert_matches_numpy(ATEN_CALLS, [feed], opset, "aten.")
+
+
+def with_aten(body):
+    return parse(f"""<ir_version: 8, opset_import: ["": 17, "aten": 1]>
+        g (float[2,2] x, double[2,2] wide) => (float[2,2] y) <float[2,2] w = {{1, 2, 3, 4}}> {{ {body} }}""")
+
+
+def test_in_place_operators_chain_and_keep_their_type():
+    fixed = mended(with_aten("t = Transpose(x)  r = aten.relu_(t)  y = aten.mul_(r, wide)"))
+    x = np.float32([[1, -2], [3, 4]])
+    assert_equal("y", run(fixed, {"x": x, "wide": np.full((2, 2), 2.0)})[0], 2 * x.T.clip(0))
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("r = aten.relu_(x)  y = Add(r, x)", "something else reads"),
+        ("t = Transpose(x)  r = aten.relu_(t)  y = Add(r, x)", "something else reads"),
+        ("y = aten.add_(w, x)", "outlives the call"),
+        ("y = aten.rrelu<training=1>(x)", "training mode"),
+    ],
+)
+def test_a_visible_write_and_training_mode_are_refused(body, reason):
+    assert any(reason in finding.message for finding in surgery.fix(with_aten(body), verify=False).findings)
+
+
 def test_every_entry_is_compared():
-    assert ARGUMENTS.keys() == {*ATEN, "broadcast_tensors"}
+    by_numpy = {call.partition("(")[0].partition("<")[0].removesuffix("_") for call in ATEN_CALLS}
+    assert ARGUMENTS.keys() | by_numpy == {*ATEN, "broadcast_tensors"}
     for table, calls in ((TENSORFLOW, TENSORFLOW_CALLS), (RETIRED, RETIRED_CALLS)):
         assert table.keys() == {call.partition("(")[0].partition("<")[0] for call in calls}
 
