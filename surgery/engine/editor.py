@@ -193,7 +193,8 @@ class Editor:
         """In the file a reader finds its input by name, and would get a body's own value of that name instead."""
         for inner in self._inner_values.get(value.name, ()):
             is_namesake = inner is not value and inner.name == value.name and inner.graph is not value.graph
-            require(not (is_namesake and value.graph in list(self._scopes(inner.graph))), f"a body shadows {value.name}")
+            is_captured = is_namesake and value.graph in list(self._scopes(inner.graph))
+            require(not is_captured, f"a body shadows {value.name}")
 
     def _scopes(self, graph: ir.Graph | None) -> Iterator[ir.Graph]:
         while graph is not None:

@@ -4,8 +4,8 @@
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
 
-OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are those
-of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
+OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are
+those of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
 """
 
 import re
