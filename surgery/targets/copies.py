@@ -37,7 +37,7 @@ def copies_between(sides: Sides, constants: Container[ir.Value]) -> Iterator[Cop
     producers = {value: unit for unit in sides for value in unit.outputs}
     for value, (on_device, on_host) in _readers(sides).items():
         producer = producers.get(value)
-        if producer is None:  # an input arrives on the side that reads it, and a constant is stored on both
+        if producer is None:  # an input arrives on the side that reads it, and the graph's own constants are on both
             if on_device and on_host and value not in constants:
                 yield _copy(value, False, _on_cpu(on_host, sides), on_device, sides)
         elif _writes_to_host(producer, value, sides[producer]):

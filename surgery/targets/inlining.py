@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -23,8 +24,8 @@ class Frame:
 
     model: ir.Model
     facts: Facts
-    constants: dict[ir.Value, int]
-    """The number of elements of each initializer and Constant. All frames share it."""
+    constants: ChainMap[ir.Value, int]
+    """The number of elements of each initializer and Constant: the graph's own first, then those of outer graphs."""
     call: ir.Node | None = None
     """The model's own node that this frame is part of."""
     aliases: Mapping[ir.Value, ir.Value] = field(default_factory=dict)
@@ -43,6 +44,9 @@ class Frame:
             elif not is_implied(node):
                 units.append(Unit(node, self))
         return units
+
+    def for_subgraph(self) -> Frame:
+        return replace(self, constants=self.constants.new_child())
 
     def outer(self, value: ir.Value) -> ir.Value:
         return self.aliases.get(value, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -29,7 +30,7 @@ def place(model: ir.Model, facts: Facts, device: Device, host: Kernels, expand: 
     """With the runtime's optimizations off. Each subgraph is placed by itself."""
     on_cpu: dict[ir.Node, Why] = {}
     copies: list[Copy] = []
-    pending = [(Frame(model, facts, {}), model.graph)]
+    pending = [(Frame(model, facts, ChainMap()), model.graph)]
     while pending:
         frame, graph = pending.pop()
         fed = {value for value in graph.inputs if not value.is_initializer()}
@@ -37,10 +38,11 @@ def place(model: ir.Model, facts: Facts, device: Device, host: Kernels, expand: 
         for unit, side in sides.items():
             if isinstance(side, Why):
                 on_cpu.setdefault(unit.origin, side)
-            pending += [(unit.frame, body) for body in unit.bodies]
+            pending += [(unit.frame.for_subgraph(), body) for body in unit.bodies]
         widened = settle_casts(sides, graph.outputs, lambda unit: not host.find(*unit.use))
         copies += [
-            replace(each, value=widened.get(each.value, each.value)) for each in copies_between(sides, frame.constants)
+            replace(each, value=widened.get(each.value, each.value))
+            for each in copies_between(sides, frame.constants.maps[0])
         ]
     return Placement(on_cpu, copies)
 

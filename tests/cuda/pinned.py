@@ -59,6 +59,11 @@ PINNED = {
     "condition from data": (graph(f"c = Not(d) y = {branches('p = Neg(x)')}", "float[N] x, bool d"), 1, 1),
     "captured size": (graph(f"s = Shape(x) y = {branches('t = Abs(s) p = Expand(x, t)')}", FLAGGED), 1, 1),
     "captured on both sides": (graph(f"y = {branches('a = Atan(x) p = Add(a, x)')}", FLAGGED), 2, 2),
+    "outer constant on both sides": (
+        graph(f"y = {branches('a = Atan(w) p = Add(a, w)')}", FLAGGED, weights="float[2] w = ?"),
+        2,
+        0,
+    ),
     "quantized": (between("q, s, z = DynamicQuantizeLinear(a) b = DequantizeLinear(q, s, z)"), 4, 4),
     "LSTM": (recurrent("LSTM", 4), 0, 0),
     "clipped LSTM": (recurrent("LSTM", 4, ", clip=1.0"), 2, 2),
