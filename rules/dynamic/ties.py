@@ -71,6 +71,7 @@ def sliced_axes(node: ir.Node, op: Builder) -> list[int]:
 
 
 def _concat(node: ir.Node, op: Builder) -> list[Tie]:
+    require(len({op.rank(value) for value in node.inputs}) == 1, "its inputs differ in rank")  # in a dead branch
     labels = _all_but(op.rank(node.inputs[0]), [op.attr(node, "axis", 1)])
     return _tied([labels] * len(node.inputs), labels)
 

@@ -123,4 +123,7 @@ def _callers(graph: ir.Graph | None, op: Builder) -> list[ir.Node]:
 
 
 def _tests_for_nan(node: ir.Node) -> bool:
+    if node.op_type == "Or":  # `x < 1 or x > 0`, which is what a forbidden IsNaN becomes
+        sides = [side for value in node.inputs if value and (side := value.producer())]
+        return {side.op_type for side in sides} == {"Less", "Greater"} and sides[0].inputs[0] is sides[1].inputs[0]
     return node.op_type == "IsNaN" or (node.op_type == "Equal" and node.inputs[0] is node.inputs[1])
