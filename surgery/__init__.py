@@ -4,6 +4,7 @@ The names in `__all__`, and those of `surgery.rulekit`, are the public API. Ever
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from .errors import ModelError, RejectedError, SampleError, SurgeryError, UsageError, WriteError
@@ -41,3 +42,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
     homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results", "merging"))
     return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+if hasattr(os, "register_at_fork"):
+    # Otherwise each child of a process pool would pay for those imports again.
+    os.register_at_fork(before=lambda: __getattr__("rules")())

@@ -1,4 +1,7 @@
 import concurrent.futures
+import os
+import subprocess
+import sys
 
 import onnx
 import onnx_graphsurgeon as gs
@@ -55,3 +58,9 @@ def test_builds_that_overwrite_each_other_are_reported(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime_gpu-1.32.0.dist-info" / "METADATA").write_text("Name: onnxruntime-gpu\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert "then `pip install onnxruntime-gpu`" in surgery.check(parse(MODEL)).findings[0].message
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_children_share_the_imports():
+    script = "import os, sys, surgery; os.fork() or os._exit('surgery_rules' not in sys.modules); print(os.wait()[1])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0\n"
