@@ -26,7 +26,9 @@ def baked_resize(node: ir.Node, op: Builder) -> ir.Node:
         condition.require_traced(sizes)
     require(op.traced and is_from_the_trace(node), "no axis was freed")
     source, target = sizes.shape(node.inputs[0]), resized_axes(node, sizes)
-    baked = {axis: size for axis, size in target.items() if isinstance(size, int) and sizes.is_traced(source[axis])}
+    # A map that was pooled to one pixel has lost its size, but may be spread to that of an earlier tensor.
+    varying = [axis for axis in target if sizes.is_traced(source[axis]) or (axis >= 2 and source[axis] == 1)]
+    baked = {axis: size for axis, size in target.items() if isinstance(size, int) and axis in varying}
     kept = {axis: source[axis] for axis, size in baked.items() if axis < 2 and sizes.was(source[axis], size)}
     spatial = {axis: size for axis, size in baked.items() if axis not in kept}
     question = (
@@ -43,7 +45,8 @@ def _readings(x: ir.Value | None, target: dict[int, int], sizes: Sizes) -> list[
     for value in ancestors(x):
         if len(sizes.op.fact(value).shape or ()) == len(source):
             shape = sizes.shape(value)
-            if all(sizes.was(shape[a], n) and axes_in(shape[a]) == axes_in(source[a]) for a, n in target.items()):
+            is_akin = all(source[axis] == 1 or axes_in(shape[axis]) == axes_in(source[axis]) for axis in target)
+            if is_akin and all(sizes.was(shape[axis], number) for axis, number in target.items()):
                 readings.append({axis: shape[axis] for axis in target})
     ratios = {axis: Fraction(number, sizes.number(source[axis])) for axis, number in target.items()}
     scaled = {axis: source[axis] * ratio.numerator // ratio.denominator for axis, ratio in ratios.items()}

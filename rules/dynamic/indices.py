@@ -47,6 +47,8 @@ def baked_index(node: ir.Node, op: Builder) -> ir.Node:
     array = traced_contents(indices, sizes)
     if array.ndim and array.size == sizes.number(size):
         return op.copy(node, data, _whole_axis(array, size, data, sizes))
+    if array.size > 1:
+        return op.copy(node, data, _some_positions(array, size, sizes))
     return op.copy(node, data, _last_position(node, array, size, sizes))
 
 
@@ -86,12 +88,24 @@ def _whole_axis(array: Array, size: Size, data: ir.Value | None, sizes: Sizes) -
     op, counted = sizes.op, np.arange(array.size)
     if array.ndim == 1 and array.size > 1 and (array == counted[::-1]).all():
         return op.Sub(sizes.scalar(size - 1), sizes.positions(size))
+    if not (array.ravel() == counted).all() and np.unique(array).size == array.size > 2:
+        op.found(f"This Gather lists every traced position of {sizes.words(size)}, in an order of its own.")
     require((array.ravel() == counted).all(), "its indices do not count through the axis")
     if array.size == 1:
         question = f"What does the index {array.tolist()} take of {sizes.words(size)}, traced as 1?"
         require(op.guess(question, {"the first": False, "all": True}), "its index is taken as it is")
     readings = read_target(layout([size], data, sizes), array.shape, sizes)
     return op.Reshape(sizes.positions(size), shape=sizes.vector(choose((size,), array.shape, readings, sizes)))
+
+
+def _some_positions(array: Array, size: Size, sizes: Sizes) -> ir.Value:
+    """They may follow the size in ways that no rule knows, so leaving them is a guess too."""
+    op, length = sizes.op, sizes.number(size)
+    require(sizes.was_fixed(size) and array.max() >= length / 2, "its indices do not reach far into a freed axis")
+    question = f"What are the {array.size} constant indices along {sizes.words(size)}, traced as {length}?"
+    options = {"those numbers at every size": False, "counted from the nearer end": True}
+    require(op.guess(question, options), "its indices are taken as they are")
+    return op.constant(np.where(array >= length / 2, array - length, array).astype(array.dtype))
 
 
 def _last_position(node: ir.Node, array: Array, size: Size, sizes: Sizes) -> ir.Value:

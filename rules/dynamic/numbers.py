@@ -62,6 +62,7 @@ def _meanings(node: ir.Node, x: ir.Value | None, number: float, sizes: Sizes) ->
     op, summed = sizes.op, _summed_sizes(x, sizes)
     if op.dtype(x).is_floating_point():
         forms = _SCALES if node.op_type in _SCALING else ()
+        forms += (_LAST,) if summed and node.op_type == "Div" else ()  # an unbiased variance
     else:
         forms = (_ITSELF, _LAST) if number >= _SMALLEST_TELLING else ()
     meanings: dict[str, tuple[Size, _Form] | None] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Size, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Size, made_by, require, rule
 
 from .conditions import MAY_TAKE_A_PART, Clash, clashes, expand_conditions, require_unguarded
 from .contents import traced_contents
@@ -84,7 +84,8 @@ def baked_extent(node: ir.Node, op: Builder) -> ir.Value:
     sizes = Sizes(op)
     if node.op_type == "Expand" and (target := _expand_target(node, sizes)):
         return op.Expand(node.inputs[0], sizes.vector(target))
-    require(op.traced and is_from_the_trace(node), "its shape follows the dynamic sizes")
+    may_be_baked = is_from_the_trace(node) or made_by(node) == "baked-extent"  # one step may have freed only the batch
+    require(op.traced and may_be_baked, "its shape follows the dynamic sizes")
     value, wanted = node.outputs[0], {}
     for axis, number in _new_axes(node, sizes):
         fitting = {
@@ -129,7 +130,7 @@ def _meets_nothing(value: ir.Value, axis: int, op: Builder, seen: set[tuple[ir.V
     for reader, index in value.uses():
         tie = next((tie for tie in ties_of(reader, op) if (index, axis) in tie.members), None)
         if tie is None:
-            if not reader.op_type.startswith("Reduce"):
+            if not reader.op_type.startswith(("Reduce", "CumSum")):
                 return False
             continue
         others = (op.shape(reader.inputs[at])[along] for at, along in tie.members if at != index)

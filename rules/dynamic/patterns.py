@@ -112,11 +112,18 @@ def _start(corner: Array, array: Array, wanted: Wanted, sizes: Sizes) -> ir.Valu
     """Positions after a cache start at its length, and those that count down at their own."""
     if corner.size == 1 and corner.item() == 0:
         return None
-    counts_down = corner.size == 1 and corner.item() > array.min() == 0
+    (axis, size), *more = wanted.items()
+    if not more and array.dtype.kind == "f" and array.shape[axis] > 2 and not array.take(-1, axis).any():
+        # Distances from the last position, as in ALiBi.
+        question = f"Where is a ramp along {sizes.words(size)} that ends at 0 anchored?"
+        if sizes.op.guess(question, {"at its end": True, "at its first entry": False}):
+            return sizes.op.Mul(
+                sizes.scalar(size - 1, ir.DataType.from_numpy(array.dtype)), corner / (array.shape[axis] - 1)
+            )
+    counts_down = corner.size == 1 and corner.item() > array.min() and array.min() in (0, 1)
     others = [size for size in sizes.freed() if size not in wanted.values() and min(axes_in(size))[1] > 0]
-    return _number_or_size(
-        corner, "first entry", [size - 1 for size in wanted.values()] if counts_down else others, sizes
-    )
+    lengths = [size - 1 + int(array.min()) for size in wanted.values()] if counts_down else others
+    return _number_or_size(corner, "first entry", lengths, sizes)
 
 
 def _step(step: Array, size: Size, sizes: Sizes) -> ir.Value:
@@ -128,8 +135,8 @@ def _step(step: Array, size: Size, sizes: Sizes) -> ir.Value:
 
 def _number_or_size(array: Array, role: str, candidates: Iterable[Size], sizes: Sizes) -> ir.Value:
     options: dict[str, Size | None] = {}
-    if array.size == 1 and array.dtype.kind == "i" and array.item() > 1:
-        options = {sizes.words(size): size for size in dict.fromkeys(candidates) if sizes.was(size, array.item())}
+    if array.size == 1 and array.item() > 1 and float(array.item()).is_integer():
+        options = {sizes.words(size): size for size in dict.fromkeys(candidates) if sizes.was(size, int(array.item()))}
     question = f"What is the {role}, {array.flat[0]}, of a stored list of indices?"
     size = sizes.op.guess(question, {**options, "that number": None})
     return sizes.op.constant(array) if size is None else sizes.scalar(size, ir.DataType.from_numpy(array.dtype))

@@ -65,11 +65,22 @@ def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
     shape, cuts = sizes.shape(node.inputs[0]), cuts_of(node, sizes)
     read = {
         axis: Cut(_bound(cut.start, node, axis, sizes), _bound(cut.end, node, axis, sizes), cut.step)
+        if sizes.number(cut.step) > 0
+        else _backwards(cut, shape[axis], sizes)
         for axis, cut in cuts.items()
-        if sizes.is_traced(shape[axis]) and sizes.number(cut.step) > 0
+        if sizes.is_traced(shape[axis])
     }
     require(cuts | read != cuts, "its bounds do not follow from a dynamic size")
     return sliced(node.inputs[0], cuts | read, sizes)
+
+
+def _backwards(cut: Cut, size: Size, sizes: Sizes) -> Cut:
+    length = sizes.number(size)
+    whole = Cut(
+        -1 if cut.start == length - 1 else cut.start, -_TO_THE_END if cut.end == -length - 1 else cut.end, cut.step
+    )
+    question = f"What are the bounds of a reversed Slice along {sizes.words(size)}, traced as {length}?"
+    return cut if whole == cut else sizes.op.guess(question, {"the axis's ends": whole, "those numbers": cut})
 
 
 def _bound(bound: Size, node: ir.Node, axis: int, sizes: Sizes) -> Size:
