@@ -21,6 +21,8 @@ from surgery.rulekit import (
     terms_of,
 )
 
+from ..legalize.decompose_parts import cast
+
 Shape = tuple[Size, ...]
 _CLAMPS = ("min", "max")
 _STAND_IN = 448
@@ -149,7 +151,7 @@ class Sizes:
         return self.cast(self.op.Range(0, self.scalar(size), 1), dtype)
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-        return value if self.op.dtype(value) == dtype else self.op.Cast(value, to=dtype)
+        return cast(self.op, value, dtype)
 
     def axis_of(self, value: ir.Value | None, axis: int) -> ir.Value:
         return self.op.Gather(self.op.Shape(value), [axis])

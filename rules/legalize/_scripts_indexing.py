@@ -9,7 +9,7 @@ from onnx_ir import DataType
 from surgery.rulekit import Builder, require
 
 from . import _scripts as scripts
-from .aten_promotion import cast
+from .decompose_parts import cast
 
 _SUM, _MEAN, _MAX = range(3)
 _END = np.iinfo(np.int64).max
@@ -28,12 +28,12 @@ _TORCH_TYPES = {
 
 def as_torch_type(op: Builder, x: ir.Value, code: int | None) -> ir.Value:
     """Apply a `dtype` argument."""
-    return x if code is None else cast(x, require(_TORCH_TYPES.get(code), f"its dtype {code} is unknown"), op)
+    return x if code is None else cast(op, x, require(_TORCH_TYPES.get(code), f"its dtype {code} is unknown"))
 
 
 def cumsum(op: Builder, x: ir.Value, dim: ir.Value, *, dtype: int | None) -> ir.Value:
     if dtype is None and not op.dtype(x).is_floating_point():
-        x = cast(x, DataType.INT64, op)
+        x = cast(op, x, DataType.INT64)
     x = as_torch_type(op, x, dtype)
     return scripts.cumsum(op, x, dim) if op.rank(x) else x
 
@@ -128,5 +128,5 @@ def _filled_shape(
         require(not extra_shape and not input_as_shape, "the input that gives its shape is missing")
         return op.constant(shape or [], dtype=DataType.INT64)
     require(not shape, "it has both an input and a shape")
-    head = cast(x, DataType.INT64, op) if input_as_shape else op.Shape(x)
+    head = cast(op, x, DataType.INT64) if input_as_shape else op.Shape(x)
     return op.Concat(head, op.constant(extra_shape), axis=0) if extra_shape else head

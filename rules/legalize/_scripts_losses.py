@@ -7,7 +7,7 @@ import onnx_ir as ir
 from surgery.rulekit import Builder, require
 
 from . import _scripts as scripts
-from .aten_promotion import cast
+from .decompose_parts import cast
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -52,9 +52,9 @@ def cross_entropy(
     logs = scripts.log_softmax(op, _classes_last(op, x), dim=-1)
     by_class, share = _class_weights(op, logs, weight), op.constant(label_smoothing, like=x)
     if op.dtype(target).is_floating_point():
-        distribution = _classes_last(op, cast(target, op.dtype(x), op))
+        distribution = _classes_last(op, cast(op, target, op.dtype(x)))
         return _reduce(op, scripts.distribution_loss(op, logs, distribution, by_class, share), reduction)
-    labels = cast(target, ir.DataType.INT64, op)
+    labels = cast(op, target, ir.DataType.INT64)
     losses, weights, is_ignored = scripts.label_loss.outputs(op, logs, labels, by_class, ignored)
     if label_smoothing:
         losses = scripts.smoothed_label_loss(op, losses, logs, by_class, is_ignored, share)

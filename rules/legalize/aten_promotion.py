@@ -10,6 +10,7 @@ from surgery.rulekit import Builder, require
 
 from .aten_arguments import Argument, plain
 from .aten_signatures import Kind, Parameter
+from .decompose_parts import cast
 
 _PYTHON_NUMBERS = {bool: DataType.BOOL, int: DataType.INT64, float: DataType.FLOAT}
 _HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
@@ -61,12 +62,12 @@ def as_tensor(parameter: Parameter, given: Argument, dtype: DataType | None, op:
         return None
     if parameter.kind is Kind.TENSOR:
         require(isinstance(given, ir.Value), f"its argument {parameter.name} is no tensor")
-        return cast(given, op.dtype(given), op)
+        return cast(op, given, op.dtype(given))
     dtype = DataType.INT64 if parameter.kind is Kind.INDEX else require(dtype, "it has no operand")
     if isinstance(given, ir.Value) and not _is_python_number(given, op):
         loses_fraction = op.dtype(given).is_floating_point() and not dtype.is_floating_point()
         require(not loses_fraction, f"its argument {parameter.name} is no integer")
-        return cast(given, dtype, op)
+        return cast(op, given, dtype)
     exact = np.asarray(plain(given, op))
     require(exact.dtype.kind in "biuf", f"its argument {parameter.name} is not a number")
     with np.errstate(all="ignore"):
@@ -74,7 +75,3 @@ def as_tensor(parameter: Parameter, given: Argument, dtype: DataType | None, op:
     fits = dtype.is_floating_point() or np.array_equal(converted, exact)
     require(fits, f"its argument {parameter.name} does not fit {dtype.name}")
     return op.constant(converted)
-
-
-def cast(value: ir.Value, dtype: DataType, op: Builder) -> ir.Value:
-    return value if op.dtype(value) == dtype else op.Cast(value, to=dtype)

@@ -9,8 +9,9 @@ from surgery.rulekit import ANY, ERROR, ROUNDING, Builder, Cause, is_used, requi
 from .aten_arguments import from_attribute
 from .aten_broadcast import broadcast_tensors
 from .aten_in_place import require_unshared
-from .aten_promotion import as_tensor, cast, types_for
+from .aten_promotion import as_tensor, types_for
 from .aten_signatures import SETTINGS, bind
+from .decompose_parts import cast
 from .faults import illegal
 
 _ATEN_DOMAINS = ("aten", "org.pytorch.aten")
@@ -45,7 +46,7 @@ def aten_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     if not name.endswith("_"):
         return _replace(node, op, *entry, _ATEN_LABELS)
     dtype = op.dtype(require_unshared(node, op))
-    return [cast(_replace(node, op, *entry, _ATEN_LABELS)[0], dtype, op)]
+    return [cast(op, _replace(node, op, *entry, _ATEN_LABELS)[0], dtype)]
 
 
 @rule("tensorflow-operator", root=ANY, effect=ROUNDING, severity=ERROR)
@@ -104,4 +105,4 @@ def _replace(
         require(not is_used(output), f"its output {output.name} is in use, and only serves PyTorch's backward pass")
     if final is None or final == working:
         return results
-    return [cast(each, final, op) if op.dtype(each) == working else each for each in results]
+    return [cast(op, each, final) if op.dtype(each) == working else each for each in results]

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from ..facts import subgraphs
 from ..files import is_implied
 from .rule import Refusal
 
 ORIGIN = "surgery.origin"
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 def operator_of(node: ir.Node) -> str:
@@ -32,13 +32,7 @@ def origin_of(node: ir.Node) -> ir.Node:
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
-    bodies: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type is _GRAPH and not attribute.is_ref():
-            bodies.append(attribute.value)
-        elif attribute.type is _GRAPHS and not attribute.is_ref():
-            bodies.extend(attribute.value)
-    return bodies
+    return subgraphs(node.attributes.values())
 
 
 def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -5,6 +5,7 @@ from .facts import Facts
 from .schemas import attribute, opset_of
 from .sizes import Atom, Expr, Size, atoms_in, axes_in, bounds, exact_quotient, from_atom, is_derived, product, terms_of
 from .substitution import evaluate
+from .traversal import subgraphs
 
 __all__ = [
     "Atom",
@@ -22,5 +23,6 @@ __all__ = [
     "is_derived",
     "opset_of",
     "product",
+    "subgraphs",
     "terms_of",
 ]
