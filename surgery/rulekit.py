@@ -1,11 +1,13 @@
 """The public API for writing rules. `docs/writing-rules.md` is its manual."""
 
+from .autodiff import backward
 from .engine.builder import Builder
 from .engine.editor import made_by
 from .engine.likeness import Contents, operands_of, signature_of
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
 from .engine.sizing import Axis, namesakes
 from .engine.walk import (
+    ancestors,
     bodies_of,
     defined_in,
     in_order,
@@ -64,8 +66,10 @@ __all__ = [
     "Size",
     "Slot",
     "Why",
+    "ancestors",
     "atoms_in",
     "axes_in",
+    "backward",
     "bodies_of",
     "bounds",
     "defined_in",

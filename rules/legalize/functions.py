@@ -151,8 +151,7 @@ def inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value]
         require(outer, f"the caller imports no opset '{node.domain}'")
         revisions = {revision_of(node.op_type, opset, node.domain) for opset in (own, outer) if opset}
         require(len(revisions) == 1, f"the function has another revision of {node.op_type} than its caller")
-    defaults = {name: each for name, each in function.attributes.items() if each.value is not None}
-    return op.inline(function.graph, call.inputs, defaults | dict(call.attributes))
+    return [value for value in op.lower(call) if value]
 
 
 def _call_is_illegal(call: ir.Node, op: Builder) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..facts import Facts, Size, axes_in
 from ..facts import evaluate as size_at
 from ..runtime import Runner
 from ..targets import Revision, Target, revision_of
-from .calls import call_as_model
+from .calls import call_as_model, function_of
 from .copying import Substitutes, bind, copy_node, copy_nodes
 from .extract import evaluate
 from .guesses import Guesses
@@ -25,7 +25,7 @@ from .plan import Plan
 from .reader import Reader
 from .rule import Refusal, require
 from .sizing import LIMITS_KEY, Axis, Limit, Shapes, Sizing, namesakes
-from .walk import detach, graphs_of, in_order
+from .walk import bodies_of, detach, graphs_of, in_order, nested, operator_of
 
 T = TypeVar("T")
 
@@ -39,10 +39,10 @@ class Builder(Reader):
         facts: Facts,
         target: Target,
         runner: Runner,
-        legalize: Callable[[ir.Model, int], None],
+        legalize: Callable[[ir.Model, int, Collection[str]], None],
         sizing: Sizing,
     ) -> None:
-        """`legalize` takes another model to an opset, or refuses."""
+        """`legalize` takes another model to an opset, and tries to rid it of some operators."""
         super().__init__(model, facts, target, runner)
         self._sizing, self._guesses = sizing, Guesses()
         self._legalize = legalize
@@ -102,6 +102,15 @@ class Builder(Reader):
         for node in inside:
             node.graph = None
         body.extend(inside)
+
+    @contextlib.contextmanager
+    def naming(self, stem: str) -> Iterator[None]:
+        """Name the nodes that are drafted meanwhile `stem/Operator`, and not after the node that they replace."""
+        drafts = self._plan.nodes
+        earlier = len(drafts)
+        yield
+        for node in drafts[earlier:]:
+            node.name = node.name or f"{stem}/{node.op_type}"
 
     def found(self, fault: str) -> None:
         """Say what is wrong here. If the rule then refuses, the fault is still reported, with the reason."""
@@ -206,8 +215,35 @@ class Builder(Reader):
         given = ir.convenience.convert_attributes(attributes)
         arguments = [self.fact(value) if value else None for value in inputs]
         model = call_as_model(function, arguments, {each.name: ir.serde.serialize_attribute(each) for each in given})
-        self._legalize(model, self.opset)
+        self._legalize(model, self.opset, ())
         return self.inline(model.graph, [value for value in inputs if value is not None])
+
+    def lower(self, node: ir.Node) -> list[ir.Value | None]:
+        """Draft a node in other operators, as `--forbid` would have it. Returns what stands for each output."""
+        if function := self.model.functions.get(node.op_identifier()):
+            defaults = {name: each for name, each in function.attributes.items() if each.value is not None}
+            return list(self.inline(function.graph, node.inputs, defaults | dict(node.attributes))[: len(node.outputs)])
+        require(not bodies_of(node), "no rule writes it in other operators")
+        arguments = [self.fact(value) if value else None for value in node.inputs]
+        model = call_as_model(function_of(node, {"": self.opset, node.domain: self.opset_of(node)}), arguments, {})
+        self._legalize(model, self.opset, [operator_of(node)])
+        require(operator_of(node) not in map(operator_of, nested(model.graph)), "no rule writes it in other operators")
+        results = iter(self.inline(model.graph, [value for value in node.inputs if value is not None]))
+        return [None if value.name == "" else next(results) for value in node.outputs]
+
+    def with_outputs(self, node: ir.Node, count: int) -> ir.Node:
+        """The node with its first `count` outputs present. If that takes a new node, drafts will read that one too."""
+        if len(node.outputs) >= count and all(value.name != "" for value in node.outputs[:count]):
+            return node
+        if node not in self._plan.nodes:
+            original, node = node, self.copy(node, *node.inputs)
+            self._plan.replacements.update(zip(original.outputs, node.outputs, strict=True))
+            self._plan.in_drafts_too.update(original.outputs)
+        self._facts.forget([node])
+        node.resize_outputs(max(count, len(node.outputs)))
+        for value in node.outputs[:count]:
+            value.name = value.name or None
+        return node
 
     def evaluate(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[NDArray[Any]]:
         """Run nodes that read only constants and each other, on the runtime that will run the model."""

@@ -24,7 +24,7 @@ def call_as_model(
     trim: bool = True,
 ) -> ir.Model:
     """The model's inputs are the arguments that are given, in order. `trim` drops a node's trailing absent inputs."""
-    graph = onnx.GraphProto(name=function.name, node=function.node)
+    graph = onnx.GraphProto(name=function.name or "call", node=function.node)
     given = dict(zip(function.input, arguments, strict=False))
     absent = {name for name in function.input if given.get(name) is None}
     settled = set()
@@ -39,6 +39,16 @@ def call_as_model(
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
     _bind(graph.node, {each.name: each for each in function.attribute_proto} | dict(attributes), absent, trim)
     return load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
+
+
+def function_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.FunctionProto:
+    """A function whose body is this one node."""
+    inputs = [f"input {index}" for index in range(len(node.inputs))]
+    outputs = ["" if value.name == "" else f"output {index}" for index, value in enumerate(node.outputs)]
+    call = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
+    call.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    return onnx.FunctionProto(input=inputs, output=filter(None, outputs), node=[call], opset_import=imports)
 
 
 def expansion(model: ir.Model, facts: Facts, node: ir.Node) -> ir.Model | None:

@@ -6,7 +6,7 @@ import logging
 import time
 import traceback
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..runtime import Runner
 from ..targets import Target
 from .builder import Builder
 from .editor import Editor
+from .extract import declared
 from .guesses import Guesses, Reading
 from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .sizing import Shapes, Sizing
@@ -65,11 +66,11 @@ class Engine:
         self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
         self._faults.clear()
 
-    def _legalize(self, body: ir.Model, opset: int) -> None:
+    def _legalize(self, body: ir.Model, opset: int, without: Collection[str]) -> None:
         """Take a function's body to an opset, with the rules that would take a model there."""
         require(self._nesting < _DEEPEST_CALLS, "its function bodies lead back to each other")
         rules = [rule for rule in self.rules if rule.group == "legalize" and rule.effect is not Effect.NARROWING]
-        target = replace(self._target, opset=opset, is_interim=True)
+        target = replace(self._target, opset=opset, is_interim=True).without(without)
         inner = Engine(body, rules, target, self._runner, nesting=self._nesting + 1)
         for _ in inner.run():
             pass
@@ -92,6 +93,24 @@ class Engine:
         """Take back every step, so that `run` starts again with other answers to the rules' guesses."""
         self.trace.cut(0)
         self.guesses.adopt(reading)
+        self._start_afresh()
+
+    def add_outputs(self, stamp: str, draft: Callable[[Builder], Mapping[str, ir.Value]]) -> None:
+        """Make what `draft` returns outputs of the model, by name. That, and every step so far, is then final."""
+        op, graph, journal = self._op, self.model.graph, self._editor.journal
+        op.graph, journal.changes = graph, []
+        try:
+            outputs = draft(op)
+        except Refusal:
+            op._discard()
+            raise
+        for name, value in outputs.items():
+            place = declared(self._editor.claim(name), op.fact(value))
+            journal.insert(graph, ir.Node("", "Constant", [], outputs=[place], name=name), None)
+            graph.outputs.append(place)
+            op.replace(place, op.Identity(value))
+        self._editor.carry_out(list(op._plans.values()), None, stamp)
+        self.trace = Trace(journal)
         self._start_afresh()
 
     def _exists(self, subject: Subject) -> bool:

@@ -44,6 +44,15 @@ class Editor:
         for value in (value for body in self.journal.owners for value in defined_in(body)):
             self._inner_values.setdefault(value.name, []).append(value)
 
+    def claim(self, name: str) -> str:
+        """Free a name for a new input or output, by renaming the inner value that has it."""
+        if self._value_names.fresh(name) != name:
+            for value in (each for graph in graphs_of(self.model) for each in defined_in(graph) if each.name == name):
+                is_public = value in self.model.graph.inputs or value in self.model.graph.outputs
+                require(not is_public and value not in self.kept, f"the model already has a tensor named {name}")
+                value.name = self._value_names.fresh(name)
+        return name
+
     def carry_out(self, plans: Sequence[Plan], root: ir.Node | None, stamp: str) -> Edit:
         """Apply all the plans, or refuse and leave the model as it was."""
         edit = Edit()
@@ -205,7 +214,7 @@ class Editor:
     def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node], plan: Plan) -> Iterator[ir.Node]:
         self._require_unshadowed(new)
         for reader, index in () if old in plan.as_output_only else old.uses():
-            if reader not in drafted:
+            if reader not in drafted or old in plan.in_drafts_too:
                 self.journal.set_input(reader, index, new)
                 yield reader
         if old.is_graph_output():

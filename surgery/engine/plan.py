@@ -19,6 +19,7 @@ class Plan:
     constants: list[ir.Value] = field(default_factory=list)
     replacements: dict[ir.Value, ir.Value] = field(default_factory=dict)
     as_output_only: set[ir.Value] = field(default_factory=set)
+    in_drafts_too: set[ir.Value] = field(default_factory=set)
     removals: list[ir.Node | ir.Value | ir.Function] = field(default_factory=list)
     order: list[ir.Node] | None = None
     renames: list[ir.Node | ir.Value] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -93,9 +93,17 @@ def detach(draft: ir.Node) -> None:
 
 def in_order(graph: ir.Graph) -> list[ir.Node]:
     """The graph's nodes, each after those that it reads from. A sorted graph keeps its order."""
+
+    def producers(node: ir.Node) -> Iterator[ir.Node | None]:
+        return (each for value in sources_of(node) if (each := value.producer()) and each.graph is graph)
+
+    return _sorted(graph, producers)
+
+
+def _sorted(nodes: Iterable[ir.Node], producers: Callable[[ir.Node], Iterable[ir.Node | None]]) -> list[ir.Node]:
     done: dict[ir.Node, None] = {}
     entered: set[ir.Node] = set()
-    stack = [(node, False) for node in reversed(graph)]
+    stack = [(node, False) for node in nodes][::-1]
     while stack:
         node, ready = stack.pop()
         if ready:
@@ -105,6 +113,14 @@ def in_order(graph: ir.Graph) -> list[ir.Node]:
                 raise Refusal(f"the graph would have a cycle through {label_of(node)}")
             entered.add(node)
             stack.append((node, True))
-            producers = (value.producer() for value in reversed(sources_of(node)))
-            stack.extend((each, False) for each in producers if each is not None and each.graph is graph)
+            stack += [(each, False) for each in producers(node) if each is not None][::-1]
     return list(done)
+
+
+def ancestors(values: Iterable[ir.Value], known: Collection[ir.Value] = ()) -> list[ir.Node]:
+    """The nodes that compute these values from those that are `known`, each after those that it reads from."""
+
+    def producers(read: Iterable[ir.Value]) -> Iterator[ir.Node | None]:
+        return (value.producer() for value in read if value not in known)
+
+    return _sorted(filter(None, producers(values)), lambda node: producers(sources_of(node)))

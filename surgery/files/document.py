@@ -63,6 +63,7 @@ def _pinned(graph: ir.Graph) -> frozenset[str]:
     for node in graph.all_nodes():
         if (node.domain, node.op_type) == _GRADIENT:
             for value in (node.attributes[key].value for key in _GRADIENT_NAMES if key in node.attributes):
+                names.update(each.name for each in node.inputs if each and each.name and not each.producer())
                 names.update(value if isinstance(value, tuple) else [value])
     if not names:
         return frozenset()

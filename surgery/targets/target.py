@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass, field, replace
 
 import onnx
 import onnx_ir as ir
@@ -50,6 +50,9 @@ class Target:
     def opset_for(self, current: int) -> int:
         """The opset that a model must be taken to: the user's, else the nearest that the runtime loads."""
         return self.opset or self.nearest_loadable(current)
+
+    def without(self, operators: Collection[str]) -> Target:
+        return replace(self, forbidden=self.forbidden.union(operators), _answers={}) if operators else self
 
     def nearest_loadable(self, opset: int) -> int:
         return min(max(opset, OLDEST_OPSET), self.kernels.newest_opsets[""])

@@ -1,0 +1,1 @@
+"""The table of derivatives. Each module is imported on first use, and declares its entries."""
