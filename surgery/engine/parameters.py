@@ -12,7 +12,16 @@ from ..errors import UsageError
 from .walk import graphs_of, nested
 
 # What exporters and converters call the tensors that the user never named.
-_MADE_UP = re.compile(r"[/\d]|onnx::|(val|const|constant|scalar_tensor|_v)[_\d]|.*_output_\d+$", re.IGNORECASE)
+_MADE_UP = re.compile(r"/|\d+(?![\d.])|onnx::|(val|const|constant|scalar_tensor|_v)[_\d]|.*_output_\d+$", re.IGNORECASE)
+
+
+def is_made_up(name: str) -> bool:
+    return bool(_MADE_UP.match(name))
+
+
+def matches(name: str, glob: str) -> bool:
+    """A name matches itself, whatever brackets it has."""
+    return name == glob or fnmatch.fnmatchcase(name, glob)
 
 
 def weights_of(model: ir.Model) -> list[ir.Value]:
@@ -23,7 +32,7 @@ def weights_of(model: ir.Model) -> list[ir.Value]:
 
 def named_parameters(model: ir.Model) -> list[str]:
     floats = [value for value in weights_of(model) if _is_float(value) and not value.is_graph_output()]
-    return [value.name for value in floats if value.name and not _MADE_UP.match(value.name)]
+    return [value.name for value in floats if value.name and not is_made_up(value.name)]
 
 
 def _is_float(weight: ir.Value) -> bool:
@@ -38,9 +47,9 @@ def values_to_keep(model: ir.Model, pinned: Collection[str], train: Iterable[str
     values = [*weights, *(value for node in nested(model.graph) for value in node.outputs)] if pinned else []
     kept = {value for value in values if value.name in pinned}
     for glob in train:
-        matches = [value for value in weights if glob == value.name or fnmatch.fnmatchcase(value.name or "", glob)]
-        if not matches:
+        found = [value for value in weights if matches(value.name or "", glob)]
+        if not found:
             some = ", ".join(named_parameters(model)[:3]) or "none with a name"
             raise UsageError(f"--train '{glob}' matches no weight of the model, which has {some}")
-        kept.update(matches)
+        kept.update(found)
     return kept

@@ -1,0 +1,7 @@
+"""Finds the parameters that the user knows among a model's stored tensors, and undoes what exporters do to them."""
+
+from .edits import tie
+from .records import Copy, Parameter, Parameters
+from .recovery import recover
+
+__all__ = ["Copy", "Parameter", "Parameters", "recover", "tie"]

@@ -1,0 +1,118 @@
+"""Tells the user what was split and tied, and what the file no longer allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from ..engine import Finding, Severity
+from . import contents, roles
+from .merged import may_be_merged
+from .ties import Family
+from .weights import Weight, stored_values
+
+RULE = "parameters"
+_EXPORT = "Export with dynamo=False, training=TrainingMode.TRAINING and do_constant_folding=False"
+
+
+def _is_folded_norm(weight: Weight) -> bool:
+    """TorchScript renames both the kernel and the bias of such a Conv. Dynamo names the bias after the kernel."""
+    if not any(read.node.op_type in ("Conv", "ConvTranspose") and read.idx == 2 for read in weight.reads):
+        return False
+    if weight.exporter == "dynamo":
+        return weight.name.endswith("_bias") or (weight.named and not weight.declared and ".bias" in weight.name)
+    return bool(weight.exporter) and not weight.named
+
+
+def _is_fused_gates(weight: Weight) -> bool:
+    fused = any(use.node.op_type in ("LSTM", "GRU") and use.idx in (1, 2, 3) for use in weight.uses)
+    return fused and bool(weight.exporter) and not weight.named
+
+
+def _is_looked_up(weight: Weight) -> bool:
+    added = all(read.node.op_type == "Add" for read in weight.reads)
+    exact = weight.tensor.dtype == ir.DataType.FLOAT and len(weight.shape) > 2
+    return added and exact and not weight.named and contents.is_repetitive(weight.head)
+
+
+_LOSSES: list[tuple[Callable[[Weight], bool], str]] = [
+    (
+        _is_folded_norm,
+        "a BatchNorm was folded into the Conv that reads {}, which cannot be undone. The Conv trains as one layer, "
+        f"with no batch statistics. {_EXPORT} to keep it.",
+    ),
+    (
+        _is_fused_gates,
+        "the exporter reordered and joined the gates of an LSTM or GRU in {}. They train as in PyTorch, but have "
+        "other names and another layout.",
+    ),
+    (
+        _is_looked_up,
+        "the exporter seems to have expanded a smaller table into {}. Entries that were one number now train apart. "
+        f"{_EXPORT} to keep the table.",
+    ),
+    (
+        lambda weight: may_be_merged(weight) and weight.uniform,
+        "dynamo may have merged equal parameters into {}, and the file cannot tell. All its readers share one tensor "
+        f"in training. {_EXPORT} if they should not.",
+    ),
+]
+
+
+def findings_of(model: ir.Model, families: list[Family], trained: list[Family]) -> list[Finding]:
+    """Call this before the model is edited."""
+    quantized = [value.name or "" for value in stored_values(model) if roles.is_quantized(value)]
+    firsts = [family.first for family in trained]
+    warnings = [
+        *(([weight.name for weight in firsts if test(weight)], message) for test, message in _LOSSES),
+        (quantized, "quantized weights cannot be trained, and stay as they are: {}. Train the float model instead."),
+        (
+            [_joined(family) for family in trained if family.guessed],
+            "equal tensors of different layers are trained as one: {}. The file cannot tell a tie from a copy.",
+        ),
+        (
+            [
+                f"{family.first.name} beside {rival.name}"
+                for family in families
+                for rival in family.rivals[:1]
+                if family in trained or rival in firsts
+            ],
+            "equal tensors are trained apart, as copied layers are: {}. The file cannot tell a copy from a tie.",
+        ),
+        (
+            [weight.name for weight in firsts if weight.is_piece],
+            "dynamo stored equal parameters of different layers as one. They are split again, under new names: {}.",
+        ),
+    ]
+    notes = [
+        ([weight.name for weight in firsts if weight.is_alias], "split what the exporter merged for being equal: {}."),
+        (
+            [weight.name for weight in firsts if _is_lifted(weight, model)],
+            "made initializers of weights that were in Constant nodes or inner graphs: {}.",
+        ),
+        (
+            [_joined(family) for family in trained if _has_copies(family) and not family.guessed],
+            "tied what the exporter stored twice: {}.",
+        ),
+    ]
+    return [*_findings(Severity.WARNING, warnings), *_findings(Severity.INFO, notes)]
+
+
+def _is_lifted(weight: Weight, model: ir.Model) -> bool:
+    return not weight.is_alias and not (weight.value.is_initializer() and weight.value.graph is model.graph)
+
+
+def _has_copies(family: Family) -> bool:
+    return len({weight.name for weight in family.members if not weight.is_alias}) > 1
+
+
+def _joined(family: Family) -> str:
+    return " = ".join(weight.name for weight in family.members)
+
+
+def _findings(severity: Severity, subjects: list[tuple[list[str], str]]) -> Iterator[Finding]:
+    for names, message in subjects:
+        if names:
+            some = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
+            yield Finding(RULE, severity, "", message.format(some))

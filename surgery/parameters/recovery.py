@@ -1,0 +1,59 @@
+"""The steps of recovery, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ..engine import graphs_of
+from ..engine.names import Names
+from ..engine.walk import defined_in
+from .buffers import reason_of
+from .caveats import findings_of
+from .edits import separate
+from .labels import Modules, label
+from .merged import Unmerger
+from .records import Copy, Parameter, Parameters
+from .selection import choose
+from .ties import Family, families_of
+from .weights import Weight, find_weights, in_reading_order
+
+
+def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = ()) -> Parameters:
+    """Finds what to train, and edits `model` so that each such tensor is an initializer of its own.
+
+    The model's outputs do not change. If the globs are wrong, UsageError is raised before any edit.
+    """
+    names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
+    families = families_of(_judged_weights(model, names))
+    reasons = choose(families, train, freeze)
+    trained = [family for family in families if not reasons[family]]
+    findings = findings_of(model, families, trained)
+    stored = separate(model, families, set(trained), names)
+    frozen = {
+        weight.name: reasons[family]
+        for family in families
+        for weight in family.members
+        if reasons[family] and (weight in stored or not weight.is_piece)
+    }
+    return Parameters([_parameter(family, stored) for family in trained], frozen, findings)
+
+
+def _judged_weights(model: ir.Model, names: Names) -> list[Weight]:
+    modules, found = Modules(model), find_weights(model)
+    unmerger = Unmerger(found, modules, names)
+    weights = in_reading_order([piece for weight in found for piece in unmerger.pieces(weight)], model)
+    label(weights, modules)
+    for weight in weights:
+        weight.reason = reason_of(weight)
+    return weights
+
+
+def _parameter(family: Family, stored: dict[Weight, ir.Value]) -> Parameter:
+    first, *others = (weight for weight in family.members if weight in stored)
+    flipped = family.members[first]
+    copies = tuple(
+        Copy(stored[each].name or "", (1, 0) if family.members[each] != flipped else None) for each in others
+    )
+    return Parameter(stored[first].name or "", first.shape, copies, first.label)

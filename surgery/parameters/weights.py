@@ -1,0 +1,174 @@
+"""Every float tensor that a model stores, however it stores it, and who reads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from ..engine import nested
+from ..engine.parameters import is_made_up
+from ..engine.walk import bodies_of
+from . import contents
+
+# These hand on their first input's numbers, in another shape or type. Concat hands on all of its inputs'.
+_LAYOUT = {
+    *("Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Expand", "Tile", "Slice", "Split", "Pad"),
+}
+# Dynamo names a tensor that it computed after the last operator that it folded.
+_FOLDED = re.compile(
+    r"(permute|transpose|t|clone|view|_unsafe_view|reshape|expand|repeat|(un)?squeeze|slice|select|index|cat|stack"
+    r"|getitem|embedding|_?to(_copy)?|type_as|convert_element_type(_default)?|detach|alias|contiguous|add|sub|rsub|mul"
+    r"|div|neg|pow|exp|log|r?sqrt|reciprocal|sin|cos|sigmoid|softplus|clamp|where|masked_fill|tri[lu]|arange|matmul"
+    r"|linear|(new_)?(ones|zeros|full)(_like)?|eye|(.*\.)?lifted_tensor)(_\d+)?"
+)
+_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
+_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
+
+
+@dataclass(eq=False)
+class Weight:
+    """The tensor that `uses` read. `value` holds it now, perhaps under another name, or as an alias of another."""
+
+    name: str
+    tensor: ir.TensorProtocol
+    value: ir.Value
+    uses: list[ir.Usage]
+    exporter: str  # "torchscript", "dynamo" or ""
+    label: str = ""
+    module: str = ""  # of its first reader, where the file tells
+    reason: str = ""  # why it is no parameter
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape.numpy())
+
+    @cached_property
+    def reads(self) -> list[ir.Usage]:
+        """Where its numbers are put to use."""
+        return list(reads_of(self.uses))
+
+    @cached_property
+    def head(self) -> contents.Array:
+        return contents.head_of(self.tensor)
+
+    @cached_property
+    def uniform(self) -> bool:
+        """All its numbers are equal, as in a fresh bias. Then being equal to another weight means nothing."""
+        return contents.is_uniform(self.tensor, self.head)
+
+    @cached_property
+    def named(self) -> bool:
+        return self._is_users(self.name)
+
+    @property
+    def is_piece(self) -> bool:
+        """Only some readers of `value` are its own, and it has a new name for them."""
+        return self.name != self.value.name
+
+    @property
+    def is_alias(self) -> bool:
+        return (node := self.value.producer()) is not None and node.op_type == "Identity"
+
+    @property
+    def declared(self) -> str:
+        """PARAMETER, BUFFER or CONSTANT_TENSOR, where dynamo has recorded it."""
+        return "" if self.is_piece else self.value.metadata_props.get(_KIND, "")
+
+    @cached_property
+    def origins(self) -> list[str] | None:
+        """The user's tensors from which dynamo computed it, where that is recorded."""
+        record = None if self.is_piece else self.value.metadata_props.get(_FOLDED_FROM)
+        return None if record is None else [name for name in quoted(record) if self._is_users(name)]
+
+    def _is_users(self, name: str) -> bool:
+        if self.declared == "PARAMETER" and name == self.name:
+            return True
+        return not is_made_up(name) and not (self.exporter == "dynamo" and _FOLDED.fullmatch(name))
+
+
+def quoted(record: str) -> list[str]:
+    """The strings of a list that Python printed."""
+    return re.findall(r"'([^']*)'", record)
+
+
+def is_layout(use: ir.Usage) -> bool:
+    return use.node.op_type == "Concat" or (use.node.op_type in _LAYOUT and use.idx == 0)
+
+
+def reads_of(uses: Iterable[ir.Usage]) -> Iterator[ir.Usage]:
+    """The uses, or for each that only rearranges its input, the uses of its result."""
+    stack, seen = list(uses)[::-1], set()
+    while stack:
+        use = stack.pop()
+        if not is_layout(use) or any(value.is_graph_output() for value in use.node.outputs):
+            yield use
+        if is_layout(use) and use.node not in seen:
+            seen.add(use.node)
+            stack += [each for value in use.node.outputs for each in value.uses()][::-1]
+
+
+def source_of(value: ir.Value | None) -> ir.Value | None:
+    """The value of which this one is a rearrangement, or else itself."""
+    while value is not None and (node := value.producer()) is not None and node.op_type in _LAYOUT:
+        value = node.inputs[0]
+    return value
+
+
+def is_stored(value: ir.Value | None) -> bool:
+    source = source_of(value)
+    node = source.producer() if source else None
+    return source is not None and (source.const_value is not None or (node is not None and node.op_type == "Constant"))
+
+
+def stored_values(model: ir.Model) -> list[ir.Value]:
+    nodes = list(nested(model.graph))
+    graphs = [model.graph, *(body for node in nodes for body in bodies_of(node))]
+    constants = [node.outputs[0] for node in nodes if node.op_type == "Constant" and not node.domain]
+    return [value for graph in graphs for value in graph.initializers.values()] + constants
+
+
+def find_weights(model: ir.Model) -> list[Weight]:
+    exporter = _exporter_of(model)
+    order = {node: index for index, node in enumerate(nested(model.graph))}
+    weights = []
+    for stored in stored_values(model):
+        tensor = _tensor_of(stored)
+        if tensor is None or not tensor.dtype.is_floating_point():
+            continue
+        aliases = _aliases_of(stored)
+        for value in (stored, *(node.outputs[0] for node in aliases)):
+            uses = [use for use in value.uses() if use.node in order and use.node not in aliases]
+            uses.sort(key=lambda use: (order[use.node], use.idx))
+            weights.append(Weight(value.name or "", tensor, value, uses, exporter))
+    return weights
+
+
+def in_reading_order(weights: list[Weight], model: ir.Model) -> list[Weight]:
+    """No edit of recovery changes this order, as it does that of the initializers."""
+    order = {node: index for index, node in enumerate(nested(model.graph))}
+    return sorted(weights, key=lambda each: (order[each.uses[0].node], each.uses[0].idx) if each.uses else (-1, 0))
+
+
+def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
+    node = value.producer()
+    if node is not None and not node.attributes.keys() & {"value", "value_float", "value_floats"}:
+        return None
+    return ir.convenience.get_const_tensor(value)
+
+
+def _aliases_of(value: ir.Value) -> dict[ir.Node, None]:
+    """TorchScript stores the first of several equal tensors. A lone Identity, as in TensorFlow, is only a read."""
+    readers = value.consumers()
+    aliases = [node for node in readers if node.op_type == "Identity" and not node.outputs[0].is_graph_output()]
+    return dict.fromkeys(aliases if len(aliases) < len(readers) else ())
+
+
+def _exporter_of(model: ir.Model) -> str:
+    if model.producer_name != "pytorch":
+        return ""
+    return "dynamo" if any((node.name or "").startswith("node_") for node in model.graph) else "torchscript"
