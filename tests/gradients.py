@@ -39,7 +39,8 @@ def float_inputs(model):
 
 
 def differentiate(model, wrt):
-    return surgery.fix(with_gradients(model, wrt), verify=False, skip=["clean", "fold", "numerics", "dynamic"])
+    skip = ["clean", "fold", "numerics", "dynamic", "dropout-off"]
+    return surgery.fix(with_gradients(model, wrt), verify=False, skip=skip)
 
 
 def assert_gradients(text, opset=21, wrt=None, inputs=None, prepare=None, step=3e-3, tolerance=5e-3):
