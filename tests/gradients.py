@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 import surgery
 
 PREVIEW = "ai.onnx.preview.training"
-FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 DIRECTIONS = 3
 
 
