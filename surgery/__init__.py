@@ -7,18 +7,20 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from .errors import ModelError, RejectedError, SampleError, SurgeryError, UsageError, WriteError
+from .errors import ModelError, RejectedError, SampleError, SurgeryError, TrainingError, UsageError, WriteError
 
 if TYPE_CHECKING:
     from .engine import Finding, Step
     from .merging import merge
     from .pipeline import check, compare, fix, rules
-    from .results import Comparison, Report, Result
+    from .results import Comparison, Gradients, Report, Result, Trained, Training
+    from .training import Trainer, Update, grad, train
 
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "Finding",
+    "Gradients",
     "ModelError",
     "RejectedError",
     "Report",
@@ -26,13 +28,20 @@ __all__ = [
     "SampleError",
     "Step",
     "SurgeryError",
+    "Trained",
+    "Trainer",
+    "Training",
+    "TrainingError",
+    "Update",
     "UsageError",
     "WriteError",
     "check",
     "compare",
     "fix",
+    "grad",
     "merge",
     "rules",
+    "train",
 ]
 
 
@@ -40,7 +49,7 @@ def __getattr__(name: str) -> Any:
     # Importing onnx takes most of a second, which `surgery --help` must not pay.
     if name not in __all__:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
-    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results", "merging"))
+    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results", "merging", "training"))
     return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 

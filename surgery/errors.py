@@ -21,5 +21,9 @@ class WriteError(SurgeryError):
     """The output cannot be written. Whatever was there before is still whole."""
 
 
+class TrainingError(SurgeryError):
+    """A model cannot be trained as asked, or a step failed. The weights are those of the last good step."""
+
+
 class RejectedError(SurgeryError):
     """A result was not saved, because errors remain or verification failed."""

@@ -79,7 +79,7 @@ def check(
     ]
     memcpy = guard.original if guard else None
     findings += [*_unforeseen(failure, findings), *(memcpy.findings if memcpy else ())]
-    return Report(findings=_for_report(findings), memcpy=memcpy, _strict=strict)
+    return Report(findings=for_report(findings), memcpy=memcpy, _strict=strict)
 
 
 def fix(
@@ -133,7 +133,7 @@ def fix(
     losses = [Finding(step.rule, Severity.WARNING, step.node, step.fault) for step in narrowed]
     left = set(named_parameters(document.model))
     return Result(
-        findings=_for_report([*engine.findings, *losses, *(memcpy.findings if memcpy else ()), *verification.findings]),
+        findings=for_report([*engine.findings, *losses, *(memcpy.findings if memcpy else ()), *verification.findings]),
         memcpy=memcpy,
         memcpy_before=guard.original if guard else None,
         verdict=verification.verdict,
@@ -169,7 +169,7 @@ def compare(
         progress("Running")
         outcome = compare_models(one, other, bench, runner)
     return Comparison(
-        findings=_for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
+        findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
     )
 
 
@@ -250,7 +250,7 @@ def _unforeseen(failure: Failure | None, findings: list[Finding]) -> list[Findin
     return [Finding("load", Severity.ERROR, "", f"onnxruntime does not load the model: {failure.reason}")]
 
 
-def _for_report(findings: list[Finding]) -> list[Finding]:
+def for_report(findings: Iterable[Finding]) -> list[Finding]:
     if builds := clashing_builds():
         message = (
             f"{' and '.join(builds)} are installed together, and overwrite each other. "

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .engine import Finding, Severity, Step
@@ -57,7 +59,25 @@ class Comparison(Report):
 
 
 @dataclass(kw_only=True)
-class Result(Comparison):
+class Product(Comparison):
+    """A verdict with a model."""
+
+    _document: Document = field(repr=False)
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """Of the kind that was given. For a path it is a `ModelProto`, with its weights in memory."""
+        return self._document.export()
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the model in the layout that it came in. A result that is not `ok` needs `force`."""
+        if not self.ok and not force:
+            raise RejectedError(f"{path} was not written. {self._objections[0].message}")
+        self._document.save(path)
+
+
+@dataclass(kw_only=True)
+class Result(Product):
     """The outcome of `fix`. Its findings are those that remain."""
 
     steps: list[Step]
@@ -68,18 +88,6 @@ class Result(Comparison):
     operators_before: Counter[str]
     operators_after: Counter[str]
     memcpy_before: Memcpy | None = None
-    _document: Document = field(repr=False)
-
-    @functools.cached_property
-    def model(self) -> Any:
-        """The fixed model, of the kind that was given. For a path it is a `ModelProto`, with its weights in memory."""
-        return self._document.export()
-
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write the model in the layout that it came in. A result that is not `ok` needs `force`."""
-        if not self.ok and not force:
-            raise RejectedError(f"{path} was not written. {self._objections[0].message}")
-        self._document.save(path)
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -89,3 +97,62 @@ class Result(Comparison):
             "operators": {"before": dict(self.operators_before), "after": dict(self.operators_after)},
             **({"memcpy_before": self.memcpy_before.counts} if self.memcpy_before else {}),
         }
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A weight that is trained."""
+
+    name: str
+    shape: tuple[int, ...]
+    label: str
+    """What the user knows it as, where the exporter renamed it."""
+    copies: list[str]
+    """The other stored tensors that are tied to it."""
+
+
+@dataclass(kw_only=True)
+class Trainable(Product):
+    trained: list[Trained]
+    frozen: dict[str, str]
+    """The other stored tensors, each with the reason."""
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"trained": [asdict(each) for each in self.trained], "frozen": self.frozen}
+
+
+@dataclass(kw_only=True)
+class Training(Trainable):
+    """The outcome of `train`. Its verdict is that of the check of the gradient."""
+
+    steps: int
+    losses: list[float]
+    """Of each step's batch, before its update."""
+    validation_losses: list[tuple[int, float]]
+    """Each with the step after which it was taken."""
+    device: str
+    interrupted: bool
+    checkpoint: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("steps", "losses", "validation_losses", "device", "interrupted", "checkpoint")
+        return super().to_json() | {name: getattr(self, name) for name in names}
+
+
+@dataclass(kw_only=True)
+class Gradients(Trainable):
+    """The outcome of `grad`."""
+
+    state: dict[str, Any] | None
+    """With an optimizer, the first value of each input `NAME` that the step renews as `NAME.next`."""
+    _write_state: Callable[[Path, dict[str, Any]], None] = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """The state goes beside the model, in a file that ends in `.state.safetensors`."""
+        super().save(path, force=force)
+        if self.state is not None:
+            self._write_state(state_path(path), self.state)
+
+
+def state_path(model: str | os.PathLike[str]) -> Path:
+    return Path(model).with_suffix(".state.safetensors")

@@ -1,6 +1,7 @@
 """The command line's grammar. An option's `dest` is the keyword of the library function with the command's name."""
 
 import argparse
+from collections.abc import Mapping
 from typing import Any
 
 from .. import __version__
@@ -39,6 +40,42 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--force": {"action": "store_true", "help": "write the model even if the command fails"},
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
+_LOSS: dict[str, dict[str, Any]] = {
+    "--loss": {"help": "mse, l1, cross-entropy, bce, cosine, an output of the model, FILE.onnx or FILE.py:FUNCTION"},
+    "--prediction": {"metavar": "OUTPUT", "help": "the output that the loss reads (default: the first)"},
+    "--ignore-label": {"metavar": "N", "type": int, "help": "the label that cross-entropy skips (default: -100)"},
+    "--class-axis": {"metavar": "N", "type": int, "help": "for cross-entropy (default: the last, or 1 in images)"},
+    "--train": {"metavar": "GLOB", "action": "append", "help": "train only these weights"},
+    "--freeze": {"metavar": "GLOB", "action": "append", "help": "leave these weights as they are"},
+}
+_OPTIMIZER: dict[str, dict[str, Any]] = {
+    "--optimizer": {"metavar": "NAME", "help": "sgd, adam or adamw (default for train: adamw)"},
+    "--lr": {"type": float, "help": "learning rate (default: 1e-3)"},
+    "--momentum": {"type": float, "help": "for sgd (default: 0)"},
+    "--betas": {"metavar": "B", "nargs": 2, "type": float, "help": "for adam and adamw (default: 0.9 0.999)"},
+    "--eps": {"type": float, "help": "for adam and adamw (default: 1e-8)"},
+    "--weight-decay": {"metavar": "X", "type": float, "help": "default: 0.01 for adamw, else 0"},
+    "--clip": {"metavar": "NORM", "type": float, "help": "scale the gradients down to this norm"},
+    "--warmup": {"metavar": "STEPS", "type": int, "help": "raise the rate from zero over this many steps"},
+    "--decay": {"metavar": "NAME", "help": "then lower it to zero: linear, cosine or none (default)"},
+    "--steps": {"metavar": "N", "type": int, "help": "the number of steps in all, and where a decay ends"},
+}
+_LOOP: dict[str, dict[str, Any]] = {
+    "--data": {"metavar": "PATH", "help": "an .npz keyed by input names and `target`, or a folder of them"},
+    "--validation": {"metavar": "PATH", "help": "the same, for a loss after each epoch"},
+    "--epochs": {"metavar": "N", "type": int, "help": "passes over the data (default: 1)"},
+    "--batch-size": {"metavar": "N", "type": int, "help": "default: 32, or the size that the model fixes"},
+    "--seed": {"metavar": "N", "type": int, "help": "for the order of the rows, and for dropout (default: 0)"},
+    "--no-shuffle": {"dest": "shuffle", "action": "store_false", "help": "keep the order of the rows"},
+    "--checkpoint": {"metavar": "PATH", "help": "save the state there after each epoch, and at the end"},
+    "--checkpoint-every": {"metavar": "STEPS", "type": int, "help": "save it this often instead"},
+    "--resume": {"metavar": "PATH", "help": "go on from a checkpoint"},
+    "--no-initialize": {"dest": "initialize", "action": "store_false", "help": "skip the model's own initialization"},
+    "--device": {"metavar": "NAME", "help": "cpu, cuda or auto (default)"},
+    "--threads": {"metavar": "N", "type": int, "help": "default: one for each core"},
+}
+_UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}
+_BATCH = {"--samples": {"metavar": "PATH", "help": "one batch with its target, for the check (default: made up)"}}
 _CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train")
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 
@@ -53,13 +90,16 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"surgery {__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str, *options: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, *options: str, own: Mapping[str, Any] | None = None
+    ) -> argparse.ArgumentParser:
         # Options that are not given stay out of the namespace, so the library's defaults are the only ones.
         sub = commands.add_parser(
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        for option in (*options, *(["--ops-library"] if options else []), "--json"):
-            sub.add_argument(option, **_OPTIONS[option])
+        shared = (*options, *(["--ops-library"] if options else []), "--json")
+        for option, settings in {**(own or {}), **{option: _OPTIONS[option] for option in shared}}.items():
+            sub.add_argument(option, **settings)
         return sub
 
     check = command("check", "list a model's faults, and write nothing", *_CHOOSING, "--strict")
@@ -80,6 +120,16 @@ def parser() -> argparse.ArgumentParser:
     compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict")
     compare.add_argument("first", metavar="A")
     compare.add_argument("second", metavar="B", nargs="?")
+
+    own = _LOSS | _OPTIMIZER | _LOOP | _UNCHECKED
+    train = command(
+        "train", "train on onnxruntime, and write the model with new weights", "--strict", "--force", own=own
+    )
+    own = _LOSS | _OPTIMIZER | _BATCH | _UNCHECKED
+    grad = command("grad", "write loss and gradients, or a whole step, as plain ONNX", "--strict", "--force", own=own)
+    for sub in (train, grad):
+        sub.add_argument("model", metavar="MODEL")
+        sub.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write")
 
     rules = command("rules", "list the rules, or explain one")
     rules.add_argument("name", metavar="ID", nargs="?", help="a rule or a group")

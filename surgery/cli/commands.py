@@ -6,14 +6,17 @@ import argparse
 import functools
 import json
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import pipeline
-from ..errors import SurgeryError, UsageError
-from ..results import Result
+from ..errors import SurgeryError, TrainingError
+from ..files import require_place
+from ..results import Product, state_path
 from . import summary
 from .terminal import Terminal
+
+_INTERRUPTED = 130
+P = TypeVar("P", bound=Product)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,15 +27,15 @@ def run(arguments: argparse.Namespace) -> int:
         document, lines = command(terminal, **options)
     except SurgeryError as error:
         terminal.complain(str(error))
-        return 2
+        return 1 if isinstance(error, TrainingError) else 2
     except KeyboardInterrupt:
         terminal.complain("interrupted")
-        return 130
+        return _INTERRUPTED
     if as_json:
         terminal.write(json.dumps(document, indent=2))
     else:
         terminal.show(lines)
-    return 0 if document.get("ok", True) else 1
+    return _INTERRUPTED if document.get("interrupted") else 0 if document.get("ok", True) else 1
 
 
 Answer = tuple[dict[str, Any], summary.Lines]
@@ -45,25 +48,48 @@ def _check(terminal: Terminal, **options: Any) -> Answer:
 
 
 def _fix(terminal: Terminal, **options: Any) -> Answer:
-    return _write(pipeline.fix, terminal, **options)
+    return _write(pipeline.fix, summary.of_fix, terminal, **options)
 
 
 def _merge(terminal: Terminal, traces: list[str], **options: Any) -> Answer:
     from ..merging import merge  # the other commands need not pay for the import
 
-    return _write(functools.partial(merge, *traces), terminal, **options)
+    return _write(functools.partial(merge, *traces), summary.of_fix, terminal, **options)
 
 
-def _write(make: Callable[..., Result], terminal: Terminal, output: str, force: bool = False, **options: Any) -> Answer:
-    if Path(output).is_dir() or not Path(output).parent.is_dir():  # before the work, not after it
-        raise UsageError(f"-o {output} must name a file in a folder that exists")
+def _train(terminal: Terminal, **options: Any) -> Answer:
+    from ..training import train
+    from .training import Bar, of_training
+
+    options["checkpoint_on_interrupt"] = f"{options['output']}.checkpoint"
+    return _write(train, of_training, terminal, **options, on_step=Bar(terminal))
+
+
+def _grad(terminal: Terminal, **options: Any) -> Answer:
+    from ..training import grad
+    from .training import of_gradients
+
+    document, lines = _write(grad, of_gradients, terminal, **options)
+    has_state = document["written"] and "optimizer" in options
+    return document | {"state": str(state_path(document["written"])) if has_state else None}, lines
+
+
+def _write(
+    make: Callable[..., P],
+    describe: Callable[[P, str | None], summary.Lines],
+    terminal: Terminal,
+    output: str,
+    force: bool = False,
+    **options: Any,
+) -> Answer:
+    require_place(output, "-o")
     with terminal.progress() as progress:
         result = make(**options, progress=progress)
         written = output if result.ok or force else None
         if written:
             progress("Writing")
             result.save(written, force=True)
-    return result.to_json() | {"written": written}, summary.of_fix(result, written)
+    return result.to_json() | {"written": written}, describe(result, written)
 
 
 def _compare(terminal: Terminal, **options: Any) -> Answer:
@@ -80,4 +106,12 @@ def _rules(terminal: Terminal, **options: Any) -> Answer:
     return document, summary.of_rule(rules[0]) if is_one else summary.of_rules(rules)
 
 
-_COMMANDS: dict[str, Any] = {"check": _check, "fix": _fix, "merge": _merge, "compare": _compare, "rules": _rules}
+_COMMANDS: dict[str, Any] = {
+    "check": _check,
+    "fix": _fix,
+    "merge": _merge,
+    "compare": _compare,
+    "train": _train,
+    "grad": _grad,
+    "rules": _rules,
+}

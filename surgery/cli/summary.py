@@ -32,41 +32,45 @@ def of_check(report: Report) -> Lines:
     yield from _findings(report.findings)
     yield from _memcpy(report.memcpy)
     counts = Counter(finding.severity for finding in report.findings)
-    totals = [_count(counts[Severity.ERROR], "error"), _count(counts[Severity.WARNING], "warning")]
+    totals = [counted(counts[Severity.ERROR], "error"), counted(counts[Severity.WARNING], "warning")]
     yield text(f"{', '.join(totals)}, {counts[Severity.INFO]} to tidy.", "bold")
 
 
 def of_comparison(comparison: Comparison) -> Lines:
     yield from _findings(comparison.findings)
     yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
-    yield from (_indented(text(sentence)) for sentence in comparison.checked)
+    yield from (indented(text(sentence)) for sentence in comparison.checked)
 
 
 def of_fix(result: Result, written: str | None) -> Lines:
     steps = Counter((step.rule, step.effect) for step in result.steps)
     if steps:
-        yield _table(
+        yield table(
             (text(str(n), "bold"), text(rule, "cyan"), text(effect, "dim")) for (rule, effect), n in steps.items()
         )
     else:
         yield text("No rule applies.")
     before, after = result.operators_before, result.operators_after
     changes = sorted((op for op in before | after if before[op] != after[op]), key=lambda op: after[op] - before[op])
-    detail = _some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
+    detail = some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
     yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
     yield from _memcpy(result.memcpy, result.memcpy_before)
     if gone := result.folded_parameters:
         yield text(
-            f"Folded or merged away {_count(len(gone), 'named parameter')}: {_some(gone)}. --train GLOB keeps them."
+            f"Folded or merged away {counted(len(gone), 'named parameter')}: {some(gone)}. --train GLOB keeps them."
         )
-    yield from of_comparison(result)
+    yield from of_product(result, written)
+
+
+def of_product(product: Comparison, written: str | None) -> Lines:
+    yield from of_comparison(product)
     yield text(f"Wrote {written}") if written else text("Nothing was written. --force writes it anyway.", "red")
 
 
 def of_rules(rules: Sequence[Rule]) -> Lines:
     if not rules:
         yield text("No rule of this group is installed.")
-    yield _table(
+    yield table(
         (text(rule.group, "dim"), text(rule.id, "cyan"), text(rule.summary + ("" if rule.default else " (opt-in)")))
         for rule in rules
     )
@@ -89,7 +93,7 @@ def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:
     counts = f"Memcpy nodes: {plain} with optimizations off, {default} by default"
     yield text(counts, "bold") + text(f"  (predicted for onnxruntime {memcpy.release})", "dim")
     if memcpy.estimate:
-        yield _indented(text(f"The default count is an estimate: {memcpy.estimate}."))
+        yield indented(text(f"The default count is an estimate: {memcpy.estimate}."))
 
 
 def _findings(findings: Sequence[Finding]) -> Lines:
@@ -102,29 +106,29 @@ def _findings(findings: Sequence[Finding]) -> Lines:
         yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
         most = _CAUSES if rule == MEMCPY else _EXAMPLES
         for message, nodes in list(messages.items())[:most]:
-            yield _indented(text(message))
+            yield indented(text(message))
             if places := list(dict.fromkeys(filter(None, nodes))):
-                yield _indented(text(f"at {_some(places)}", "dim"))
+                yield indented(text(f"at {some(places)}", "dim"))
         if len(messages) > most:
-            yield _indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))
+            yield indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))
 
 
-def _table(rows: Iterable[Sequence[Text]]) -> Table:
-    table = Table.grid(padding=(0, 2))
+def table(rows: Iterable[Sequence[Text]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
     for row in rows:
-        table.add_row(*row)
-    for column in table.columns[:-1]:
+        grid.add_row(*row)
+    for column in grid.columns[:-1]:
         column.no_wrap = True
-    return table
+    return grid
 
 
-def _indented(line: Text) -> Padding:
+def indented(line: RenderableType) -> Padding:
     return Padding(line, (0, 0, 0, 2), expand=False)
 
 
-def _some(names: Sequence[str], most: int = _EXAMPLES) -> str:
+def some(names: Sequence[str], most: int = _EXAMPLES) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 _PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
@@ -18,6 +20,7 @@ def text(words: str, style: str = "") -> Text:
 class Terminal:
     def __init__(self) -> None:
         self._out, self._err = Console(highlight=False), Console(highlight=False, stderr=True)
+        self._live: Live | None = None
         for console in (self._out, self._err):
             if not console.is_terminal:
                 console.width = _PIPED_WIDTH
@@ -39,8 +42,26 @@ class Terminal:
 
     @contextlib.contextmanager
     def progress(self) -> Iterator[Callable[[str], None]]:
-        if not self._err.is_terminal:
-            yield lambda _: None
-            return
-        with self._err.status("Starting") as status:
-            yield lambda message: status.update(text(message))
+        with contextlib.ExitStack() as stack:
+            if self._err.is_terminal:
+                self._live = stack.enter_context(Live(console=self._err, transient=True, refresh_per_second=8))
+            spinner = Spinner("dots", "Starting")
+            self.display(spinner)
+
+            def say(message: str) -> None:
+                spinner.update(text=text(message))
+                self.display(spinner)
+
+            yield say
+        self._live = None
+
+    def display(self, state: RenderableType) -> bool:
+        """Put this in the place of the progress line. Returns whether there is one."""
+        if self._live:
+            self._live.update(state)
+        return self._live is not None
+
+    def note(self, lines: Iterable[RenderableType]) -> None:
+        """Lines that stay, above the progress line."""
+        for line in lines:
+            self._err.print(line)

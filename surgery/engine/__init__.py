@@ -6,7 +6,7 @@ from .registry import installed_rules, named, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Step, Trace
-from .walk import graphs_of, label_of, nested, nodes_of, operator_of, origin_of
+from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of
 
 __all__ = [
     "Axis",
@@ -20,6 +20,7 @@ __all__ = [
     "Sizing",
     "Step",
     "Trace",
+    "ancestors",
     "declared_as",
     "frees_an_axis",
     "graphs_of",

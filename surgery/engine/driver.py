@@ -95,8 +95,16 @@ class Engine:
         self.guesses.adopt(reading)
         self._start_afresh()
 
-    def add_outputs(self, stamp: str, draft: Callable[[Builder], Mapping[str, ir.Value]]) -> None:
-        """Make what `draft` returns outputs of the model, by name. That, and every step so far, is then final."""
+    def add_inputs(self, inputs: Sequence[ir.Value]) -> None:
+        """This, and every step so far, is final."""
+        for value in inputs:
+            self._editor.claim(value.name or "")
+        self.model.graph.inputs.extend(inputs)
+        self.trace = Trace(self._editor.journal)
+        self._start_afresh()
+
+    def set_outputs(self, stamp: str, draft: Callable[[Builder], Mapping[str, ir.Value]]) -> None:
+        """Make what `draft` returns the model's outputs, by name. This, and every step so far, is final."""
         op, graph, journal = self._op, self.model.graph, self._editor.journal
         op.graph, journal.changes = graph, []
         try:
@@ -104,6 +112,7 @@ class Engine:
         except Refusal:
             op._discard()
             raise
+        graph.outputs.clear()
         for name, value in outputs.items():
             place = declared(self._editor.claim(name), op.fact(value))
             journal.insert(graph, ir.Node("", "Constant", [], outputs=[place], name=name), None)

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from surgery.files import protos, shims
-from surgery.files.kinds import Kind, ModelLike, kind_of
+from surgery.files.kinds import Kind, ModelLike, copy_ir, kind_of
 from surgery.files.save import save
 from surgery.files.sources import Sources
 
@@ -30,6 +30,26 @@ class Document:
         """Lets this model hold tensors of another: saving then spares that one's files as it spares its own."""
         self._sources.files += [file for file in other._sources.files if file not in self._sources.files]
         self._sources.data |= other._sources.data
+
+    @property
+    def training_infos(self) -> list[onnx.TrainingInfoProto]:
+        """The model's own ways to train. Changes to them are saved."""
+        infos: list[onnx.TrainingInfoProto] = self.model.graph.meta[shims.TRAINING_INFO]
+        return infos
+
+    def joined_with(self, graph: onnx.GraphProto) -> "Document":
+        """A copy whose main graph goes on with another, as a training algorithm does, and has no training info."""
+
+        def join(proto: onnx.ModelProto) -> None:
+            proto.graph.MergeFrom(graph)
+            del proto.training_info[:]
+
+        return Document(copy_ir(self.model, Sources(), join), self._kind, self._sources)
+
+    def with_model(self, model: ir.Model) -> "Document":
+        """A model that was made from this one, to be exported and saved in the same way."""
+        model.graph.meta[shims.TRAINING_INFO] = []
+        return Document(model, self._kind, self._sources)
 
     def export(self) -> Any:
         """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""

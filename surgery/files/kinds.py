@@ -33,7 +33,7 @@ def kind_of(source: ModelLike) -> Kind:
     if isinstance(source, onnx.ModelProto):
         return Kind(lambda proto, _: _read_proto(copy.deepcopy(proto)), encode)
     if isinstance(source, ir.Model):
-        return Kind(_copy_ir, _export_ir)
+        return Kind(copy_ir, _export_ir)
     if any(base.__module__ == "onnx_graphsurgeon.ir.graph" for base in type(source).__mro__):
         return Kind(_read_graphsurgeon, _export_graphsurgeon)
     raise ModelError(
@@ -64,7 +64,7 @@ def _refuse_unloaded(tensor: onnx.TensorProto) -> NoReturn:
     )
 
 
-def _copy_ir(model: ir.Model, sources: Sources) -> ir.Model:
+def copy_ir(model: ir.Model, sources: Sources, edit: Callable[[onnx.ModelProto], None] = lambda _: None) -> ir.Model:
     """A copy that shares only the contents of large tensors. `Model.clone` shares their names too."""
     shared: dict[str, ir.TensorProtocol] = {}
 
@@ -80,7 +80,8 @@ def _copy_ir(model: ir.Model, sources: Sources) -> ir.Model:
         return _view(tensor, proto)
 
     try:
-        return decode(encode(model, lend), borrow)
+        edit(proto := encode(model, lend))
+        return decode(proto, borrow)
     except (OSError, ValueError) as error:  # Small external tensors are read by onnx-ir itself.
         raise ModelError(f"cannot read the model's tensors: {error}") from error
 
@@ -97,7 +98,7 @@ def _view(tensor: ir.TensorProtocol, described: onnx.TensorProto) -> ir.TensorPr
 
 
 def _export_ir(model: ir.Model) -> ir.Model:
-    exported = _copy_ir(model, Sources())
+    exported = copy_ir(model, Sources())
     for graph in exported.graphs():
         del graph.meta[shims.ANNOTATIONS]  # From here on the values' own annotations count.
     return exported

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from surgery.errors import WriteError
+from surgery.errors import UsageError, WriteError
 from surgery.files.layouts import Offsets, Piece, TwoFiles, Weight, single_file, write_pieces
 from surgery.files.sources import Sources, entry
 from surgery.files.tensors import DataFile, FileTensor
@@ -29,6 +29,22 @@ def save(model: ir.Model, path: Path, sources: Sources) -> None:
             _save_two_files(TwoFiles(model), target, sources)
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Any other file, with the same promise."""
+    try:
+        if problem := _why_not(target := entry(path), Sources()):
+            raise WriteError(f"cannot write {path}: {problem}")
+        _replace(target, [data], Sources())
+    except OSError as error:
+        raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def require_place(path: str | os.PathLike[str], option: str) -> None:
+    """To be called before the work, not after it."""
+    if Path(path).is_dir() or not Path(path).parent.is_dir():
+        raise UsageError(f"{option} {path} must name a file in a folder that exists")
 
 
 def _why_not(target: Path, sources: Sources) -> str | None:

@@ -1,6 +1,7 @@
 """Runs models in a worker process, with a time limit."""
 
 from .install import build_id, clashing_builds, has_cuda_build
+from .process import RunError, Worker
 from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, Runner
 
 __all__ = [
@@ -11,7 +12,9 @@ __all__ = [
     "Failure",
     "Outcome",
     "Outputs",
+    "RunError",
     "Runner",
+    "Worker",
     "build_id",
     "clashing_builds",
     "has_cuda_build",

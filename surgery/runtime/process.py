@@ -14,7 +14,17 @@ import threading
 from pathlib import Path
 from typing import Any
 
-_SCRIPT = Path(__file__).with_name("worker.py")
+# The package is found by its folder, which then leaves the path: a side environment must not see our other packages.
+_START = """
+import sys
+sys.path[:] = [sys.argv[1], *filter(None, sys.path)]  # without the working directory
+import importlib
+import surgery.workers
+del sys.path[0]
+from surgery.workers.serving import serve
+serve(importlib.import_module("surgery.workers." + sys.argv[2]).Service())
+"""
+_HOME = str(Path(__file__).parents[2])
 # onnxruntime wraps the cause in its own error code, source paths and C++ signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? )?"
@@ -34,7 +44,9 @@ class OutOfTime(WorkerLost):
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, program: str = "inference", python: str = sys.executable) -> None:
+        """`program` is a module of `surgery.workers`."""
+        self._command = [python, "-c", _START, _HOME, program]
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -45,9 +57,8 @@ class Worker:
         """Returns at once; the worker imports onnxruntime while the caller goes on."""
         if self._process is None or not self.is_running:
             self.stop()
-            # -P keeps the script's folder, with module names like ours, off the import path.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(_SCRIPT)],
+                self._command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -93,23 +93,24 @@ class Runner:
                 return Failure("the model is too large for it", at_load=True)
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
-            settings = self._settings(backend is not Backend.PLAIN, threads)
+            settings = self.settings(backend is not Backend.PLAIN, threads)
             request = "load_onnxruntime", model.SerializeToString(), settings, backend is Backend.CUDA
         failure: Failure | None = self._ask_to_load(*request)
         return failure
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | Failure:
         """A frozen model as the runtime has it when it places the nodes. Large tensors have no data."""
-        answer = self._ask_to_load("optimize", model.SerializeToString(), self._settings(True))
+        answer = self._ask_to_load("optimize", model.SerializeToString(), self.settings(True))
         return answer if isinstance(answer, Failure) else onnx.ModelProto.FromString(answer)
 
     def count_copies(self, model: onnx.ModelProto) -> tuple[int, int] | Failure:
         """The Memcpy nodes that the CUDA provider really adds, with optimizations off and on."""
         text = model.SerializeToString()
-        plain, default = (self._ask_to_load("count_copies", text, self._settings(on)) for on in (False, True))
+        plain, default = (self._ask_to_load("count_copies", text, self.settings(on)) for on in (False, True))
         return next((each for each in (plain, default) if isinstance(each, Failure)), (plain, default))
 
-    def _settings(self, optimize: bool, threads: int = 0) -> tuple[Any, ...]:
+    def settings(self, optimize: bool, threads: int = 0) -> tuple[Any, ...]:
+        """What a worker makes its session options from."""
         return self.stage.folder, optimize, threads, self.libraries
 
     def _ask_to_load(self, *request: Any) -> Any:

@@ -1,1 +1,7 @@
-"""Training on stock onnxruntime."""
+"""Training on stock onnxruntime, with gradients as standard operators."""
+
+from .export import grad
+from .loop import Update, train
+from .trainer import Trainer
+
+__all__ = ["Trainer", "Update", "grad", "train"]

@@ -2,7 +2,9 @@
 
 from .bench import Bench, Verdict, Verification
 from .difference import Tolerance
-from .gpu import check_on_gpu
+from .diagnosis import where_not_finite
+from .gpu import check_on_gpu, has_working_gpu
+from .inputs import generate
 from .models import compare_models
 from .readings import settle_unverified
 from .steps import StepVerifier
@@ -15,5 +17,8 @@ __all__ = [
     "Verification",
     "check_on_gpu",
     "compare_models",
+    "generate",
+    "has_working_gpu",
     "settle_unverified",
+    "where_not_finite",
 ]

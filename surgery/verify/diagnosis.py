@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from ..engine import Engine, select
 from ..files import Sample
-from ..runtime import Backend, Failure, Outputs
+from ..runtime import Backend, Failure, Outputs, Runner
 from ..targets import make_target
 from .baseline import Baseline
 from .bench import Verification
-from .difference import differences, is_finite
+from .difference import Tolerance, differences, is_finite
 from .input_plans import Padding
 from .origins import Origins, health_of
 from .rounding import FIRST_OPSET, has_float16, in_true_float16
@@ -55,6 +55,14 @@ def diagnose(
         cure = _cure(model, baseline, trouble, weights) if trouble.cause else None
         report = verification.fail if trouble.is_error else verification.warn
         report(trouble.message + (f" `surgery fix` cures it, by {cure}." if cure else ""), trouble.node)
+
+
+def where_not_finite(model: ir.Model, sample: Sample, runner: Runner) -> str:
+    """A sentence on the node at which NaN or infinity starts, or nothing if the outputs are finite."""
+    snapshot = Snapshot(model, runner, Seeds())
+    baseline = Baseline(snapshot, [[sample]], Backend.PLAIN, Tolerance())
+    trouble = _trouble(snapshot, baseline, baseline.samples, weights_not_finite(model))
+    return f"{trouble.message} The node is {trouble.node}." if trouble and trouble.node else ""
 
 
 def _trouble(

@@ -36,6 +36,10 @@ def check_on_gpu(
         verification.checked.append("No working GPU was found, so outputs were checked on the CPU only.")
 
 
+def has_working_gpu(runner: Runner) -> bool:
+    return has_cuda_build() and _computes(runner)
+
+
 def _negation() -> onnx.ModelProto:
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])

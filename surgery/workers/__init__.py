@@ -1,1 +1,4 @@
 """The programs that worker processes run. They import nothing else of surgery, and start quickly."""
+
+NEXT = ".next"
+"""The output `NAME.next` is the new value of the state `NAME`."""

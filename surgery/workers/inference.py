@@ -1,20 +1,11 @@
-"""The process that runs models, so that a graph which kills the runtime kills only this.
-
-It is started as a script and imports nothing from surgery. Requests and answers are pickled over its standard streams.
-"""
+"""The process that runs models, so that a graph which kills the runtime kills only this."""
 
 import contextlib
 import ctypes
 import functools
 import os
-import pickle
-import queue
 import re
-import signal
-import sys
 import tempfile
-import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -26,16 +17,18 @@ CUDA = "CUDAExecutionProvider"
 SMALL_BYTES = 1024
 
 
-def options_for(folder: str, optimize: bool, threads: int, libraries: list[str]) -> Any:
+def options_for(folder: str, optimize: bool, threads: int, libraries: list[str], for_many_runs: bool = False) -> Any:
     options = ort.SessionOptions()
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    # Prepacking copies every weight, which a handful of runs never earns back.
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if for_many_runs:  # sessions take turns, so the idle one must not spin
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+    else:  # prepacking copies every weight, which a handful of runs never earns back
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in libraries:
         options.register_custom_ops_library(library)
     return options
@@ -181,7 +174,7 @@ def open_evaluator(model: bytes) -> Session:
 
 
 class Service:
-    """Each method is a request. One model is in memory at a time."""
+    """One model is in memory at a time."""
 
     session: Session | None = None
 
@@ -217,36 +210,3 @@ class Service:
     def run(self, feed: dict[str, Any]) -> list[Any]:
         assert self.session is not None
         return self.session(feed)
-
-
-def listen(requests: "queue.SimpleQueue[Any]") -> None:
-    """Read on a thread of its own, so that the worker ends with its parent even in the middle of a run."""
-    try:
-        while True:
-            requests.put(pickle.load(sys.stdin.buffer))
-    finally:
-        os._exit(0)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    warnings.simplefilter("ignore")
-    ort.set_default_logger_severity(4)
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a kernel prints must not reach the answers
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=listen, args=(requests,), daemon=True).start()
-    service = Service()
-    while True:
-        name, arguments = requests.get()
-        try:
-            answer = True, getattr(service, name)(*arguments)
-        except Exception as error:
-            answer = False, str(error) or type(error).__name__
-        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-        answers.flush()
-        del answer, arguments
-
-
-if __name__ == "__main__":
-    main()

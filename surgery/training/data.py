@@ -1,0 +1,124 @@
+"""Training data: checked against the model, and cut into batches."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import SampleError, UsageError
+from ..files import read_samples
+
+Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+Batch: TypeAlias = dict[str, Any]
+_USUAL_BATCH_SIZE = 32
+
+
+class DataForm:
+    """What a step reads from its caller."""
+
+    def __init__(self, inputs: Sequence[ir.Value], target: str, check_target: Callable[[Any], None]) -> None:
+        self._inputs, self._target, self._check_target = (
+            {value.name or "": value for value in inputs},
+            target,
+            check_target,
+        )
+        self.axes = {name: _batch_axis(value) for name, value in self._inputs.items() if value.shape != ir.Shape([])}
+        """Along which each array has its rows. A scalar is the same for every batch."""
+        sizes = (self._inputs[name].shape or [None] for name in self.axes)
+        fixed = (shape[axis] for shape, axis in zip(sizes, self.axes.values(), strict=True))
+        self.fixed_size = next((size for size in fixed if isinstance(size, int) and size > 0), None)
+
+    def read(self, data: Data) -> Batch:
+        """Any number of rows. The files of a folder are joined."""
+        free = [self._with_any_rows(name, value) for name, value in self._inputs.items()]
+        parts = [sample.inputs for sample in read_samples(data, ir.Model(ir.Graph(free, [], nodes=[]), ir_version=10))]
+        arrays = {name: self._joined(name, [part[name] for part in parts]) for name in self._inputs}
+        if self._target in arrays:
+            arrays[self._target] = self._fitted_target(arrays[self._target])
+            self._check_target(arrays[self._target])
+        return arrays
+
+    def _with_any_rows(self, name: str, value: ir.Value) -> ir.Value:
+        if value.shape is None or name == self._target:
+            return ir.Value(name=name, type=value.type)
+        sizes = [None if axis == self.axes.get(name) else size for axis, size in enumerate(value.shape)]
+        return ir.Value(name=name, type=value.type, shape=ir.Shape(sizes))
+
+    def _joined(self, name: str, parts: list[Any]) -> Any:
+        try:
+            return np.concatenate(parts, self.axes[name]) if len(parts) > 1 and name in self.axes else parts[0]
+        except ValueError:
+            raise SampleError(f"the files give '{name}' different shapes; pad them to one") from None
+
+    def _fitted_target(self, target: Any) -> Any:
+        """A column and a vector stand for each other."""
+        shape, rows = self._inputs[self._target].shape, self.axes.get(self._target)
+        if shape is None:
+            return target
+        if target.ndim == len(shape) + 1 and target.shape[-1] == 1:
+            target = target[..., 0]
+        elif target.ndim == len(shape) - 1 and shape[-1] == 1:
+            target = target[..., None]
+        pairs = (pair for axis, pair in enumerate(zip(target.shape, shape, strict=False)) if axis != rows)
+        if target.ndim != len(shape) or any(isinstance(size, int) and size != given for given, size in pairs):
+            raise SampleError(f"'{self._target}' has shape {list(target.shape)}, but the loss needs {shape}")
+        return target
+
+    def batch_size(self, asked: int | None) -> int:
+        if asked is not None and asked < 1:
+            raise UsageError("--batch-size must be at least 1")
+        if self.fixed_size and asked not in (None, self.fixed_size):
+            raise UsageError(
+                f"the model takes only batches of {self.fixed_size}; use --batch-size {self.fixed_size}, "
+                "or free that axis first with `surgery fix --shape`"
+            )
+        return asked or self.fixed_size or _USUAL_BATCH_SIZE
+
+
+def _batch_axis(value: ir.Value) -> int:
+    """The first, unless the file calls another one `batch`, as that of a recurrent network may."""
+    return next(
+        (axis for axis, size in enumerate(value.shape or ()) if str(size).lower() in ("batch", "batch_size")), 0
+    )
+
+
+@dataclass
+class Batches:
+    form: DataForm
+    arrays: Batch
+    size: int
+    seed: int | None
+    """`None` keeps the order of the rows."""
+
+    def __post_init__(self) -> None:
+        self._axes = {name: axis for name, axis in self.form.axes.items() if self.arrays[name].ndim}
+        counts = {name: self.arrays[name].shape[axis] for name, axis in self._axes.items()}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+            raise SampleError(f"the arrays differ in their number of rows: {listed}")
+        self.rows = max(counts.values(), default=1)
+        self.left_over = self.rows % self.size if self.form.fixed_size else 0
+        """The rows that each epoch leaves out, because the model takes no short batch."""
+        if self.rows == self.left_over:
+            raise SampleError(f"the data has {self.rows} rows, which is too few for a batch of {self.size}")
+        self.per_epoch = -((self.left_over - self.rows) // self.size)
+
+    def after(self, steps: int) -> Iterator[tuple[Batch, int]]:
+        """Without end, each with its number of rows. The order follows from the seed alone, so a run can resume."""
+        epoch, skipped = divmod(steps, self.per_epoch)
+        while True:
+            order = np.arange(self.rows)
+            if self.seed is not None:
+                np.random.default_rng([self.seed, 0, epoch]).shuffle(order)
+            for index in range(skipped, self.per_epoch):
+                rows = order[index * self.size : (index + 1) * self.size]
+                yield (
+                    self.arrays | {name: self.arrays[name].take(rows, axis) for name, axis in self._axes.items()},
+                    len(rows),
+                )
+            epoch, skipped = epoch + 1, 0

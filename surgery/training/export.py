@@ -1,0 +1,119 @@
+"""The function behind `surgery grad`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import pipeline
+from ..autodiff.workshop import Workshop
+from ..errors import TrainingError, UsageError
+from ..files import ModelLike, load
+from ..results import Gradients
+from ..runtime import Runner
+from ..verify import Verification
+from ..workers import NEXT
+from .checkpoints import Progress, write_checkpoint
+from .checks import check_gradient
+from .data import Data
+from .draws import POOL, draw_from_pool, pool
+from .losses import LossChoice
+from .objective import Objective, build_objective
+from .optimizers import Optimizer
+from .program import GRADIENT, NORM, Program, Zeros, add_update, differentiate, inputs_for, optimizer_state, trained_of
+from .session import Session
+
+logger = logging.getLogger(__name__)
+
+
+def grad(
+    model: ModelLike,
+    *,
+    loss: Any = None,
+    prediction: str | None = None,
+    ignore_label: int = -100,
+    class_axis: int | None = None,
+    train: Iterable[str] = (),
+    freeze: Iterable[str] = (),
+    samples: Data | None = None,
+    verify: bool = True,
+    strict: bool = False,
+    ops_libraries: Iterable[str | os.PathLike[str]] = (),
+    progress: pipeline.Progress = logger.debug,
+    **optimizer: Any,
+) -> Gradients:
+    """The loss and its gradients as a model of standard operators; with `optimizer`, a whole training step.
+
+    The further keywords set the optimizer, as for `Trainer`. `samples` is a batch on which to check the gradient.
+    """
+    if optimizer and "optimizer" not in optimizer:
+        raise UsageError(f"--{next(iter(optimizer)).replace('_', '-')} needs --optimizer")
+    method = Optimizer(**optimizer) if optimizer else None
+    with Runner(libraries=pipeline.listed(ops_libraries)) as runner:
+        progress("Differentiating")
+        document, choice = load(model), LossChoice(loss, prediction, ignore_label, class_axis)
+        objective = build_objective(document.model, runner, choice, pipeline.listed(train), pipeline.listed(freeze))
+        weights = differentiate(objective, shop := objective.shop.fork())
+        verification = Verification()
+        if verify:
+            progress("Checking the gradient")
+            verification = _verify(objective, shop, weights, samples, runner)
+        else:
+            verification.cannot_check("the check of the gradient was turned off.")
+        state = None
+        if method:
+            state = _add_step(shop, method, weights)
+        else:
+            shop.extend("gradients", lambda _: {name: value for name, value in shop.outputs.items() if name != NORM})
+            shop.store(shop.fed, overridable=True)
+        shop.tidy()
+        shop.declare_like_inputs(GRADIENT, NEXT)
+    return Gradients(
+        findings=pipeline.for_report([*objective.findings, *verification.findings]),
+        verdict=verification.verdict,
+        checked=verification.checked,
+        trained=trained_of(each for each in objective.parameters if each.name in weights),
+        frozen=objective.frozen,
+        state=state,
+        _write_state=lambda path, state: write_checkpoint(path, state, Progress()),
+        _document=document.with_model(shop.model),
+        _strict=strict,
+    )
+
+
+def _add_step(shop: Workshop, method: Optimizer, weights: list[str]) -> dict[str, Any]:
+    """Returns the initial state: every input that the step renews."""
+    slots = optimizer_state(method, weights, shop.fed)
+    add_update(shop, method, weights, inputs_for(slots))
+    shop.store([name for name in shop.fed if name + NEXT not in shop.outputs])
+    state = {name: held for name, held in {**shop.fed, **slots}.items() if name in shop.inputs}
+    return {
+        name: np.zeros(*held) if isinstance(held, Zeros) else np.array(held.numpy()) for name, held in state.items()
+    }
+
+
+def _verify(
+    objective: Objective, shop: Workshop, weights: list[str], given: Data | None, runner: Runner
+) -> Verification:
+    """On a copy of the graph that draws the same random numbers on every run."""
+    draw_from_pool(probe := shop.fork())
+    gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
+    with contextlib.closing(Session(runner, "cpu", 0)) as session:
+        session.load(Program([probe.model], None, shop.fed, [], gradients, lambda: probe.model))
+        reason = "no batch could be made up"
+        for batch in objective.batches(given):
+            feed = batch | {POOL: pool(0, 0)}
+            try:
+                if np.isfinite(session.compute(0, feed)).all():
+                    return check_gradient(functools.partial(session.slopes, feed))
+                reason = "the loss or its gradient is not finite"
+            except TrainingError as error:
+                reason = str(error)
+    (verification.fail if given else verification.cannot_check)(f"{reason}. Give --samples with a batch that works.")
+    return verification

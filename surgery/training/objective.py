@@ -1,0 +1,122 @@
+"""The user's model with its loss, as one graph from data and weights to a number."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from ..autodiff.workshop import Workshop
+from ..engine import Finding, Severity, ancestors, operator_of, select
+from ..errors import SampleError
+from ..parameters import Parameter, recover, tie
+from ..rulekit import Builder
+from ..runtime import Runner
+from ..verify import generate
+from ..workers import NEXT
+from .data import Batch, Data, DataForm
+from .loss_form import TARGET, Loss
+from .losses import LossChoice, choose_loss
+
+LOSS, TRAINING = "loss", "training"
+_STATISTICS = slice(3, 5)  # the inputs of BatchNormalization that its further outputs renew
+
+
+@dataclass
+class Objective:
+    shop: Workshop
+    """Its outputs are the loss and the next running statistics."""
+    loss: Loss
+    parameters: list[Parameter]
+    frozen: dict[str, str]
+    findings: list[Finding] = field(default_factory=list)
+
+    def batches(self, given: Data | None) -> Iterator[Batch]:
+        """The user's batch; without one, some that are made up and may not run."""
+        data = [value for name, value in self.shop.inputs.items() if name not in self.shop.fed]
+        if given is not None:
+            yield DataForm(data, TARGET, self.loss.check).read(given)
+            return
+        shop = self.shop.fork()
+        shop.store(shop.fed)
+        with contextlib.suppress(SampleError):
+            for sample in itertools.chain.from_iterable(generate(shop.model)):
+                if (target := sample.inputs.get(TARGET)) is not None and target.dtype.kind == "i":
+                    sample.inputs[TARGET] = target % 2  # labels that any classifier has
+                yield sample.inputs
+
+    def for_evaluation(self) -> Workshop:
+        """The loss alone, with dropout off and with the running statistics in use."""
+        shop = self.shop.fork()
+        shop.extend("loss", lambda _: {LOSS: shop.outputs[LOSS]})
+        for node in reversed(list(filter(_keeps_statistics, shop.model.graph))):
+            for renewed, old in zip(node.outputs[1:], node.inputs[_STATISTICS], strict=False):
+                renewed.replace_all_uses_with(old or renewed)
+            del node.attributes["training_mode"]
+            node.resize_outputs(1)
+        shop.apply(select(["dropout-off", "dead-node"], ["all"]))
+        return shop
+
+
+def build_objective(
+    model: ir.Model, runner: Runner, choice: LossChoice, train: Sequence[str], freeze: Sequence[str]
+) -> Objective:
+    """`model` gains an initializer for each parameter that lacked one of its own, and is otherwise left as it is."""
+    parameters = recover(model, train, freeze)
+    shop = Workshop(model, runner)
+    tie(shop.model, parameters)
+    if shop.model.functions:  # their dropout and their statistics must be within reach
+        InlinePass()(shop.model)
+    shop.feed(parameter.name for parameter in parameters.trained)
+    shop.feed(_statistics(shop.model.graph), widen=False)
+    shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
+    shop.tidy()
+    loss = choose_loss(choice, shop)
+
+    def draft(op: Builder) -> dict[str, ir.Value]:
+        value = loss.draft(op)
+        return {LOSS: value} | _renewed(ancestors([value]), shop)
+
+    shop.extend("loss", draft, loss.inputs)
+    shop.drop_inputs(loss.replaced)
+    return Objective(shop, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(shop.model)])
+
+
+def _keeps_statistics(node: ir.Node) -> bool:
+    is_training = node.attributes.get_int("training_mode") or len(node.outputs) > 1
+    return operator_of(node) == "BatchNormalization" and bool(is_training)
+
+
+def _statistics(graph: ir.Graph) -> list[str]:
+    read = (value for node in filter(_keeps_statistics, graph) for value in node.inputs[_STATISTICS])
+    return list(dict.fromkeys(value.name or "" for value in read if value and value.is_initializer()))
+
+
+def _renewed(nodes: Sequence[ir.Node], shop: Workshop) -> dict[str, ir.Value]:
+    """A layer that is used twice renews its statistics twice, the second time from the first one's result."""
+    latest: dict[str, ir.Value] = {}
+    for node in filter(_keeps_statistics, nodes):
+        for index, renewed in enumerate(node.outputs[1:3], start=_STATISTICS.start):
+            if (old := node.inputs[index]) and old.name in shop.fed and renewed.name != "":
+                node.replace_input_with(index, latest.get(old.name, old))
+                latest[old.name] = renewed
+    return {name + NEXT: value for name, value in latest.items()}
+
+
+def _modes(model: ir.Model) -> list[Finding]:
+    messages = []
+    if any(operator_of(node) == "Dropout" for node in model.graph.all_nodes()):  # tidying removed the idle ones
+        messages.append(
+            "The model was exported in training mode, so its dropout is still on in the trained model. "
+            "`surgery fix --rule dropout-off` turns it off."
+        )
+    if any(map(_keeps_statistics, model.graph.all_nodes())):
+        messages.append(
+            "The model's BatchNormalization is in training mode, so the trained model still normalizes by each batch. "
+            "Its running statistics are kept up to date."
+        )
+    return [Finding(TRAINING, Severity.WARNING, "", message) for message in messages]

@@ -1,0 +1,155 @@
+"""A training step as graphs, and the state that goes from one step to the next."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ..autodiff import NoDerivative, backward
+from ..autodiff.workshop import Workshop, tensor
+from ..engine import Finding, Severity, ancestors
+from ..errors import TrainingError
+from ..parameters import Parameter
+from ..results import Trained
+from ..rulekit import Builder, sources_of
+from ..runtime import Runner
+from .draws import draw_from_pool
+from .objective import LOSS, TRAINING, Objective
+from .optimizers import STEP, TOTAL_STEPS, Optimizer
+
+GRADIENT, NORM = ".grad", "gradient_norm"
+_NAMES_SHOWN = 3
+
+
+class Zeros(NamedTuple):
+    shape: Sequence[int]
+    dtype: Any
+
+
+State = Mapping[str, ir.TensorProtocol | Zeros]
+
+
+@dataclass
+class Program:
+    stages: Sequence[ir.Model]
+    """Run in turn. Each reads data and state, and gives `loss`, a norm, and `NAME.next` for state that it renews."""
+    update: ir.Model | None
+    """Renews the rest of the state from the last stage's outputs, if they are finite."""
+    state: State
+    parameters: list[Parameter]
+    """What goes back into the user's model."""
+    gradients: dict[str, str]
+    """The first stage's output for each weight whose gradient can be checked."""
+    evaluation: Callable[[], ir.Model]
+    check_target: Callable[[Any], None] = lambda target: None
+    frozen: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def differentiate(objective: Objective, shop: Workshop) -> list[str]:
+    """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one."""
+    weights = {parameter.name: shop.inputs[parameter.name] for parameter in objective.parameters}
+
+    def draft(op: Builder) -> dict[str, ir.Value]:
+        loss = shop.outputs[LOSS]
+        try:
+            found = backward(op, {loss: op.constant(1, like=loss)}, dict.fromkeys(weights.values()))
+        except NoDerivative as error:
+            raise TrainingError(f"{error}. {_how_to_avoid(error.node, weights)}") from None
+        if not found:
+            raise TrainingError("the loss depends on none of the weights that are to be trained")
+        gradients = {name + GRADIENT: found[value] for name, value in weights.items() if value in found}
+        return shop.outputs | gradients | {NORM: norm_of(op, list(gradients.values()))}
+
+    shop.extend("gradients", draft)
+    shop.tidy()
+    outputs = shop.outputs
+    if idle := [name for name in weights if name + GRADIENT not in outputs]:
+        objective.frozen |= dict.fromkeys(idle, "the loss does not depend on it")
+        message = f"The loss does not depend on {some(idle)}, so training leaves that as it is."
+        objective.findings.append(Finding(TRAINING, Severity.WARNING, "", message))
+    return [name for name in weights if name + GRADIENT in outputs]
+
+
+def _how_to_avoid(node: ir.Node, weights: Mapping[str, ir.Value]) -> str:
+    read = {value for each in (node, *ancestors(sources_of(node))) for value in sources_of(each)}
+    before = [name for name, value in weights.items() if value in read]
+    if len(before) == len(weights):
+        return "Every trained weight lies before it, so no --freeze can avoid it."
+    return f"Use --freeze on the weights that lie before it: {some(before)}."
+
+
+def some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def norm_of(op: Builder, values: Sequence[ir.Value]) -> ir.Value:
+    squares = [op.Cast(op.ReduceSumSquare(value, keepdims=0), to=ir.DataType.DOUBLE) for value in values]
+    return op.Sqrt(op.Sum(*squares)) if squares else op.constant(np.float64(0))
+
+
+def optimizer_state(optimizer: Optimizer, weights: Sequence[str], fed: Mapping[str, ir.TensorProtocol]) -> State:
+    zeros = {name: Zeros(fed[name].shape.numpy(), fed[name].dtype.numpy()) for name in weights}
+    ending = {TOTAL_STEPS: ir.tensor(np.array(optimizer.steps, np.int64))} if optimizer.decay != "none" else {}
+    slots = {name + slot: zeros[name] for name in weights for slot in optimizer.slots}
+    return {STEP: Zeros((), np.int64), **ending, **slots}
+
+
+def trained_of(parameters: Iterable[Parameter]) -> list[Trained]:
+    return [
+        Trained(each.name, each.shape, each.label or each.name, [copy.name for copy in each.copies])
+        for each in parameters
+    ]
+
+
+def inputs_for(state: State, ending: str = "") -> list[ir.Value]:
+    return [
+        tensor(name + ending, ir.DataType.from_numpy(np.dtype(held.dtype)), held.shape)
+        if isinstance(held, Zeros)
+        else tensor(name + ending, held.dtype, held.shape.numpy())
+        for name, held in state.items()
+    ]
+
+
+def add_update(shop: Workshop, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
+    """The gradients and their norm are among the shop's outputs or the new inputs. The next state replaces them."""
+
+    def draft(op: Builder) -> dict[str, ir.Value]:
+        values = shop.inputs | shop.outputs
+        gradients = {name: values[name + GRADIENT] for name in weights}
+        kept = {name: value for name, value in shop.outputs.items() if not name.endswith(GRADIENT)}
+        return kept | optimizer.draft(op, values, gradients, values[NORM])
+
+    shop.extend("optimizer", draft, inputs)
+
+
+def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) -> Program:
+    shop, update = objective.shop.fork(), Workshop(None, runner)
+    draw_from_pool(shop)
+    weights = differentiate(objective, shop)
+    trained, slots = {name: shop.fed[name] for name in weights}, optimizer_state(optimizer, weights, shop.fed)
+    inputs = [*inputs_for({**trained, **slots}), *inputs_for(trained, GRADIENT), tensor(NORM, ir.DataType.DOUBLE, ())]
+    add_update(update, optimizer, weights, inputs)
+
+    @functools.cache
+    def evaluation() -> ir.Model:
+        draw_from_pool(evaluating := objective.for_evaluation())
+        return evaluating.model
+
+    return Program(
+        stages=[shop.model],
+        update=update.model,
+        state={**shop.fed, **slots},
+        parameters=[parameter for parameter in objective.parameters if parameter.name in trained],
+        gradients={name: name + GRADIENT for name in weights},
+        evaluation=evaluation,
+        check_target=objective.loss.check,
+        frozen=objective.frozen,
+        findings=objective.findings,
+    )

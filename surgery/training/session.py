@@ -1,0 +1,109 @@
+"""A program, loaded in the worker that holds its state."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import signal
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from ..errors import TrainingError, UsageError
+from ..runtime import RunError, Runner, Worker, has_cuda_build
+from ..verify import has_working_gpu
+from .objective import LOSS
+from .program import NORM, Program, Zeros
+
+_DEVICES = ("auto", "cpu", "cuda")
+_EVALUATION, _UPDATE = "evaluation", "update"
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C takes effect at the end, when the state is whole. A second one does not wait."""
+    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not is_ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
+    try:
+        yield
+    finally:
+        was_pressed = signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler
+    if was_pressed:
+        raise KeyboardInterrupt
+
+
+class Session:
+    def __init__(self, runner: Runner, device: str, threads: int) -> None:
+        """Starts the worker, which gets ready while the program is built."""
+        if device not in _DEVICES:
+            raise UsageError(f"there is no device '{device}'; give {', '.join(_DEVICES)}")
+        if threads < 0:
+            raise UsageError("--threads must be zero, for one on each core, or more")
+        if device == "cuda" and not has_cuda_build():
+            raise UsageError("--device cuda needs onnxruntime-gpu, which is not installed")
+        self._runner, self._threads, self.device = runner, threads, device
+        self._worker = Worker("stepping")
+        self._worker.start()
+        self.close = weakref.finalize(self, self._worker.stop)
+
+    def load(self, program: Program) -> None:
+        self._program = program
+        if self.device == "auto":
+            self.device = "cuda" if has_working_gpu(self._runner) else "cpu"
+        for index, model in enumerate(program.stages):
+            self._load(str(index), model)
+        if program.update:
+            self._load(_UPDATE, program.update)
+        for name, held in program.state.items():
+            if isinstance(held, Zeros):
+                self._ask("put_zeros", name, *held)
+            else:
+                self.put(name, held.numpy())
+
+    def _load(self, name: str, model: ir.Model) -> None:
+        text = self._runner.stage.freeze(model).SerializeToString()
+        self._ask("load", name, text, self._runner.settings(True, self._threads), self.device, doing="load the step")
+
+    def _ask(self, *request: Any, doing: str = "run the step") -> Any:
+        if not (self.close.alive and self._worker.is_running):
+            raise TrainingError("the trainer is closed, or its runtime has died, and the weights are gone with it")
+        with uninterrupted():
+            try:
+                return self._worker.ask(*request, seconds=threading.TIMEOUT_MAX)
+            except RunError as error:
+                raise TrainingError(f"onnxruntime cannot {doing}: {error}") from None
+            except KeyboardInterrupt:  # the answer would be taken for that of the next request
+                self.close()
+                raise
+
+    def put(self, name: str, array: Any) -> None:
+        self._ask("put", name, array)
+
+    def get(self, name: str) -> Any:
+        return self._ask("get", name)
+
+    def compute(self, stage: int, feed: Mapping[str, Any]) -> list[float]:
+        """The loss and the norm."""
+        numbers: list[float] = self._ask("compute", str(stage), feed, [LOSS, NORM])
+        return numbers
+
+    def commit(self) -> None:
+        self._ask("commit", _UPDATE if self._program.update else None)
+
+    @functools.cached_property
+    def _evaluation(self) -> str:
+        self._load(_EVALUATION, self._program.evaluation())
+        return _EVALUATION
+
+    def evaluate(self, feed: Mapping[str, Any]) -> float:
+        return float(self._ask("compute", self._evaluation, feed, [LOSS])[0])
+
+    def slopes(self, feed: Mapping[str, Any], change: float) -> list[float]:
+        numbers: list[float] = self._ask("slopes", "0", feed, LOSS, self._program.gradients, change)
+        return numbers

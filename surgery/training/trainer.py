@@ -1,0 +1,219 @@
+"""`Trainer`, for people who write their own loop."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import pipeline
+from ..engine import Finding
+from ..errors import TrainingError, UsageError
+from ..files import Document, ModelLike, load
+from ..runtime import Runner
+from ..verify import Verdict, Verification
+from .checkpoints import Progress, read_checkpoint, write_checkpoint
+from .checks import check_gradient, explain_not_finite
+from .data import Batch, DataForm
+from .draws import POOL, pool
+from .embedded import embedded_program, has_algorithm
+from .loss_form import TARGET
+from .losses import LossChoice
+from .objective import build_objective
+from .optimizers import STEP, TOTAL_STEPS, Optimizer
+from .program import Program, build_program, some
+from .session import Session, uninterrupted
+from .weights import store
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Holds a model's weights and its optimizer's state in the runtime. Use it in a `with` block, or `close` it.
+
+    The further keywords set the optimizer: `optimizer`, `lr`, `momentum`, `betas`, `eps`, `weight_decay`, `clip`,
+    `warmup`, `decay`, and `steps` for where the decay ends. Without `loss`, a model that has a training algorithm of
+    its own runs that.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        *,
+        loss: Any = None,
+        prediction: str | None = None,
+        ignore_label: int = -100,
+        class_axis: int | None = None,
+        train: Iterable[str] = (),
+        freeze: Iterable[str] = (),
+        seed: int = 0,
+        initialize: bool = True,
+        verify: bool = True,
+        device: str = "auto",
+        threads: int = 0,
+        ops_libraries: Iterable[str | os.PathLike[str]] = (),
+        progress: pipeline.Progress = logger.debug,
+        **optimizer: Any,
+    ) -> None:
+        if seed < 0:
+            raise UsageError("--seed must be zero or more")
+        choice, method = LossChoice(loss, prediction, ignore_label, class_axis), Optimizer(**optimizer)
+        self._seed, self._is_check_due, self._verification = seed, verify, Verification()
+        self._progress = Progress(
+            settings={"loss": str(choice), "seed": seed, **asdict(method), "betas": [*method.betas]}
+        )
+        with contextlib.ExitStack() as stack:
+            self._runner = stack.enter_context(Runner(libraries=pipeline.listed(ops_libraries)))
+            self._session = Session(self._runner, device, threads)
+            stack.callback(self._session.close)
+            progress("Reading the model")
+            self._document = load(model)
+            progress("Differentiating")
+            globs = pipeline.listed(train), pipeline.listed(freeze)
+            self._program = _program(self._document, self._runner, choice, method, globs, initialize)
+            progress("Loading on onnxruntime")
+            self._session.load(self._program)
+            self._resources = stack.pop_all()
+        inputs = {value.name: value for stage in self._program.stages for value in stage.graph.inputs}
+        data = [value for name, value in inputs.items() if name not in self._program.state and name != POOL]
+        self._form, self._draws = DataForm(data, TARGET, self._program.check_target), POOL in inputs
+        if not verify:
+            self._verification.cannot_check("the check of the gradient was turned off.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the runtime, and with it the weights that were not saved."""
+        self._resources.close()
+
+    @property
+    def parameters(self) -> dict[str, tuple[int, ...]]:
+        """The weights that are trained, and their shapes."""
+        return {parameter.name: parameter.shape for parameter in self._program.parameters}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return pipeline.for_report([*self._program.findings, *self._verification.findings])
+
+    @property
+    def steps(self) -> int:
+        """How many have been taken, including those of a checkpoint."""
+        return self._progress.steps
+
+    def step(self, batch: Mapping[str, Any]) -> float:
+        """Train on one batch, and return its loss before the update. After a `TrainingError` nothing has changed."""
+        return self._step(self._form.read(batch))
+
+    def _step(self, batch: Batch) -> float:
+        feed, losses = self._with_draws(batch), []
+        if self._is_check_due and self._program.gradients:
+            self._compute(0, feed)
+            self._check(feed)
+        with uninterrupted():
+            for stage in range(len(self._program.stages)):
+                losses.append(self._compute(stage, feed))
+                self._session.commit()
+            self._progress.steps += 1
+            self._progress.losses.append(losses[0])
+        return losses[0]
+
+    def _with_draws(self, batch: Batch) -> Batch:
+        return batch | {POOL: pool(self._seed, self.steps)} if self._draws else batch
+
+    def _compute(self, stage: int, feed: Batch) -> float:
+        loss, norm = self._session.compute(stage, feed)
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            model = self._program.stages[stage]
+            names = [value.name or "" for value in model.graph.inputs]
+            given = {name: feed[name] if name in feed else self._session.get(name) for name in names}
+            raise TrainingError(explain_not_finite(model, given, self._runner, self.steps + 1, loss))
+        return loss
+
+    def _check(self, feed: Batch) -> None:
+        self._verification = check_gradient(lambda change: self._session.slopes(feed, change))
+        if self._verification.verdict is Verdict.FAILED:
+            raise TrainingError(self._verification.findings[0].message)
+        self._is_check_due = False
+
+    def evaluate(self, batch: Mapping[str, Any]) -> float:
+        """The loss on a batch, with dropout off. Nothing changes."""
+        return self._session.evaluate(self._with_draws(self._form.read(batch)))
+
+    @property
+    def model(self) -> Any:
+        """The model that was given, of the same kind, with the weights as they are now."""
+        return self._stored().export()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model that was given, with the weights as they are now."""
+        self._stored().save(path)
+
+    def _stored(self) -> Document:
+        store(self._document, self._program.parameters, self._program.state, self._session.get)
+        return self._document
+
+    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        write_checkpoint(Path(path), {name: self._session.get(name) for name in self._program.state}, self._progress)
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Go on from a checkpoint, or from the state of a step that `grad` wrote. The settings stay this trainer's."""
+        self._resume(Path(path))
+
+    def _resume(self, path: Path) -> list[str]:
+        """Returns the settings that differ from the checkpoint's."""
+        state, saved = read_checkpoint(path)
+        wanted = {name: _form_of(held) for name, held in self._program.state.items() if name != TOTAL_STEPS}
+        state.pop(TOTAL_STEPS, None)
+        if misfits := [
+            name for name in wanted | state if name not in state or wanted.get(name) != _form_of(state[name])
+        ]:
+            raise UsageError(
+                f"{path} is from another model, optimizer or choice of weights: they differ in {some(misfits)}"
+            )
+        with uninterrupted():
+            for name, array in state.items():
+                self._session.put(name, array)
+        now, saved.steps = self._progress.settings, int(state.get(STEP, saved.steps))
+        differences = [f"{key} was {was}" for key, was in saved.settings.items() if now.get(key, was) != was]
+        self._progress, saved.settings = saved, now
+        return differences
+
+    def _end_decay_at(self, steps: int) -> None:
+        if TOTAL_STEPS in self._program.state:
+            self._session.put(TOTAL_STEPS, np.array(steps, np.int64))
+            self._progress.settings["steps"] = steps
+
+
+def _form_of(held: Any) -> tuple[Any, ...]:
+    dtype = held.dtype.numpy() if isinstance(held.dtype, ir.DataType) else np.dtype(held.dtype)
+    return dtype, *held.shape
+
+
+def _program(
+    document: Document,
+    runner: Runner,
+    choice: LossChoice,
+    method: Optimizer,
+    globs: tuple[list[str], list[str]],
+    initialize: bool,
+) -> Program:
+    if choice.loss is not None or not has_algorithm(document):
+        return build_program(build_objective(document.model, runner, choice, *globs), method, runner)
+    if (choice, method, globs) != (LossChoice(None), Optimizer(), ([], [])):
+        raise UsageError(
+            "the model has a training algorithm of its own, which sets the loss, the optimizer and the weights. "
+            "Give --loss to train it another way."
+        )
+    return embedded_program(document, runner, initialize)
