@@ -1,4 +1,5 @@
 import pytest
+from formulas import assert_formulas
 from gradients import assert_gradients, refusal
 from harness import operators
 
@@ -26,7 +27,7 @@ def test_matmul(a, b, y):
 
 
 def test_a_weight_is_neither_transposed_nor_summed_over_the_batch():
-    used = operators(assert_gradients("g (float[B,N,4] a, float[4,3] b) => (float[B,N,3] y) { y = MatMul(a, b) }", 11))
+    used = operators(assert_gradients("g (float[B,N,4] a, float[4,3] b) => (float[B,N,3] y) { y = MatMul(a, b) }"))
     assert used.count("Gemm") == 2 and "Transpose" not in used
 
 
@@ -42,3 +43,17 @@ def test_gemm(flips, bias):
 def test_a_product_with_an_operand_of_unknown_rank_is_refused():
     text = "g (float[N,3] a, float[] b) => (float[] y) { y = MatMul(a, b) }"
     assert "unknown rank" in refusal(text)
+
+
+@pytest.mark.parametrize(
+    "equations",
+    [
+        ['"ij,jk->ik">(a, b)', '"ij,jk">(a, b)', '"ij,kl->li">(a, b)', '"ij,jk,ij->k">(a, b, a)', '"ij->j">(a)'],
+        ['"...ij,jk->...ki">(c, b)', '"...j,...j->...">(c, e)', '"bij,bkj->bik">(c, c)', '"bij,ij->b">(c, a)'],
+        ['"ii->i">(d)', '"ii">(d)', '"jj,ij->i">(d, a)'],
+    ],
+    ids=["matrices", "batches", "diagonals"],
+)
+def test_einsum_through_its_lowering(equations):
+    inputs = "float[N,K] a, float[K,M] b, float[2,N,K] c, float[K,K] d, float[1,N,K] e"
+    assert_formulas(inputs, [f"Einsum<equation={each}" for each in equations])

@@ -1,7 +1,4 @@
-"""Activations. At a kink the slope is the one that PyTorch takes.
-
-A flat part selects 0 rather than multiplying by it, so it also stops an infinite gradient, as from `Sqrt(Relu(x))`.
-"""
+"""Activations. At a kink the slope is the one that PyTorch takes."""
 
 import math
 
@@ -10,34 +7,39 @@ import onnx_ir as ir
 from ...engine.builder import Builder
 from ..site import Site
 from ..table import Gradients, derivative
+from ._masks import masked
+from ._precision import cast_like
 
 
 @derivative("Relu", since=9)
 def relu(op: Builder, s: Site) -> Gradients:
     # Reading the output lets the runtime free the input, and fuse the Relu into the node before it.
-    return op.Where(op.Greater(s.y, 0), s.g, 0)
+    return masked(op, s, op.Greater(s.y, 0))
 
 
 @derivative("ThresholdedRelu", since=10)
 def thresholded_relu(op: Builder, s: Site) -> Gradients:
-    return op.Where(op.Greater(s.x, op.attr(s.node, "alpha")), s.g, 0)
+    return masked(op, s, op.Greater(s.x, op.attr(s.node, "alpha")))
 
 
 @derivative("Shrink", since=9)
 def shrink(op: Builder, s: Site) -> Gradients:
-    return op.Where(op.Greater(op.Abs(s.x), op.attr(s.node, "lambd")), s.g, 0)
+    return masked(op, s, op.Greater(op.Abs(s.x), op.attr(s.node, "lambd")))
 
 
 @derivative("LeakyRelu", since=9)
 def leaky_relu(op: Builder, s: Site) -> Gradients:
-    return op.Where(op.Greater(s.x, 0), s.g, op.Mul(s.g, op.attr(s.node, "alpha")))
+    return _leaking(op, s, op.constant(op.attr(s.node, "alpha"), like=s.x))
 
 
 @derivative("PRelu", since=9)
 def parametric_relu(op: Builder, s: Site) -> Gradients:
-    is_positive = op.Greater(s.x, 0)
-    of_slope = op.Where(is_positive, 0, op.Mul(s.g, s.x))
-    return s.elementwise(op.Where(is_positive, s.g, op.Mul(s.g, s.input(1))), of_slope)
+    return s.elementwise(_leaking(op, s, s.input(1)), op.Mul(s.g, op.Min(s.x, 0)))
+
+
+def _leaking(op: Builder, s: Site, slope: ir.Value) -> ir.Value:
+    positive = cast_like(op, op.Greater(s.x, 0), s.x)
+    return op.Mul(s.g, op.Add(op.Mul(positive, op.Sub(1, slope)), slope))
 
 
 @derivative("Elu", "Selu", since=9)
@@ -69,13 +71,14 @@ def softsign(op: Builder, s: Site) -> Gradients:
 
 @derivative("HardSigmoid", since=9)
 def hard_sigmoid(op: Builder, s: Site) -> Gradients:
-    return op.Where(op.And(op.Greater(s.y, 0), op.Less(s.y, 1)), op.Mul(s.g, op.attr(s.node, "alpha")), 0)
+    return op.Mul(masked(op, s, op.And(op.Greater(s.y, 0), op.Less(s.y, 1))), op.attr(s.node, "alpha"))
 
 
 @derivative("HardSwish", since=14)
 def hard_swish(op: Builder, s: Site) -> Gradients:
-    slope = op.Where(op.Less(s.x, 3), op.Add(op.Div(s.x, 3), 0.5), 1)
-    return op.Where(op.Greater(s.x, -3), op.Mul(s.g, slope), 0)
+    inside = cast_like(op, op.Less(op.Abs(s.x), 3), s.x)
+    gate = op.HardSigmoid(s.x, alpha=1 / 6, beta=0.5)
+    return op.Mul(s.g, op.Add(gate, op.Mul(inside, op.Mul(s.x, 1 / 6))))
 
 
 @derivative("Swish", since=24)

@@ -5,8 +5,10 @@ import functools
 import onnx_ir as ir
 
 from ...engine.builder import Builder
+from ...engine.rule import require
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
+from ._masks import masked
 from ._precision import cast_like, widen
 
 
@@ -32,7 +34,7 @@ def clip(op: Builder, s: Site) -> Gradients:
         crossed = op.Greater(low, high)
         ordered = op.Not(crossed)
         kept, raised, lowered = op.And(kept, ordered), op.And(raised, ordered), op.Or(lowered, crossed)
-    return s.elementwise(*[op.Where(mask, s.g, 0) for mask in (kept, raised, lowered)])
+    return s.elementwise(*[masked(op, s, mask) for mask in (kept, raised, lowered)])
 
 
 @derivative("Dropout", since=7, outputs=2)
@@ -44,11 +46,13 @@ def dropout(op: Builder, s: Site) -> Gradients:
     scale = _dropout_scale(op, s)
     if not is_fixed:
         scale = op.Where(mode, scale, 1)
-    return op.Mul(s.g, op.Where(s.node.outputs[1], scale, 0))
+    return op.Mul(op.Mul(s.g, cast_like(op, s.node.outputs[1], s.x)), scale)
 
 
 def _dropout_scale(op: Builder, s: Site) -> ir.Value:
     ratio = s.optional(1)
     if ratio is None or op.fact(ratio).constant is not None:
-        return op.constant(1 / (1 - (op.array(ratio).item() if ratio else 0.5)), like=s.x)
+        dropped = op.array(ratio).item() if ratio else 0.5
+        require(dropped < 1, "its ratio is not below 1")
+        return op.constant(1 / (1 - dropped), like=s.x)
     return cast_like(op, op.Reciprocal(op.Sub(1, widen(op, ratio))), s.x)
