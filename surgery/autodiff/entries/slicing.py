@@ -1,10 +1,13 @@
 """Operators that crop or pad."""
 
+import onnx_ir as ir
+
 from ...engine.builder import Builder
 from ..extents import Extent, counting, entries_of, extent, minus, vector
 from ..scattering import moved_back, padded, scatter_slices
+from ..shapes import reshape_like, zeros_like
 from ..site import Site
-from ..table import Gradients, derivative
+from ..table import ZERO, Gradients, derivative
 
 
 @derivative("Slice")
@@ -47,3 +50,16 @@ def _skipped(op: Builder, start: Extent, size: Extent) -> Extent:
         return 0
     first = vector(op, [start])
     return op.Min(op.Max(op.Where(op.Less(first, 0), op.Add(first, size), first), 0), size)
+
+
+@derivative("Pad")
+def pad(op: Builder, s: Site) -> Gradients:
+    pads, axes = s.input(1), [None, given] if (given := s.optional(3)) else []
+    if op.attr(s.node, "mode") != "constant":
+        return [moved_back(op, s.g, s.x, lambda at: op.copy(s.node, at, pads, *axes).outputs[0]), None, ZERO]
+
+    def of_value() -> ir.Value:
+        border = op.Pad(zeros_like(op, s.x), pads, op.constant(1, like=s.x), *axes[1:])
+        return reshape_like(op, op.ReduceSum(op.Mul(s.g, border)), s.input(2))
+
+    return [op.Pad(s.g, op.Neg(pads), *axes), None, of_value]
