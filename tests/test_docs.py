@@ -14,9 +14,9 @@ def test_the_rule_reference_is_current():
     assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == reference()
 
 
-@pytest.mark.parametrize("page", ["usage.md", "writing-rules.md"])
+@pytest.mark.parametrize("page", ["usage.md", "training.md", "writing-rules.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "fixtures" / "exports", tmp_path / "fixtures" / "exports")
+    shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples

@@ -48,6 +48,11 @@ class Workshop:
         return {value.name or "": value for value in self.model.graph.inputs}
 
     @property
+    def data(self) -> list[ir.Value]:
+        """The inputs that were never initializers."""
+        return [value for name, value in self.inputs.items() if name not in self.fed]
+
+    @property
     def outputs(self) -> dict[str, ir.Value]:
         return {value.name or "": value for value in self.model.graph.outputs}
 

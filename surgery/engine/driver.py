@@ -115,7 +115,9 @@ class Engine:
         graph.outputs.clear()
         for name, value in outputs.items():
             place = declared(self._editor.claim(name), op.fact(value))
-            journal.insert(graph, ir.Node("", "Constant", [], outputs=[place], name=name), None)
+            journal.insert(
+                graph, ir.Node("", "Constant", [], outputs=[place], name=self._editor.node_names.fresh(name)), None
+            )
             graph.outputs.append(place)
             op.replace(place, op.Identity(value))
         self._editor.carry_out(list(op._plans.values()), None, stamp)

@@ -38,7 +38,7 @@ class Editor:
         """`kept` values are known by name outside the graph, so they are never replaced, renamed or removed."""
         self.model, self.kept = model, kept
         self.journal = Journal(model)
-        self._node_names = Names(node.name for node in nodes_of(model))
+        self.node_names = Names(node.name for node in nodes_of(model))
         self._value_names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
         self._inner_values: dict[str | None, list[ir.Value]] = {}
         for value in (value for body in self.journal.owners for value in defined_in(body)):
@@ -94,7 +94,7 @@ class Editor:
         for subject in plan.renames:
             is_public = subject in self.model.graph.inputs or subject in self.model.graph.outputs
             require(not is_public and subject not in self.kept, f"{subject.name} is known by name outside the graph")
-            names = self._node_names if isinstance(subject, ir.Node) else self._value_names
+            names = self.node_names if isinstance(subject, ir.Node) else self._value_names
             self.journal.assign(subject, "name", names.fresh(label_of(subject)))
         for target, name, value in plan.assignments:
             if repr(getattr(target, name)) != repr(value):
@@ -173,7 +173,7 @@ class Editor:
                 nodes.append(ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[value]))
         plan.nodes[:0] = nodes
         for node in plan.nodes:
-            node.name = self._node_names.fresh(node.name or f"{stem}/{node.op_type}")
+            node.name = self.node_names.fresh(node.name or f"{stem}/{node.op_type}")
             node.metadata_props[STAMP] = stamp
             node.meta.setdefault(ORIGIN, origin_of(anchor or node))
             for value in node.outputs:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from ..errors import SampleError, UsageError
 from ..files import read_samples
+from .loss_form import TARGET, is_named
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Batch: TypeAlias = dict[str, Any]
@@ -21,12 +22,10 @@ _USUAL_BATCH_SIZE = 32
 class DataForm:
     """What a step reads from its caller."""
 
-    def __init__(self, inputs: Sequence[ir.Value], target: str, check_target: Callable[[Any], None]) -> None:
-        self._inputs, self._target, self._check_target = (
-            {value.name or "": value for value in inputs},
-            target,
-            check_target,
-        )
+    def __init__(self, inputs: Sequence[ir.Value], check_target: Callable[[Any], None] | None = None) -> None:
+        """`check_target` comes with a target that one of our losses declared."""
+        self._inputs = {value.name or "": value for value in inputs}
+        self._target, self._check_target = TARGET if check_target else None, check_target
         self.axes = {name: _batch_axis(value) for name, value in self._inputs.items() if value.shape != ir.Shape([])}
         """Along which each array has its rows. A scalar is the same for every batch."""
         sizes = (self._inputs[name].shape or [None] for name in self.axes)
@@ -38,9 +37,9 @@ class DataForm:
         free = [self._with_any_rows(name, value) for name, value in self._inputs.items()]
         parts = [sample.inputs for sample in read_samples(data, ir.Model(ir.Graph(free, [], nodes=[]), ir_version=10))]
         arrays = {name: self._joined(name, [part[name] for part in parts]) for name in self._inputs}
-        if self._target in arrays:
-            arrays[self._target] = self._fitted_target(arrays[self._target])
-            self._check_target(arrays[self._target])
+        if self._check_target and TARGET in arrays:
+            arrays[TARGET] = self._fitted_target(arrays)
+            self._check_target(arrays[TARGET])
         return arrays
 
     def _with_any_rows(self, name: str, value: ir.Value) -> ir.Value:
@@ -55,18 +54,23 @@ class DataForm:
         except ValueError:
             raise SampleError(f"the files give '{name}' different shapes; pad them to one") from None
 
-    def _fitted_target(self, target: Any) -> Any:
-        """A column and a vector stand for each other."""
-        shape, rows = self._inputs[self._target].shape, self.axes.get(self._target)
+    def _fitted_target(self, arrays: Batch) -> Any:
+        """A column and a vector stand for each other. Any other misfit might be broadcast, so it is refused here."""
+        target, shape = arrays[TARGET], self._inputs[TARGET].shape
         if shape is None:
             return target
         if target.ndim == len(shape) + 1 and target.shape[-1] == 1:
             target = target[..., 0]
         elif target.ndim == len(shape) - 1 and shape[-1] == 1:
             target = target[..., None]
-        pairs = (pair for axis, pair in enumerate(zip(target.shape, shape, strict=False)) if axis != rows)
+        others = [(value.shape or (), arrays[name].shape) for name, value in self._inputs.items() if name != TARGET]
+        named = {str(size): given for pair in others for size, given in zip(*pair, strict=False) if is_named(size)}
+        needed = [named.get(str(size), size) for size in shape]
+        if self.fixed_size and TARGET in self.axes and target.ndim == len(shape):  # all batches are here at once
+            needed[self.axes[TARGET]] = target.shape[self.axes[TARGET]]
+        pairs = zip(target.shape, needed, strict=False)
         if target.ndim != len(shape) or any(isinstance(size, int) and size != given for given, size in pairs):
-            raise SampleError(f"'{self._target}' has shape {list(target.shape)}, but the loss needs {shape}")
+            raise SampleError(f"'{TARGET}' has shape {list(target.shape)}, but the loss needs {ir.Shape(needed)}")
         return target
 
     def batch_size(self, asked: int | None) -> int:

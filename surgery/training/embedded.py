@@ -13,7 +13,8 @@ from ..parameters import Parameter
 from ..rulekit import Builder
 from ..runtime import Failure, Runner
 from ..workers import NEXT
-from .draws import draw_from_pool
+from .data import DataForm
+from .draws import POOL, draw_from_pool
 from .objective import LOSS, TRAINING
 from .program import GRADIENT, NORM, Program, norm_of
 
@@ -45,6 +46,7 @@ def embedded_program(document: Document, runner: Runner, initialize: bool) -> Pr
         parameters=[Parameter(name, tuple(tensor.shape.numpy())) for name, tensor in state.items() if name in stored],
         gradients=gradients[0],
         evaluation=lambda: shops[0][0].model,
+        form=DataForm([value for shop, _ in shops for value in shop.data if value.name != POOL]),
         findings=findings,
     )
 

@@ -105,7 +105,7 @@ def _verify(
     draw_from_pool(probe := shop.fork())
     gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
     with contextlib.closing(Session(runner, "cpu", 0)) as session:
-        session.load(Program([probe.model], None, shop.fed, [], gradients, lambda: probe.model))
+        session.load(Program([probe.model], None, shop.fed, [], gradients, lambda: probe.model, objective.form))
         reason = "no batch could be made up"
         for batch in objective.batches(given):
             feed = batch | {POOL: pool(0, 0)}

@@ -52,7 +52,7 @@ class Prediction:
             return None
         # With a distinct size for each name, a size that has a name's value is that axis.
         declared = {name: list(value.shape or ()) for name, value in self.shop.inputs.items()}
-        names = dict.fromkeys(str(each) for sizes in declared.values() for each in sizes if _is_named(each))
+        names = dict.fromkeys(str(each) for sizes in declared.values() for each in sizes if is_named(each))
         trial = {name: _DISTINCT + 2 * index for index, name in enumerate(names)}
         shapes = {
             name: [each if isinstance(each, int) else trial.get(str(each), 1) for each in sizes]
@@ -66,7 +66,7 @@ class Prediction:
         return output if self.fact.dtype == self.wide_dtype else op.Cast(output, to=self.wide_dtype)
 
 
-def _is_named(size: int | ir.SymbolicDim) -> bool:
+def is_named(size: int | ir.SymbolicDim) -> bool:
     return not isinstance(size, int) and size.value is not None
 
 

@@ -64,7 +64,7 @@ def _pointwise(formula: Callable[..., ir.Value], prediction: Prediction, _: Loss
     target = tensor(TARGET, prediction.wide_dtype, prediction.dimensions)
 
     def draft(op: Builder) -> ir.Value:
-        # The Reshape fails where the target would be broadcast, which is never meant.
+        # The Reshape fails where the target would be broadcast along an axis that has no name.
         return mean(op, formula(op, prediction.value(op), reshape_like(op, target, prediction.value(op))))
 
     return Loss(draft, [target])

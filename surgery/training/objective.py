@@ -35,11 +35,14 @@ class Objective:
     frozen: dict[str, str]
     findings: list[Finding] = field(default_factory=list)
 
+    @property
+    def form(self) -> DataForm:
+        return DataForm(self.shop.data, self.loss.check if self.loss.inputs else None)
+
     def batches(self, given: Data | None) -> Iterator[Batch]:
         """The user's batch; without one, some that are made up and may not run."""
-        data = [value for name, value in self.shop.inputs.items() if name not in self.shop.fed]
         if given is not None:
-            yield DataForm(data, TARGET, self.loss.check).read(given)
+            yield self.form.read(given)
             return
         shop = self.shop.fork()
         shop.store(shop.fed)
@@ -75,6 +78,7 @@ def build_objective(
     shop.feed(_statistics(shop.model.graph), widen=False)
     shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
     shop.tidy()
+    _name_axes(shop.data)
     loss = choose_loss(choice, shop)
 
     def draft(op: Builder) -> dict[str, ir.Value]:
@@ -84,6 +88,15 @@ def build_objective(
     shop.extend("loss", draft, loss.inputs)
     shop.drop_inputs(loss.replaced)
     return Objective(shop, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(shop.model)])
+
+
+def _name_axes(inputs: Sequence[ir.Value]) -> None:
+    """So that a target can say which axis each of its own must match."""
+    for value in (value for value in inputs if value.shape is not None):
+        sizes = enumerate(value.shape or ())
+        value.shape = ir.Shape(
+            [size if size != ir.SymbolicDim(None) else f"{value.name}_dim_{axis}" for axis, size in sizes]
+        )
 
 
 def _keeps_statistics(node: ir.Node) -> bool:

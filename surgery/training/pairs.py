@@ -17,7 +17,7 @@ _FEWEST_TOKENS, _SHORTEST = 1e-9, 1e-8  # as sentence-transformers and PyTorch c
 
 def cosine(prediction: Prediction) -> Loss:
     rank = len(prediction.fact.shape or ())
-    data = {name: value for name, value in prediction.shop.inputs.items() if name not in prediction.shop.fed}
+    data = {value.name or "": value for value in prediction.shop.data}
     masks = [name for name in data if "mask" in name.lower()]
     if rank not in (2, 3):
         raise UsageError(

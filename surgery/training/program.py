@@ -18,6 +18,7 @@ from ..parameters import Parameter
 from ..results import Trained
 from ..rulekit import Builder, sources_of
 from ..runtime import Runner
+from .data import DataForm
 from .draws import draw_from_pool
 from .objective import LOSS, TRAINING, Objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
@@ -46,7 +47,7 @@ class Program:
     gradients: dict[str, str]
     """The first stage's output for each weight whose gradient can be checked."""
     evaluation: Callable[[], ir.Model]
-    check_target: Callable[[Any], None] = lambda target: None
+    form: DataForm
     frozen: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
@@ -149,7 +150,7 @@ def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) ->
         parameters=[parameter for parameter in objective.parameters if parameter.name in trained],
         gradients={name: name + GRADIENT for name in weights},
         evaluation=evaluation,
-        check_target=objective.loss.check,
+        form=objective.form,
         frozen=objective.frozen,
         findings=objective.findings,
     )

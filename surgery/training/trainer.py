@@ -22,10 +22,9 @@ from ..runtime import Runner
 from ..verify import Verdict, Verification
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
 from .checks import check_gradient, explain_not_finite
-from .data import Batch, DataForm
+from .data import Batch
 from .draws import POOL, pool
 from .embedded import embedded_program, has_algorithm
-from .loss_form import TARGET
 from .losses import LossChoice
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
@@ -82,9 +81,8 @@ class Trainer:
             progress("Loading on onnxruntime")
             self._session.load(self._program)
             self._resources = stack.pop_all()
-        inputs = {value.name: value for stage in self._program.stages for value in stage.graph.inputs}
-        data = [value for name, value in inputs.items() if name not in self._program.state and name != POOL]
-        self._form, self._draws = DataForm(data, TARGET, self._program.check_target), POOL in inputs
+        self._form = self._program.form
+        self._draws = any(value.name == POOL for stage in self._program.stages for value in stage.graph.inputs)
         if not verify:
             self._verification.cannot_check("the check of the gradient was turned off.")
 
