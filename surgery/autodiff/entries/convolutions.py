@@ -15,8 +15,6 @@ from ..windows import Window, aligned, positions, slide, spread, windows_of
 
 _FEW_CHANNELS = 8
 """Below this many in a group, copying the channels of one pixel at a time is slower than onnxruntime's own im2col."""
-_MOST_TAPS = 49
-"""A depthwise gradient takes three nodes for each."""
 
 
 @derivative("Conv")
@@ -78,17 +76,11 @@ def _of_weights(
         and math.prod(stops) >= min(filters, channels)
     ):
         result = _by_sample(op, image, values)
-    elif channels == 1 and filters == group > 1 and _taps(windows) <= _MOST_TAPS:
-        result = _depthwise(op, image, values, windows, group)
     elif channels < _FEW_CHANNELS:
         result = _by_convolution(op, image, values, windows, group, channels)
     else:
         result = _by_rows(op, image, values, windows, (group, filters // group, channels))
     return reshape_like(op, result, weights)
-
-
-def _taps(windows: Sequence[Window]) -> int:
-    return math.prod(each.kernel for each in windows)
 
 
 def _is_pointwise(windows: Sequence[Window]) -> bool:
@@ -133,7 +125,7 @@ def _by_rows(
     flat = op.Reshape(aligned(op, pixels, windows), [0, 0, -1, channels])
     left = op.Reshape(_channels_first(op, values), [group, filters, -1])
     starts, offsets = positions(op, windows)
-    taps, products = _taps(windows), []
+    taps, products = math.prod(each.kernel for each in windows), []
     width = windows[-1].kernel
     for first in range(0, taps, width):
         indices = op.Add(op.Unsqueeze(starts, axes=[1]), op.Slice(offsets, [first], [first + width]))
@@ -141,16 +133,3 @@ def _by_rows(
         products.append(op.MatMul(left, op.Reshape(rows, [group, -1, width * channels])))
     joined = op.Concat(*products, axis=2) if len(products) > 1 else products[0]
     return op.Transpose(op.Reshape(joined, [group * filters, taps, channels]), perm=[0, 2, 1])
-
-
-def _depthwise(op: Builder, image: ir.Value, values: ir.Value, windows: Sequence[Window], channels: int) -> ir.Value:
-    """No channel meets another, so there is no matrix product: each tap is a product and a sum, channels last."""
-    order = [0, *range(2, 2 + len(windows)), 1]
-    flat = op.Reshape(aligned(op, op.Transpose(image, perm=order), windows, first_axis=1), [0, -1, channels])
-    factors = op.Reshape(op.Transpose(values, perm=order), [0, -1, channels])
-    starts, offsets = positions(op, windows)
-    sums = []
-    for tap in range(_taps(windows)):
-        pixels = op.Gather(flat, op.Add(starts, op.Gather(offsets, op.constant(tap))), axis=1)
-        sums.append(op.ReduceSum(op.Mul(pixels, factors), axes=[0, 1], keepdims=1))
-    return op.Transpose(op.Concat(*sums, axis=1), perm=[0, 2, 1])
