@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..engine.builder import Builder
 from ..engine.rule import Refusal, require
-from ..engine.walk import ancestors, label_of, operator_of, origin_of, sources_of
+from ..engine.walk import ancestors, bodies_of, label_of, nested, operator_of, origin_of, sources_of
 from .site import Site
 from .table import ZERO, Gradient, Gradients, table
 
@@ -35,7 +35,8 @@ def backward(
     `variables` and `fixed` count as independent, whatever they are computed from.
     """
     nodes = ancestors(seeds, {*variables, *fixed})
-    varying = varying_in(op, nodes, variables)
+    _require_none_inside(nodes, variables)
+    varying = varying_in(op, nodes, variables, fixed)
     parts: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
     for value, seed in seeds.items():
         parts[value].append(seed)
@@ -55,15 +56,39 @@ def backward(
     return {value: total(value) for value in variables if value in parts}
 
 
-def varying_in(op: Builder, nodes: Iterable[ir.Node], variables: Collection[ir.Value]) -> set[ir.Value]:
+def _require_none_inside(nodes: Iterable[ir.Node], variables: Collection[ir.Value]) -> None:
+    """A body's own initializer is no source of the node that holds it, so its gradient would pass for zero."""
+    for node in nodes:
+        bodies = [body for inner in nested([node]) for body in bodies_of(inner)]
+        for value in (value for body in bodies for value in body.initializers.values() if value in variables):
+            raise NoDerivative(node, f"{value.name} is stored inside its body, where no gradient can reach it")
+
+
+def varying_in(
+    op: Builder, nodes: Iterable[ir.Node], variables: Collection[ir.Value], fixed: Collection[ir.Value] = ()
+) -> set[ir.Value]:
     """The values that change smoothly with the variables, given the nodes in order."""
-    varying = set(variables)
+    varying, independent = set(variables), set(fixed)
     for node in nodes:
         sources = [value for value in _read_for_contents(node) if value in varying]
         if sources:
-            is_quantized = operator_of(node) in _QUANTIZERS or not all(_is_smooth(op, value) for value in sources)
-            varying.update(value for value in node.outputs if is_quantized or _is_smooth(op, value))
+            is_quantized = _quantizes(op, node) or not all(_is_smooth(op, value) for value in sources)
+            outputs = (value for value in node.outputs if value not in independent)
+            varying.update(value for value in outputs if is_quantized or _is_smooth(op, value))
     return varying
+
+
+def _quantizes(op: Builder, node: ir.Node) -> bool:
+    """Whether it is a quantizer, or has one in a body or in a function that it calls."""
+    pending, entered = list(nested([node])), set()
+    while pending:
+        inner = pending.pop()
+        if operator_of(inner) in _QUANTIZERS:
+            return True
+        if (function := op.model.functions.get(inner.op_identifier())) is not None and function not in entered:
+            entered.add(function)
+            pending += nested(function)
+    return False
 
 
 def _read_for_contents(node: ir.Node) -> list[ir.Value]:
@@ -86,6 +111,7 @@ def _through(
     wanted = [value for value in sources_of(node) if value in varying]
     try:
         require(all(_is_smooth(op, value) for value in wanted), "it reads a quantized tensor")
+        require(operator_of(node) not in _QUANTIZERS, "it makes a quantized tensor")
         if (entry := table().get(operator_of(node))) is None:
             return _through_equivalent(op, node, gradients, wanted)
         require(op.opset >= entry.since, f"its formula needs `--opset {entry.since}` or later")
@@ -95,7 +121,19 @@ def _through(
     except NoDerivative:
         raise
     except Refusal as refusal:
+        if stranger := _stranger_before(op, wanted, varying):
+            raise NoDerivative(stranger, "it is not a known operator") from None
         raise NoDerivative(node, str(refusal)) from None
+
+
+def _stranger_before(op: Builder, values: Iterable[ir.Value], varying: Collection[ir.Value]) -> ir.Node | None:
+    """A custom operator on the path. Nothing is known of what follows it, so a later node is the first to refuse."""
+    for node in ancestors(value for value in values if op.fact(value).shape is None):
+        is_custom = node.domain and operator_of(node) not in table() and node.op_identifier() not in op.model.functions
+        is_on_path = any(value in varying for value in sources_of(node))
+        if is_custom and is_on_path and any(op.fact(value).dtype is None for value in node.outputs):
+            return node
+    return None
 
 
 def _collect(site: Site, returned: Gradients) -> list[tuple[ir.Value, ir.Value]]:
@@ -115,7 +153,9 @@ def _through_equivalent(
 ) -> list[tuple[ir.Value, ir.Value]]:
     """Differentiate the operators that the node can be written in. They compute again what the gradient needs."""
     outputs = op.lower(node)
-    require(op.is_deterministic(node), "it draws random numbers, which the gradient could not draw again")
+    for inner in ancestors(filter(None, outputs), set(sources_of(node))):
+        doubt = f"it is written with {operator_of(inner)}, which may draw other random numbers for the gradient"
+        require(op.is_deterministic(inner), doubt)
     try:
         return list(backward_from(op, zip(outputs, gradients, strict=True), wanted, sources_of(node)).items())
     except NoDerivative as inner:
@@ -129,6 +169,8 @@ def backward_from(
     fixed: Collection[ir.Value],
 ) -> dict[ir.Value, ir.Value]:
     """`backward` through a drafted copy of a body, given each of its outputs with its gradient, if it has one."""
+    # A sequence has no gradient of its own, and the tensors that it was made of are out of reach from here.
+    require(all(op.fact(value).element_dtype is None for value in variables), "a sequence passes into it")
     seeds: dict[ir.Value, ir.Value] = {}
     for value, gradient in outputs:
         if value and gradient:
