@@ -16,6 +16,7 @@ from surgery.rulekit import (
     Fact,
     Refusal,
     Revision,
+    ancestors,
     nested,
     nodes_of,
     require,
@@ -26,7 +27,7 @@ from surgery.rulekit import (
 
 from .faults import NEEDS_OTHER_OPERATORS, illegal, objection
 from .revision_form import Form, given_inputs
-from .revisions import carried, later_revisions, nodes_between, written_in
+from .revisions import carried, later_revisions, written_in
 
 # Only the newest bodies of these neither overflow nor lose the variance. The revisions that have them:
 _SOUND_SINCE = {"MeanVarianceNormalization": 29, "ReduceLogSumExp": 28, "Softplus": 22}
@@ -156,7 +157,7 @@ def inlined(call: ir.Node, function: ir.Function, op: Builder) -> list[ir.Value]
 
 def _call_is_illegal(call: ir.Node, op: Builder) -> bool:
     function = op.model.functions[call.op_identifier()]
-    drafts = list(nested(nodes_between(call.inputs, inlined(call, function, op))))
+    drafts = list(nested(ancestors(inlined(call, function, op), sources_of(call))))
     calls = [node for node in drafts if node.op_identifier() in op.model.functions]
     return any(_call_is_illegal(node, op) for node in calls) or _any_illegal(drafts, op)
 

@@ -13,17 +13,19 @@ from surgery.rulekit import (
     Cause,
     Objection,
     Refusal,
+    ancestors,
     bodies_of,
     nested,
     operator_of,
     require,
     revision_of,
     rule,
+    sources_of,
 )
 
 from .faults import objection
 from .opsets import convert
-from .revisions import nodes_between, respell, written_in
+from .revisions import respell, written_in
 
 Faults = dict[ir.Node, Objection]
 # Opsets that have the operators with which most replacements are written.
@@ -113,7 +115,7 @@ def _objections_at(opset: int, node: ir.Node, op: Builder, now: Objection | None
     results = respell(node, op, opset)
     with op.spelling(opset):
         results = results or op.copy(node, *node.inputs).outputs
-    return [op.objection(each) for each in nodes_between(node.inputs, results)]
+    return [op.objection(each) for each in ancestors(results, sources_of(node))]
 
 
 def _is_replaced_at(opset: int, node: ir.Node, op: Builder) -> bool:
@@ -125,7 +127,7 @@ def _is_replaced_at(opset: int, node: ir.Node, op: Builder) -> bool:
             results = op.call(_alone(node, op), *node.inputs)
         except Refusal:
             return False
-        return not any(map(op.objection, nested(nodes_between(node.inputs, results))))
+        return not any(map(op.objection, nested(ancestors(results, sources_of(node)))))
 
 
 def _alone(node: ir.Node, op: Builder) -> onnx.FunctionProto:

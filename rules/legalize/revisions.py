@@ -1,12 +1,12 @@
 """Write one node for another opset, with the same meaning."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Revision, require, revision_of, sources_of
+from surgery.rulekit import Builder, Refusal, Revision, ancestors, require, revision_of, sources_of
 
 from . import revision_axes, revision_early, revision_images, revision_layers, revision_numbers, revision_shapes
 from .revision_form import Form, given_inputs
@@ -36,7 +36,7 @@ def respell(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | None
     with op.spelling(opset):
         form = carried(node, op, written, opset)
         results = None if form.is_as_written() else form.results or _draft(form)
-    made = [node] if results is None else list(nodes_between(node.inputs, results))
+    made = [node] if results is None else ancestors(results, sources_of(node))
     for each in made:
         misfit = type_misfit(each, require(revision_of(each.op_type, opset), "it does not exist"), op)
         # Types that were broken before are left to the rules for those.
@@ -101,14 +101,3 @@ def later_revisions(op_type: str, opset: int) -> Iterator[Revision]:
     """The operator as this opset has it, and as each later one has."""
     revisions = (revision_of(op_type, each) for each in range(opset, max(opset, NEWEST_REVIEWED) + 1))
     return filter(None, revisions)
-
-
-def nodes_between(inputs: Iterable[ir.Value | None], outputs: Iterable[ir.Value]) -> Iterator[ir.Node]:
-    """The drafts that make these outputs from these inputs."""
-    seen, pending = set(inputs), list(outputs)
-    while pending:
-        value = pending.pop()
-        if value not in seen and (node := value.producer()):
-            seen.update(node.outputs)
-            yield node
-            pending.extend(each for each in sources_of(node) if each.graph is node.graph)

@@ -4,7 +4,20 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, EXACT, ROUNDING, WARNING, Builder, Refusal, Why, operator_of, require, rule
+from surgery.rulekit import (
+    ANY,
+    EXACT,
+    ROUNDING,
+    WARNING,
+    Builder,
+    Refusal,
+    Why,
+    ancestors,
+    operator_of,
+    require,
+    rule,
+    sources_of,
+)
 
 from ..legalize.by_type import ROUTES
 from ..legalize.casts import choices, wider_types
@@ -12,7 +25,6 @@ from ..legalize.decompose import EXACT_WAYS, ROUNDING_WAYS
 from ..legalize.decompose_parts import Outputs, Way
 from ..legalize.dtypes import results, retyped
 from ..legalize.functions import expanded, inlined
-from ..legalize.revisions import nodes_between
 from .sides import Sides, is_expanded, small_shape, touches_copy
 from .ways_integers import INTEGERS, last_extreme
 from .ways_layers import even_conv_transpose, piece_of_split, short_time_fourier
@@ -136,7 +148,7 @@ def _reads_device(node: ir.Node, sides: Sides) -> bool:
 
 def drafts_for(node: ir.Node, outputs: Outputs) -> Iterable[ir.Node]:
     values = [outputs] if isinstance(outputs, ir.Value) else filter(None, outputs)
-    return nodes_between(node.inputs, values)
+    return ancestors(values, sources_of(node))
 
 
 def lacks_kernel(draft: ir.Node, op: Builder) -> bool:
