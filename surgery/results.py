@@ -85,6 +85,8 @@ class Result(Product):
     """The rules whose steps verification took back."""
     folded_parameters: list[str]
     """Named weights of the original that the result no longer has."""
+    requires_grad: list[str] | None = None
+    """With the target `ort-training`, the initializers to train."""
     operators_before: Counter[str]
     operators_after: Counter[str]
     memcpy_before: Memcpy | None = None
@@ -95,6 +97,7 @@ class Result(Product):
             "steps": dict(Counter(step.rule for step in self.steps)),
             "folded_parameters": self.folded_parameters,
             "operators": {"before": dict(self.operators_before), "after": dict(self.operators_after)},
+            **({"requires_grad": self.requires_grad} if self.requires_grad else {}),
             **({"memcpy_before": self.memcpy_before.counts} if self.memcpy_before else {}),
         }
 

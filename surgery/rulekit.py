@@ -34,7 +34,7 @@ from .facts import (
     terms_of,
 )
 from .files import is_implied, tensor_digest, tensor_head
-from .targets import Cause, Copy, Objection, Placement, Revision, Slot, Why, revision_of
+from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, Why, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO
@@ -57,6 +57,7 @@ __all__ = [
     "Contents",
     "Copy",
     "Fact",
+    "GradientFault",
     "Keeps",
     "Objection",
     "Placement",

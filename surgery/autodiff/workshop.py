@@ -102,10 +102,11 @@ class Workshop:
             self.model.graph.inputs.remove(inputs[name])
         self.apply(select(["dead-node"], ["all"]))
 
-    def tidy(self) -> None:
+    def tidy(self, only: str | None = None, opset: int = OPSET) -> None:
         """Make it run and make it lean, at an opset that has what gradients need."""
-        is_old = self.model.opset_imports.get("", 0) < OPSET
-        self.apply(select((), _SKIPPED), OPSET if is_old else None)
+        is_old = self.model.opset_imports.get("", 0) < opset
+        rules = select([only], ["all", *_SKIPPED]) if only else select((), _SKIPPED)
+        self.apply(rules, opset if is_old else None)
 
     def apply(self, rules: Sequence[Rule], opset: int | None = None) -> None:
         engine = self._engine(rules, opset)

@@ -7,7 +7,10 @@ from typing import Any
 from .. import __version__
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "--target": {"metavar": "NAME", "help": "where the model must run: cpu (default), cuda, or cuda:RELEASE"},
+    "--target": {
+        "metavar": "NAME",
+        "help": "where the model must run: cpu (default), cuda, cuda:RELEASE or ort-training",
+    },
     "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
     "--forbid": {"metavar": "OP,OP", "action": "append", "help": "replace these operators by others"},
     "--ops-library": {
@@ -27,6 +30,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--rule": {"dest": "rules", "metavar": "ID", "action": "append", "help": "turn on a rule or a group"},
     "--skip": {"metavar": "ID", "action": "append", "help": "turn off a rule, a group or 'all'"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "keep these weights from being folded or merged"},
+    "--freeze": {"metavar": "GLOB", "action": "append", "help": "with ort-training: do not train these weights"},
+    "--training-python": {"metavar": "PATH", "help": "a python that has onnxruntime-training (default: our own)"},
     "--samples": {
         "metavar": "PATH",
         "action": "append",
@@ -76,7 +81,7 @@ _LOOP: dict[str, dict[str, Any]] = {
 }
 _UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}
 _BATCH = {"--samples": {"metavar": "PATH", "help": "one batch with its target, for the check (default: made up)"}}
-_CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train")
+_CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train", "--freeze")
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 
 
@@ -106,7 +111,14 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("model", metavar="MODEL")
 
     fix = command(
-        "fix", "apply the rules, verify and write", *_CHOOSING, *_RUNNING, "--no-verify", "--strict", "--force"
+        "fix",
+        "apply the rules, verify and write",
+        *_CHOOSING,
+        *_RUNNING,
+        "--training-python",
+        "--no-verify",
+        "--strict",
+        "--force",
     )
     fix.add_argument("model", metavar="MODEL")
     fix.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")

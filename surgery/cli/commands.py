@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import json
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ P = TypeVar("P", bound=Product)
 def run(arguments: argparse.Namespace) -> int:
     options = vars(arguments)
     command, terminal = _COMMANDS[options.pop("command")], Terminal()
+    logging.basicConfig(format="surgery: %(message)s")
     as_json = options.pop("json", False)
     try:
         document, lines = command(terminal, **options)

@@ -23,7 +23,7 @@ from .extract import evaluate
 from .guesses import Guesses
 from .plan import Plan
 from .reader import Reader
-from .rule import Refusal, require
+from .rule import Refusal, Severity, require
 from .sizing import LIMITS_KEY, Axis, Limit, Shapes, Sizing, namesakes
 from .walk import bodies_of, detach, graphs_of, in_order, nested, operator_of
 
@@ -48,6 +48,7 @@ class Builder(Reader):
         self._legalize = legalize
         self._plans: dict[ir.Graph, Plan] = {}
         self._fault: str | None = None
+        self._severity: Severity | None = None
 
     @property
     def _plan(self) -> Plan:
@@ -112,9 +113,9 @@ class Builder(Reader):
         for node in drafts[earlier:]:
             node.name = node.name or f"{stem}/{node.op_type}"
 
-    def found(self, fault: str) -> None:
+    def found(self, fault: str, severity: Severity | None = None) -> None:
         """Say what is wrong here. If the rule then refuses, the fault is still reported, with the reason."""
-        self._fault = fault
+        self._fault, self._severity = fault, severity
 
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
         if not op_type[0].isupper():

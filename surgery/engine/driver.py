@@ -70,7 +70,7 @@ class Engine:
         """Take a function's body to an opset, with the rules that would take a model there."""
         require(self._nesting < _DEEPEST_CALLS, "its function bodies lead back to each other")
         rules = [rule for rule in self.rules if rule.group == "legalize" and rule.effect is not Effect.NARROWING]
-        target = replace(self._target, opset=opset, is_interim=True).without(without)
+        target = replace(self._target, opset=opset, is_interim=True, trained=None).without(without)
         inner = Engine(body, rules, target, self._runner, nesting=self._nesting + 1)
         for _ in inner.run():
             pass
@@ -189,7 +189,7 @@ class Engine:
 
     def _begin(self, rule: Rule, graph: ir.Graph) -> None:
         op = self._op
-        op.graph, op._fault = graph, None
+        op.graph, op._fault, op._severity = graph, None, None
         op._guesses = self.guesses if rule.default else _UNHEARD
 
     def _try(self, rule: Rule, node: ir.Node) -> Step | None:
@@ -249,21 +249,21 @@ class Engine:
         plans = list(require(op._plans, "the rule has no replacement").values())
         fault = op._fault or rule.summary
         if not rule.default:
-            op.found(fault)
+            op.found(fault, op._severity)
             raise Refusal(f"that needs `{rule.switch}`")
         root = subject if isinstance(subject, ir.Node) else None
         drafts = [node for plan in plans for node in plan.nodes]
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)
         op._plans.clear()
-        op._placement = None
+        op._placement = op._gradient_path = None
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self._kept)
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
-        step = self.trace.record(rule, label, fault, edit)
+        step = self.trace.record(rule, label, fault, op._severity or rule.severity, edit)
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         self._descent.update(dict.fromkeys(nested(edit.added), descent))
         if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:
@@ -286,7 +286,7 @@ class Engine:
         self.trace.refusals[rule.id][subject] = Refused(self.trace.position, reason)
         if op._fault:
             was_asked_for = rule.group == "dynamic" and rule.default
-            severity = Severity.ERROR if was_asked_for else rule.severity
+            severity = Severity.ERROR if was_asked_for else op._severity or rule.severity
             hint = f", and it would need `{rule.switch}`" if not rule.default and rule.switch not in reason else ""
             message = f"{op._fault} Not repaired: {reason}{hint}."
             self._faults[rule.id, subject] = Finding(rule.id, severity, label_of(subject), message)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..facts import Fact, Facts, Size, attribute
 from ..runtime import Runner
-from ..targets import Objection, Placement, Revision, Target, Why, place, revision_of
+from ..targets import GradientPath, Objection, Placement, Revision, Target, Why, place, revision_of
 from .calls import expansion
 from .extract import probe
 from .rule import Refusal, require
@@ -29,6 +29,7 @@ class Reader:
         self._probe = functools.partial(probe, self, runner)
         self._spelling: int | None = None
         self._placement: Placement | None = None
+        self._gradient_path: GradientPath | None = None
 
     @property
     def imports(self) -> Mapping[str, int]:
@@ -63,6 +64,14 @@ class Reader:
         if self._placement is None:
             self._placement = place(self.model, self._facts, device, self.target.kernels, expansion)
         return self._placement
+
+    def gradient_path(self) -> GradientPath:
+        """What lies between the trained weights and the outputs, as the model is now."""
+        if self.target.trained is None:
+            raise Refusal("the target is not ort-training")
+        if self._gradient_path is None:
+            self._gradient_path = GradientPath(self.model, self._facts, self.target.trained)
+        return self._gradient_path
 
     def off_device(self, node: ir.Node) -> Why | None:
         """Why this node, or this draft, has no CUDA kernel."""

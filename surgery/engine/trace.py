@@ -33,6 +33,7 @@ class Step:
     effect: Effect
     node: str
     fault: str
+    severity: Severity
     _rule: Rule = field(repr=False, compare=False)
     _edit: Edit = field(repr=False, compare=False)
 
@@ -72,10 +73,10 @@ class Trace:
         """By rule id, its latest refusal at each place."""
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
 
-    def record(self, rule: Rule, node: str, fault: str, edit: Edit) -> Step:
+    def record(self, rule: Rule, node: str, fault: str, severity: Severity, edit: Edit) -> Step:
         assert self.position == len(self.steps)
         self.position += 1
-        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, rule, edit))
+        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit))
         self.tallies[rule.id].hits += 1
         return self.steps[-1]
 

@@ -22,7 +22,10 @@ class Document:
 
     def __init__(self, model: ir.Model, kind: Kind, sources: Sources) -> None:
         self.model = model
+        _shield_losses(model.graph)
         self.pinned = _pinned(model.graph)
+        self.trained: list[str] | None = None
+        """The initializers to train, once they have been recovered."""
         self._kind = kind
         self._sources = sources
 
@@ -74,6 +77,18 @@ def _unlist_initializers(graph: ir.Graph) -> None:
     fed = [value for value in graph.inputs if value.const_value is None]
     graph.inputs.clear()
     graph.inputs.extend(fed)
+
+
+def _shield_losses(graph: ir.Graph) -> None:
+    """A pinned value is never replaced. Behind an Identity, the node that computes a Gradient's `y` still can be."""
+    names = {node.attributes.get_string("y") for node in graph if (node.domain, node.op_type) == _GRADIENT}
+    for node in [node for node in graph if node.op_type != "Identity"] if names else ():
+        for inner in (value for value in node.outputs if value.name in names):
+            graph.insert_after(node, shield := ir.node("Identity", [None], name=f"{inner.name}/named"))
+            (outer,) = shield.outputs
+            outer.name, outer.type, outer.shape, inner.name = inner.name, inner.type, inner.shape, f"{inner.name}/inner"
+            inner.replace_all_uses_with(outer, replace_graph_outputs=True)
+            shield.replace_input_with(0, inner)
 
 
 def _pinned(graph: ir.Graph) -> frozenset[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from .. import pipeline
 from ..engine import declared_as, read_shapes
 from ..files import ModelLike, SampleSource, read_samples
+from ..job import listed
 from ..results import Result
 from ..runtime import TIME_LIMIT, Runner
 from .by_condition import merge_by_condition
@@ -33,10 +34,10 @@ def merge(
     pipeline.tolerance_of(options.get("rtol"), options.get("atol"), limit := options.get("time_limit", TIME_LIMIT))
     files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
     model = files[0].model
-    dimensions = dimensions_of(files, read_shapes(pipeline.listed(shapes), model.graph))
+    dimensions = dimensions_of(files, read_shapes(listed(shapes), model.graph))
     with declared_as(model.graph, freed_shapes(files[0], dimensions)):
-        given = read_samples(pipeline.listed(samples), model)
-    with Runner(limit, pipeline.listed(options.get("ops_libraries", ()))) as runner:
+        given = read_samples(listed(samples), model)
+    with Runner(limit, listed(options.get("ops_libraries", ()))) as runner:
         job = Job(files, dimensions, given, runner, options)
         try:
             return merge_by_size(job) if when is None else merge_by_condition(job, when)

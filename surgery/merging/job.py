@@ -10,6 +10,7 @@ from typing import Any
 from .. import pipeline
 from ..engine import Finding, Rule, Severity, nodes_of, operator_of
 from ..files import Sample
+from ..job import listed
 from ..results import Result
 from ..runtime import Runner
 from ..verify import Verdict
@@ -35,14 +36,14 @@ class Job:
         """Run the whole pipeline on the trace that becomes the result."""
         for trace in self.traces:
             base.document.adopt(trace.document)
-        rules = [*own, *pipeline.listed(self.options.get("rules", ()))]
+        rules = [*own, *listed(self.options.get("rules", ()))]
         options = {**self.options, **more, "rules": rules, "samples": [*references, *self.given]}
         return pipeline.fix(base.document, **options)
 
     def prepare(self, trace: TraceFile, rules: Sequence[str | Rule], **more: Any) -> Result:
         """Apply only these rules to a trace, in place."""
         options = {name: value for name, value in self.options.items() if name in _FOR_RUNNING}
-        skip = ["all", *pipeline.listed(self.options.get("skip", ()))]
+        skip = ["all", *listed(self.options.get("skip", ()))]
         return pipeline.fix(trace.document, **{**options, "rules": rules, "skip": skip, **more})
 
     def refused(self, why: str, findings: Sequence[Finding] = ()) -> Result:

@@ -3,6 +3,7 @@
 from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
 from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, Runner
+from .side import Unavailable, training_worker
 
 __all__ = [
     "CPU",
@@ -14,8 +15,10 @@ __all__ = [
     "Outputs",
     "RunError",
     "Runner",
+    "Unavailable",
     "Worker",
     "build_id",
     "clashing_builds",
     "has_cuda_build",
+    "training_worker",
 ]

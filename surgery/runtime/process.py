@@ -44,9 +44,9 @@ class OutOfTime(WorkerLost):
 
 
 class Worker:
-    def __init__(self, program: str = "inference", python: str = sys.executable) -> None:
+    def __init__(self, program: str, python: str = sys.executable) -> None:
         """`program` is a module of `surgery.workers`."""
-        self._command = [python, "-c", _START, _HOME, program]
+        self.program, self.python = program, python
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -58,7 +58,7 @@ class Worker:
         if self._process is None or not self.is_running:
             self.stop()
             self._process = subprocess.Popen(
-                self._command,
+                [self.python, "-c", _START, _HOME, self.program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -102,19 +102,23 @@ class Worker:
 
 
 # Starting a worker takes longer than fixing a small model, so one is kept for the next call. A fork must not share it.
-_idle: dict[int, Worker] = {}
+_idle: dict[tuple[int, str, str], Worker] = {}
 
 
-def borrow_worker() -> Worker:
-    return _idle.pop(os.getpid(), None) or Worker()
+def borrow_worker(program: str = "inference", python: str = sys.executable) -> Worker:
+    return _idle.pop((os.getpid(), program, python), None) or Worker(program, python)
 
 
 def return_worker(worker: Worker) -> None:
     with contextlib.suppress(RunError):
         if worker.is_running:
             worker.ask("unload", seconds=10)
-    if _idle.setdefault(os.getpid(), worker) is not worker:
+    if _idle.setdefault((os.getpid(), worker.program, worker.python), worker) is not worker:
         worker.stop()
 
 
-atexit.register(lambda: borrow_worker().stop())
+@atexit.register
+def _stop_idle_workers() -> None:
+    for (owner, *_), worker in _idle.items():
+        if owner == os.getpid():
+            worker.stop()

@@ -72,6 +72,10 @@ class Runner:
     def warm_up(self) -> None:
         self._worker.start()
 
+    def rest(self) -> None:
+        """Give back the worker's memory. The next request starts it again."""
+        self._worker.stop()
+
     def kernels(self, provider: str) -> tuple[str, list[Any]]:
         """The runtime's release, and the domain, operator, first and last version and types of each kernel.
 

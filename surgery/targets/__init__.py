@@ -2,16 +2,20 @@
 
 from .copies import Copy
 from .device import Device, Why
+from .gradients import GradientFault, GradientPath
 from .kernels import Kernels
 from .objections import Cause, Objection
 from .placement import Placement, place
 from .spec import Revision, Slot, body_version, revision_of
-from .target import Target, make_target
+from .target import ORT_TRAINING, Target, make_target
 
 __all__ = [
+    "ORT_TRAINING",
     "Cause",
     "Copy",
     "Device",
+    "GradientFault",
+    "GradientPath",
     "Kernels",
     "Objection",
     "Placement",

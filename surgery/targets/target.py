@@ -20,6 +20,7 @@ from .quirks import QUIRKS, Use
 from .shipped import series, shipped_releases
 from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
+ORT_TRAINING = "ort-training"
 OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""
 # Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
@@ -43,6 +44,8 @@ class Target:
     has_libraries: bool = False
     device: Device | None = None
     """The CUDA provider. `None` for the target `cpu`."""
+    trained: Collection[ir.Value] | None = None
+    """For the target `ort-training`, the weights whose gradients must be right. `None` for the others."""
     is_interim: bool = False
     """Whether `opset` is only that of a graph into which a function's body goes, and which may move on."""
     _answers: dict[Hashable, Objection | None] = field(default_factory=dict, repr=False)
@@ -126,8 +129,12 @@ class Target:
         return None
 
 
-def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Runner) -> Target:
+def make_target(
+    name: str, opset: int | None, forbid: Iterable[str], runner: Runner, trained: Collection[ir.Value] = ()
+) -> Target:
     device, kernels = _device(name, runner), installed_kernels(runner)
+    if name == ORT_TRAINING:
+        kernels = shipped_kernels(CPU, "1.19")
     if device and series(device.kernels.release) < series(kernels.release):  # a newer one's could not be verified
         kernels = shipped_kernels(CPU, device.kernels.release)
     newest = kernels.newest_opsets[""]
@@ -140,13 +147,13 @@ def make_target(name: str, opset: int | None, forbid: Iterable[str], runner: Run
             close = difflib.get_close_matches(operator.lower(), known, n=1)
             hint = f"Did you mean {known[close[0]]}?" if close else "Write one of another domain as DOMAIN::NAME."
             raise UsageError(f"--forbid: ONNX has no operator '{operator}'. {hint}")
-    return Target(kernels, opset, forbidden, bool(runner.libraries), device)
+    return Target(kernels, opset, forbidden, bool(runner.libraries), device, trained if name == ORT_TRAINING else None)
 
 
 def _device(name: str, runner: Runner) -> Device | None:
-    if name == "cpu":
+    if name in ("cpu", ORT_TRAINING):
         return None
-    names = ["cpu", "cuda", *(f"cuda:{release}" for release in shipped_releases())]
+    names = ["cpu", "cuda", *(f"cuda:{release}" for release in shipped_releases()), ORT_TRAINING]
     if name not in names:
         raise UsageError(f"there is no target '{name}'; the targets are {', '.join(names)}")
     return device_of(name.partition(":")[2], runner)

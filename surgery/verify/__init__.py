@@ -1,8 +1,8 @@
 """Runs models before and after, independently of the rules, and says what it ran."""
 
 from .bench import Bench, Verdict, Verification
-from .difference import Tolerance
 from .diagnosis import where_not_finite
+from .difference import Tolerance
 from .gpu import check_on_gpu, has_working_gpu
 from .inputs import generate
 from .models import compare_models

@@ -32,7 +32,7 @@ class Seeds:
         return ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", float(seed))
 
 
-def _draws(node: ir.Node) -> bool:
+def draws(node: ir.Node) -> bool:
     can_train = node.op_type == "Dropout" and len(node.inputs) == 3 and node.inputs[2] is not None
     return not node.domain and (node.op_type in _RANDOM or can_train)
 
@@ -42,7 +42,7 @@ class Snapshot:
         """`rewind` brings `model` back to this state, for the facts that are needed only after a mismatch."""
         self.runner, self._model, self._rewind = runner, model, rewind
         self._outcomes: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], list[Outcome]]] = {}
-        random = [node for node in nodes_of(model) if _draws(node)]
+        random = [node for node in nodes_of(model) if draws(node)]
         self.is_random = bool(random)
         unseeded = [node for node in random if "seed" not in node.attributes]
         for node in unseeded:

@@ -19,6 +19,8 @@ from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
 from .sizes import OtherSizes, has_sizes, samples_at
 from .snapshot import Seeds, Snapshot
 
+Check = Callable[[Bench, Verification], None]
+
 
 class WrongStep(Exception):
     def __init__(self, step: Step, objection: str) -> None:
@@ -41,10 +43,15 @@ class StepVerifier:
         self._baselines: dict[tuple[int, Bench], Baseline] = {}
         self._benches: dict[int, Bench] = {}
         self._bench = self._bench_at(0)
+        self._further: Check | None = None
         self.dropped: list[str] = []
 
-    def verify(self) -> tuple[Verification, Snapshot]:
-        """Leaves the model after its last step, and returns that state with the verdict on it."""
+    def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
+        """Leaves the model after its last step, and returns that state with the verdict on it.
+
+        `further` checks a result whose outputs hold, and may raise `WrongStep` too.
+        """
+        self._further = further
         return best_reading(self._engine, self._graded, self._progress)
 
     def _graded(self) -> tuple[int, tuple[Verification, Snapshot]]:
@@ -52,6 +59,8 @@ class StepVerifier:
             self._forget_all_but_the_original()
             try:
                 verification = self._verify_once()
+                if self._further and verification.verdict is not Verdict.FAILED:
+                    self._further(self._bench_at(len(self._trace.steps)), verification)
             except WrongStep as wrong:
                 self._drop(wrong.step, wrong.objection)
                 continue

@@ -1,5 +1,7 @@
 """A worker's end of the pipe. Requests and answers are pickled over its standard streams."""
 
+from __future__ import annotations
+
 import os
 import pickle
 import queue
@@ -12,7 +14,7 @@ from typing import Any
 import onnxruntime as ort
 
 
-def listen(requests: "queue.SimpleQueue[Any]") -> None:
+def listen(requests: queue.SimpleQueue[Any]) -> None:
     """Read on a thread of its own, so that the worker ends with its parent even in the middle of a run."""
     try:
         while True:

@@ -104,7 +104,6 @@ def test_specification(name):
         assert_close(run(result.model, feed), formula(**feed))
 
 
-@pytest.mark.xfail(strict=True, reason="a value that a Gradient node names cannot be replaced")
 def test_y_is_the_output_of_another_gradient():
     nodes = 'g = Gradient<xs=["a"], zs=["b"], y="y">(a, b); d = Gradient<xs=["a"], zs=["b"], y="g">(a, b)'
     assert surgery.fix(model_of(SQUARE + nodes)).ok

@@ -1,0 +1,99 @@
+"""The process that runs onnxruntime-training, in an environment of its own and perhaps on an older Python."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+TRAINING, EVALUATION, OPTIMIZER, CHECKPOINT = (
+    "training_model.onnx",
+    "eval_model.onnx",
+    "optimizer_model.onnx",
+    "checkpoint",
+)
+_NEWEST_IR = 10
+
+
+def _training() -> Any:
+    sys.modules.setdefault("onnxruntime.training.optim", types.ModuleType("optim"))  # the real one imports torch
+    import onnxruntime.training.api
+
+    return onnxruntime.training
+
+
+class Service:
+    def release(self) -> str:
+        _training()
+        return str(ort.__version__)
+
+    def unload(self) -> None:
+        os.chdir(sys.prefix)  # out of a folder that is about to be removed
+
+    def generate(self, folder: str, model: bytes, trained: list[str], frozen: list[str], optimizer: str | None) -> None:
+        """The model's first output is the loss."""
+        os.chdir(folder)  # it leaves temporary files where it stands
+        artifacts = _training().artifacts
+        proto = onnx.ModelProto.FromString(model)
+        kind = optimizer and {"adamw": artifacts.OptimType.AdamW, "sgd": artifacts.OptimType.SGD}[optimizer]
+        artifacts.generate_artifacts(proto, trained, frozen, optimizer=kind)
+        if optimizer:
+            _mend_optimizer_model()
+            _mend_evaluation_model()
+
+    def gradients(self, folder: str, feed: dict[str, Any]) -> tuple[float, dict[str, Any]]:
+        state, module = _load(folder, None)
+        loss = _run(module, feed)
+        return loss, {name: np.array(each.grad) for name, each in state.parameters if each.requires_grad}
+
+    def step(self, folder: str, feed: dict[str, Any]) -> tuple[float, float, bool]:
+        """The training and the evaluation loss, and whether a step moved the weights and kept them finite."""
+        _state, module = _load(folder, EVALUATION)
+        optimizer = _training().api.Optimizer(OPTIMIZER, module)
+        optimizer.set_learning_rate(1e-3)
+        before = module.get_contiguous_parameters(True).numpy()
+        module.eval()
+        evaluated = _run(module, feed)
+        module.train()
+        loss = _run(module, feed)
+        optimizer.step()
+        after = module.get_contiguous_parameters(True).numpy()
+        return loss, evaluated, bool(np.isfinite(after).all() and (after != before).any())
+
+    def read_checkpoint(self, path: str) -> dict[str, Any]:
+        state = _training().api.CheckpointState.load_checkpoint(path)
+        return {name: np.array(each.data) for name, each in state.parameters}
+
+
+def _load(folder: str, evaluation: str | None) -> Sequence[Any]:
+    os.chdir(folder)
+    api = _training().api
+    state = api.CheckpointState.load_checkpoint(CHECKPOINT)
+    return state, api.Module(TRAINING, state, evaluation)
+
+
+def _run(module: Any, feed: dict[str, Any]) -> float:
+    outputs = module(*(feed[name] for name in module.input_names()))
+    return float(np.asarray(outputs[0] if isinstance(outputs, (tuple, list)) else outputs).item())
+
+
+def _mend_optimizer_model() -> None:
+    """It is stamped with onnx's newest IR version, which this runtime then refuses."""
+    model = onnx.load(OPTIMIZER)
+    model.ir_version = min(model.ir_version, _NEWEST_IR)
+    onnx.save(model, OPTIMIZER)
+
+
+def _mend_evaluation_model() -> None:
+    """Its BatchNormalization is taken out of training mode, but keeps the outputs that only that mode has."""
+    model = onnx.load(EVALUATION)
+    for node in model.graph.node:
+        if node.op_type == "BatchNormalization":
+            del node.output[1:]
+    onnx.save(model, EVALUATION)
