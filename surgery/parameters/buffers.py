@@ -6,22 +6,28 @@ import re
 from collections.abc import Callable
 
 from . import contents, roles
+from .exports import PARAMETER
 from .weights import Weight
 
 UNUSED = "not used"
 SCALAR = "a scalar"
 CONSTANT = "a constant"
 BUFFER = "a buffer"
+SINUSOIDAL = "a sinusoidal table"
+NORMALIZATION = "normalization constants"
+QUANTIZED = "quantized"
 
 # The last word of the names that buffers commonly have.
 _BUFFER_NAMES = {
     roles.STATISTICS: r"(running|moving)_(mean|var|variance)",
-    "normalization constants": r"((pixel|image|img|input|data|rgb|norm)_)?(mean|std|stddev|variance)",
+    NORMALIZATION: r"((pixel|image|img|input|data|rgb|norm)_)?(mean|std|stddev|variance)",
     roles.QUANTIZATION: r".*zero_point|(weight|input|output)_scale",
     BUFFER: r".*inv_freq|(cos|sin)_cached|freqs_(cis|cos|sin)|(.*_)?mask|masked_bias|final_logits_bias|eps|epsilon"
     r"|(.*_)?window|mel_(filters|basis)|fb|(forward|inverse)_basis|anchors?(_grid)?|relative_coords_table",
 }
 _CONSTANT_NAMES = re.compile(r"(.*/)?Constant(OfShape)?(_\d+)?_output_0|(new_)?(ones|zeros|full)(_like)?(_\d+)?")
+_NEUTRAL = {"Mul": 1, "Add": 0}
+_CONVERTERS_NAMES = re.compile(r"[/:]|helper\.|tmp_\d")  # TensorFlow's and Paddle's
 _LAYER_NAMES = re.compile(r".*(weight|bias|gamma|beta|kernel)")
 
 
@@ -29,8 +35,10 @@ def reason_of(weight: Weight) -> str:
     """Empty for a parameter. Training never makes a parameter look like anything else, so the verdict lasts."""
     if reason := _by_role(weight):
         return reason
-    if weight.declared:
-        return "" if weight.declared == "PARAMETER" and not _is_sinusoidal(weight) else BUFFER
+    if weight.kind == PARAMETER:
+        return SINUSOIDAL if _is_sinusoidal(weight) else ""  # Whisper's is a parameter that asks for no gradient
+    if weight.kind:
+        return BUFFER
     if weight.origins == [] or _is_written_in_code(weight):
         return SCALAR if weight.tensor.size == 1 else CONSTANT
     return _by_name(weight) or next((reason for reason, test in _TESTS if test(weight)), "")
@@ -38,9 +46,9 @@ def reason_of(weight: Weight) -> str:
 
 def _by_role(weight: Weight) -> str:
     if not weight.reads or not weight.tensor.size:
-        return UNUSED
+        return CONSTANT if weight.value.is_graph_output() else UNUSED
     if weight.tensor.dtype.bitwidth < 16:
-        return "quantized"
+        return QUANTIZED
     reasons = [roles.fixed_role(read) for read in weight.reads]
     if all(reasons):
         return reasons[0]
@@ -58,20 +66,25 @@ def _by_name(weight: Weight) -> str:
 def _is_written_in_code(weight: Weight) -> bool:
     """PyTorch stores every parameter, and all that it computes from one, as an initializer."""
     node = weight.value.producer()
-    if weight.exporter and not weight.named and node is not None and node.op_type == "Constant":
+    if weight.export.torch and not weight.named and node is not None and node.op_type == "Constant":
         return not (weight.name.startswith("onnx::") and _in_layer(weight) and not weight.uniform)
-    return bool(weight.exporter and _CONSTANT_NAMES.fullmatch(weight.name))
+    return bool(weight.export.torch and _CONSTANT_NAMES.fullmatch(weight.name))
 
 
 def _is_chosen(weight: Weight) -> bool:
     """The user named it. Converters from other frameworks name their own constants just as plausibly."""
     if weight.origins:
         return True
-    return weight.named and bool(weight.exporter or _LAYER_NAMES.fullmatch(weight.name) or _is_dotted(weight.name))
+    return weight.named and bool(weight.export.torch or _LAYER_NAMES.fullmatch(weight.name) or _is_dotted(weight.name))
 
 
 def _is_dotted(name: str) -> bool:
     return bool(re.fullmatch(r"\w+(\.\w+)*\.[A-Za-z]\w*", name))
+
+
+def _is_folded(weight: Weight) -> bool:
+    """TorchScript computed it from a tensor of the user's."""
+    return weight.export.keeps_constants and weight.name.startswith("onnx::")
 
 
 def _in_layer(weight: Weight) -> bool:
@@ -81,9 +94,7 @@ def _in_layer(weight: Weight) -> bool:
 def _is_scalar(weight: Weight) -> bool:
     if weight.tensor.size > 1 or _is_chosen(weight):
         return False
-    # What TorchScript computes from the user's tensors is an initializer, where its own numbers are Constants.
-    folded = weight.exporter == "torchscript" and weight.name.startswith("onnx::")
-    return not (folded or (weight.shape and _in_layer(weight)))
+    return not (_is_folded(weight) or (weight.shape and _in_layer(weight)))
 
 
 def _is_filler(weight: Weight) -> bool:
@@ -97,7 +108,13 @@ def _is_filler(weight: Weight) -> bool:
         return not weight.named and bool(weight.head[0])
     if readers == {"Add"} and _in_layer(weight):
         return not weight.named and len(weight.shape) == 2  # BART's `final_logits_bias`; a Linear's is a vector
-    return not _in_layer(weight) and not (weight.name.startswith("onnx::") or weight.named)
+    return not _in_layer(weight) and not (_is_folded(weight) or weight.named or _is_channelwise(weight))
+
+
+def _is_channelwise(weight: Weight) -> bool:
+    """A fresh scale or shift that was reshaped to broadcast over an image."""
+    is_vector = len(weight.shape) > 2 and max(weight.shape) == weight.tensor.size
+    return is_vector and all(weight.head[0] == _NEUTRAL.get(read.node.op_type) for read in weight.reads)
 
 
 def _is_mask(weight: Weight) -> bool:
@@ -110,7 +127,9 @@ def _is_mask(weight: Weight) -> bool:
 
 def _is_frequencies(weight: Weight) -> bool:
     is_vector = max(weight.shape, default=1) == weight.tensor.size
-    return is_vector and not _LAYER_NAMES.fullmatch(weight.name) and contents.is_frequencies(weight.head)
+    if not is_vector or _LAYER_NAMES.fullmatch(weight.name) or (weight.named and weight.tensor.size < 4):
+        return False
+    return contents.is_frequencies(weight.head)
 
 
 def _is_sinusoidal(weight: Weight) -> bool:
@@ -118,9 +137,9 @@ def _is_sinusoidal(weight: Weight) -> bool:
 
 
 def _is_counted(weight: Weight) -> bool:
-    if _is_chosen(weight) or _in_layer(weight) or weight.head.min() == weight.head.max():
+    if weight.origins or (weight.named and not _CONVERTERS_NAMES.search(weight.name)) or _in_layer(weight):
         return False
-    return contents.is_counted(weight.head)
+    return weight.head.min() < weight.head.max() and contents.is_counted(weight.head)
 
 
 def _normalizes_input(weight: Weight) -> bool:
@@ -132,7 +151,7 @@ _TESTS: list[tuple[str, Callable[[Weight], bool]]] = [
     (CONSTANT, _is_filler),
     ("a mask", _is_mask),
     ("fixed frequencies", _is_frequencies),
-    ("a sinusoidal table", _is_sinusoidal),
+    (SINUSOIDAL, _is_sinusoidal),
     (CONSTANT, _is_counted),
-    ("normalization constants", _normalizes_input),
+    (NORMALIZATION, _normalizes_input),
 ]

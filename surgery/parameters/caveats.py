@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
 from ..engine import Finding, Severity
 from . import contents, roles
+from .exports import PARAMETER
 from .merged import may_be_merged
 from .ties import Family
 from .weights import Weight, stored_values
 
 RULE = "parameters"
+_RESCALED = re.compile(r"(exp|log|neg|mul|div|pow|r?sqrt|sigmoid|softplus|tanh)(_\d+)?")
 _EXPORT = "Export with dynamo=False, training=TrainingMode.TRAINING and do_constant_folding=False"
 
 
@@ -20,20 +23,41 @@ def _is_folded_norm(weight: Weight) -> bool:
     """TorchScript renames both the kernel and the bias of such a Conv. Dynamo names the bias after the kernel."""
     if not any(read.node.op_type in ("Conv", "ConvTranspose") and read.idx == 2 for read in weight.reads):
         return False
-    if weight.exporter == "dynamo":
-        return weight.name.endswith("_bias") or (weight.named and not weight.declared and ".bias" in weight.name)
-    return bool(weight.exporter) and not weight.named
+    if weight.export.dynamo:
+        recomputed = weight.export.records_kinds and not (weight.kind or weight.origins or weight.is_piece)
+        return weight.name.endswith("weight_bias") or recomputed
+    return weight.export.torch and not weight.named
 
 
 def _is_fused_gates(weight: Weight) -> bool:
     fused = any(use.node.op_type in ("LSTM", "GRU") and use.idx in (1, 2, 3) for use in weight.uses)
-    return fused and bool(weight.exporter) and not weight.named
+    return fused and weight.export.torch and not weight.named
 
 
 def _is_looked_up(weight: Weight) -> bool:
     added = all(read.node.op_type == "Add" for read in weight.reads)
     exact = weight.tensor.dtype == ir.DataType.FLOAT and len(weight.shape) > 2
     return added and exact and not weight.named and contents.is_repetitive(weight.head)
+
+
+def _is_precomputed(weight: Weight) -> bool:
+    """From several parameters, or from one by a function that changes its gradient."""
+    parameters = [name for name in weight.origins or () if name.endswith(("weight", "bias"))]
+    return len(parameters) > 1 or bool(weight.origins and _RESCALED.fullmatch(weight.name))
+
+
+def _lost_its_bias(weight: Weight) -> bool:
+    stem = weight.name.removesuffix("weight")
+    bare = any(
+        read.node.op_type in ("Conv", "ConvTranspose", "Gemm") and not roles.bias_beside(read) for read in weight.reads
+    )
+    return bare and weight.export.kinds.get(f"{stem}bias") == PARAMETER
+
+
+def _may_be_several(weight: Weight) -> bool:
+    """Where modules are recorded, two calls of a standard layer are plain to see."""
+    is_one_layer = weight.module and all(roles.slot_of(read) or weight.named for read in weight.reads)
+    return may_be_merged(weight) and weight.uniform and not (is_one_layer and weight.tensor.size > 1)
 
 
 _LOSSES: list[tuple[Callable[[Weight], bool], str]] = [
@@ -53,9 +77,17 @@ _LOSSES: list[tuple[Callable[[Weight], bool], str]] = [
         f"{_EXPORT} to keep the table.",
     ),
     (
-        lambda weight: may_be_merged(weight) and weight.uniform,
-        "dynamo may have merged equal parameters into {}, and the file cannot tell. All its readers share one tensor "
-        f"in training. {_EXPORT} if they should not.",
+        _is_precomputed,
+        f"the exporter computed {{}} ahead of time, which trains in place of its sources. {_EXPORT} to keep them.",
+    ),
+    (
+        _lost_its_bias,
+        f"the exporter dropped the bias beside {{}} for being zero, so it stays zero. {_EXPORT} to keep it.",
+    ),
+    (
+        _may_be_several,
+        "the exporter may have merged equal parameters into {}, and the file cannot tell. All its readers share one "
+        "tensor in training. If they should not, export the model after a step of training, when no two are equal.",
     ),
 ]
 
@@ -82,7 +114,7 @@ def findings_of(model: ir.Model, families: list[Family], trained: list[Family]) 
         ),
         (
             [weight.name for weight in firsts if weight.is_piece],
-            "dynamo stored equal parameters of different layers as one. They are split again, under new names: {}.",
+            "equal parameters of different layers were stored as one. They are split again, under new names: {}.",
         ),
     ]
     notes = [

@@ -31,9 +31,9 @@ def is_uniform(tensor: ir.TensorProtocol, head: Array) -> bool:
 
 
 def is_mask(head: Array) -> bool:
-    """Two different numbers and no more, or an infinity."""
+    """Two different numbers and no more, or one that stands for infinity."""
     levels = np.unique(head)
-    return bool(np.isinf(levels).any()) or (head.size > 3 and levels.size == 2)
+    return bool((np.abs(levels) > 1e30).any()) or (head.size > 3 and levels.size == 2)
 
 
 def is_frequencies(head: Array) -> bool:

@@ -27,7 +27,7 @@ def separate(model: ir.Model, families: list[Family], trained: set[Family], name
             elif weight.name in homes:
                 _share(weight, homes[weight.name], names)
             else:
-                homes[root] = homes[weight.name] = stored[weight] = _store(weight, model.graph, names)
+                homes[root] = homes[weight.name] = stored[weight] = _store(weight, family, model.graph, names)
     return stored
 
 
@@ -41,12 +41,12 @@ def _realias(weight: Weight, source: ir.Value) -> None:
     node.replace_input_with(0, source)
 
 
-def _store(weight: Weight, graph: ir.Graph, names: Names) -> ir.Value:
+def _store(weight: Weight, family: Family, graph: ir.Graph, names: Names) -> ir.Value:
     old = weight.value
     if not weight.is_piece and graph.initializers.get(weight.name) is old:
         return old
-    # Bodies may use one name each for different things, which the main graph cannot.
-    clashes = old.graph is not graph and not weight.is_piece and _is_ambiguous(old, graph)
+    # Two bodies may use one name for different things. Then it cannot move to the graph around them.
+    clashes = old.graph is not graph and not weight.is_piece and _is_ambiguous(weight.name, family, graph)
     name = names.fresh(weight.name) if clashes else weight.name
     new = ir.Value(name=name, type=ir.TensorType(weight.tensor.dtype), shape=ir.Shape(weight.shape))
     new.const_value = weight.tensor
@@ -61,10 +61,10 @@ def _store(weight: Weight, graph: ir.Graph, names: Names) -> ir.Value:
     return new
 
 
-def _is_ambiguous(value: ir.Value, graph: ir.Graph) -> bool:
-    graphs = [graph, *graph.subgraphs()]
-    others = (each for scope in graphs for each in defined_in(scope) if each.name == value.name and each is not value)
-    return any(each.const_value is None or each.graph is graph for each in others)
+def _is_ambiguous(name: str, family: Family, graph: ir.Graph) -> bool:
+    ours = {weight.value for weight in family.members}
+    values = (value for scope in (graph, *graph.subgraphs()) for value in defined_in(scope))
+    return any(value.name == name and value not in ours for value in values)
 
 
 def _share(weight: Weight, new: ir.Value, names: Names, main: ir.Graph | None = None) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 
 import onnx_ir as ir
+from onnx_ir._core import Usage
 
 from ..engine import nested
+from .exports import quoted
 from .roles import bias_beside, slot_of
-from .weights import Weight, quoted
+from .weights import Weight
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 _ARITHMETIC = {"Mul": "weight", "Add": "bias"}
@@ -36,7 +38,12 @@ def _path_of(node: ir.Node) -> str:
     return name[1:].rpartition("/")[0] if name.startswith("/") else ""
 
 
-def word_for(read: ir.Usage) -> str:
+def are_siblings(first: str, second: str) -> bool:
+    """The same module of different members of a list, as `layers.0.dense` and `layers.1.dense` are."""
+    return bool(first) and re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second)
+
+
+def word_for(read: Usage) -> str:
     return slot_of(read) or _ARITHMETIC.get(read.node.op_type, "weight")
 
 
@@ -53,7 +60,7 @@ def _label_of(weight: Weight, by_value: dict[ir.Value, Weight]) -> str:
         return min(weight.origins, key=lambda name: (not name.endswith("weight"), len(name)), default="")
     read = weight.reads[0]
     bias = by_value.get(value) if (value := bias_beside(read)) else None
-    # A bias that dynamo merged has the name of another layer's.
-    if bias and bias.named and bias.name.endswith("bias") and (bias.exporter != "dynamo" or len(bias.uses) == 1):
+    # A bias that was merged has the name of another layer's.
+    if bias and bias.named and bias.name.endswith("bias") and not (bias.export.merges and bias.uniform):
         return bias.name.removesuffix("bias") + "weight"
     return f"{weight.module}.{word_for(read)}" if weight.module else ""

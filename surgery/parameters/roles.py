@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import onnx_ir as ir
+from onnx_ir._core import Usage
 
 from .weights import Weight, is_stored, reads_of, source_of
 
@@ -41,25 +42,25 @@ _FIXED_FROM: dict[str, tuple[int, str]] = {
 _SETTINGS_FROM = {"Clip": 1, "Pad": 2, "Pow": 1, "RotaryEmbedding": 1, "STFT": 2, **dict.fromkeys(RECURRENT, 5)}
 
 
-def slot_of(read: ir.Usage) -> str:
+def slot_of(read: Usage) -> str:
     """`weight`, `bias` or the like for a parameter of a standard layer, and otherwise nothing."""
     if read.node.op_type == "Add":
         return "bias" if product_beside(read) else ""
     return _LAYERS.get(read.node.op_type, {}).get(read.idx, "")
 
 
-def fixed_role(read: ir.Usage) -> str:
+def fixed_role(read: Usage) -> str:
     first, reason = _FIXED_FROM.get(read.node.op_type, (0, ""))
     if read.node.op_type == "Mul" and (other := producer_beside(read)) and other.op_type == "DynamicQuantizeLinear":
         return QUANTIZATION
     return reason if read.idx >= first else ""
 
 
-def is_setting(read: ir.Usage) -> bool:
+def is_setting(read: Usage) -> bool:
     return read.idx >= _SETTINGS_FROM.get(read.node.op_type, len(read.node.inputs)) and not slot_of(read)
 
 
-def is_filler(read: ir.Usage) -> bool:
+def is_filler(read: Usage) -> bool:
     """The scale or bias of the InstanceNormalization with which PyTorch spells GroupNorm."""
     before = read.node.inputs[0].producer() if read.node.inputs[0] else None
     if read.node.op_type != "InstanceNormalization" or before is None or before.op_type != "Reshape":
@@ -67,7 +68,7 @@ def is_filler(read: ir.Usage) -> bool:
     return all(node.op_type == "Reshape" for node in read.node.outputs[0].consumers())
 
 
-def normalizes_input(read: ir.Usage) -> bool:
+def normalizes_input(read: Usage) -> bool:
     """In `(x - mean) / std`, or `(x - mean) * scale`, on an input of the model."""
     if read.node.op_type not in ("Sub", "Div", "Mul") or read.idx != 1:
         return False
@@ -78,12 +79,12 @@ def normalizes_input(read: ir.Usage) -> bool:
     return steps != {"Mul"} and value is not None and value.is_graph_input() and value.const_value is None
 
 
-def producer_beside(read: ir.Usage) -> ir.Node | None:
+def producer_beside(read: Usage) -> ir.Node | None:
     other = read.node.inputs[1 - read.idx] if len(read.node.inputs) == 2 else None
     return other.producer() if other else None
 
 
-def product_beside(read: ir.Usage) -> ir.Node | None:
+def product_beside(read: Usage) -> ir.Node | None:
     """The product with a stored matrix to which an Add adds the tensor."""
     node = producer_beside(read)
     if node is not None and node.op_type == "Reshape" and node.inputs[0]:
@@ -93,7 +94,7 @@ def product_beside(read: ir.Usage) -> ir.Node | None:
     return node if any(map(is_stored, node.inputs)) else None
 
 
-def bias_beside(read: ir.Usage) -> ir.Value | None:
+def bias_beside(read: Usage) -> ir.Value | None:
     """The bias of the layer that has the tensor as its matrix, as its reader names it."""
     if read.node.op_type not in PRODUCTS or read.idx > 1:
         return None

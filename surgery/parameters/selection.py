@@ -11,7 +11,7 @@ from ..errors import UsageError
 from . import buffers, roles
 from .ties import Family
 
-_NEVER = {buffers.UNUSED, roles.NO_GRADIENT, "quantized"}
+_NEVER = {buffers.UNUSED, roles.NO_GRADIENT, buffers.QUANTIZED}
 
 
 def choose(families: list[Family], train: Sequence[str], freeze: Sequence[str]) -> dict[Family, str]:

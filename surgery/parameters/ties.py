@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from ..engine.likeness import Contents
 from . import contents, roles
+from .labels import are_siblings
 from .weights import Weight, source_of
 
 
@@ -49,11 +49,7 @@ class _Judge:
         self._by_value = {weight.value: weight for weight in weights if not weight.is_piece}
         self.equals = self._group([weight for weight in weights if not weight.reason])
         # A whole network is there twice, as a teacher and its student are, if layers of two names have one content.
-        self._has_twins = any(
-            len({each.name for each in equals if each.named and not each.uniform and not _is_vocabulary(each, equals)})
-            > 1
-            for equals in self.equals
-        )
+        self._has_twins = any(map(_are_twins, self.equals))
 
     def _group(self, weights: list[Weight]) -> list[dict[Weight, bool]]:
         """Those equal bit for bit, each with whether it is transposed. Only those that begin alike are read."""
@@ -107,15 +103,18 @@ class _Judge:
     def _compare(self, first: Weight, second: Weight, equals: dict[Weight, bool]) -> _Verdict:
         if first.name == second.name or second.name.startswith(f"{first.name}/"):
             return _Verdict(True)  # in both branches of an If, or TensorFlow's `kernel/read`
-        if first.origins and second.origins and first.origins == second.origins:
+        if first.identity and first.identity == second.identity:
             return _Verdict(True)
+        if first.is_piece or second.is_piece:
+            return _Verdict(False)
+        both_named = bool(first.identity and second.identity)
         if first.uniform:
-            return _Verdict(not (first.named and second.named) and self._same_layer(first, second))
+            return _Verdict(not both_named and self._same_layer(first, second))
         if _is_vocabulary(first, equals) and _is_vocabulary(second, equals):
             twins = self._has_twins and roles.is_table(first) and roles.is_table(second)
             return _Verdict(not twins, sure=not twins)
-        if first.named and second.named:
-            return _Verdict(False, sure=False)
+        if both_named:
+            return _Verdict(False, sure=first.export.dynamo)  # dynamo gives a tied parameter one name
         if self._same_layer(first, second) or (first.module and first.module == second.module):
             return _Verdict(True)
         return _Verdict(not self._are_clones(first, second, equals[first] != equals[second]), sure=False)
@@ -123,7 +122,7 @@ class _Judge:
     def _same_layer(self, first: Weight, second: Weight) -> bool:
         """Two calls of one layer have the same bias, or the same node of the same module."""
         bias = self._bias_of(first)
-        if bias and bias is self._bias_of(second) and not (bias.exporter == "dynamo" and bias.uniform):
+        if bias and bias is self._bias_of(second) and not (bias.export.merges and bias.uniform):
             return True
         if first.module and second.module:
             return first.module == second.module and _leaf(first) == _leaf(second)
@@ -136,13 +135,17 @@ class _Judge:
             return False
         if ours and theirs:
             return self._equal(ours, theirs) or not _is_alias_of(second, first)
-        in_a_list = bool(first.module) and re.sub(r"\d+", "", first.module) == re.sub(r"\d+", "", second.module)
-        return in_a_list or self._has_twins or not _is_alias_of(second, first)
+        return are_siblings(first.module, second.module) or self._has_twins or not _is_alias_of(second, first)
 
     def _bias_of(self, weight: Weight) -> Weight | None:
         value = roles.bias_beside(weight.reads[0])
         found = (self._by_value.get(each) for each in (value, source_of(value)) if each)
         return next((each for each in found if each), None)
+
+
+def _are_twins(equals: dict[Weight, bool]) -> bool:
+    layers = [each for each in equals if each.identity and not each.uniform and not _is_vocabulary(each, equals)]
+    return len({each.identity for each in layers}) > 1
 
 
 def _is_vocabulary(weight: Weight, equals: dict[Weight, bool]) -> bool:

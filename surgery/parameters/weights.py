@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
+from onnx_ir._core import Usage
 
 from ..engine import nested
 from ..engine.parameters import is_made_up
 from ..engine.walk import bodies_of
 from . import contents
+from .exports import Export
 
 # These hand on their first input's numbers, in another shape or type. Concat hands on all of its inputs'.
 _LAYOUT = {
     *("Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
     *("Expand", "Tile", "Slice", "Split", "Pad"),
 }
-# Dynamo names a tensor that it computed after the last operator that it folded.
-_FOLDED = re.compile(
-    r"(permute|transpose|t|clone|view|_unsafe_view|reshape|expand|repeat|(un)?squeeze|slice|select|index|cat|stack"
-    r"|getitem|embedding|_?to(_copy)?|type_as|convert_element_type(_default)?|detach|alias|contiguous|add|sub|rsub|mul"
-    r"|div|neg|pow|exp|log|r?sqrt|reciprocal|sin|cos|sigmoid|softplus|clamp|where|masked_fill|tri[lu]|arange|matmul"
-    r"|linear|(new_)?(ones|zeros|full)(_like)?|eye|(.*\.)?lifted_tensor)(_\d+)?"
-)
-_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
-_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
 @dataclass(eq=False)
@@ -37,8 +29,8 @@ class Weight:
     name: str
     tensor: ir.TensorProtocol
     value: ir.Value
-    uses: list[ir.Usage]
-    exporter: str  # "torchscript", "dynamo" or ""
+    uses: list[Usage]
+    export: Export
     label: str = ""
     module: str = ""  # of its first reader, where the file tells
     reason: str = ""  # why it is no parameter
@@ -48,7 +40,7 @@ class Weight:
         return tuple(self.tensor.shape.numpy())
 
     @cached_property
-    def reads(self) -> list[ir.Usage]:
+    def reads(self) -> list[Usage]:
         """Where its numbers are put to use."""
         return list(reads_of(self.uses))
 
@@ -63,7 +55,7 @@ class Weight:
 
     @cached_property
     def named(self) -> bool:
-        return self._is_users(self.name)
+        return not is_made_up(self.name) if self.is_piece else self.export.is_named(self.value)
 
     @property
     def is_piece(self) -> bool:
@@ -74,40 +66,32 @@ class Weight:
     def is_alias(self) -> bool:
         return (node := self.value.producer()) is not None and node.op_type == "Identity"
 
-    @property
-    def declared(self) -> str:
-        """PARAMETER, BUFFER or CONSTANT_TENSOR, where dynamo has recorded it."""
-        return "" if self.is_piece else self.value.metadata_props.get(_KIND, "")
+    @cached_property
+    def kind(self) -> str:
+        return "" if self.is_piece else self.export.kind_of(self.value)
 
     @cached_property
     def origins(self) -> list[str] | None:
-        """The user's tensors from which dynamo computed it, where that is recorded."""
-        record = None if self.is_piece else self.value.metadata_props.get(_FOLDED_FROM)
-        return None if record is None else [name for name in quoted(record) if self._is_users(name)]
+        return None if self.is_piece else self.export.origins_of(self.value)
 
-    def _is_users(self, name: str) -> bool:
-        if self.declared == "PARAMETER" and name == self.name:
-            return True
-        return not is_made_up(name) and not (self.exporter == "dynamo" and _FOLDED.fullmatch(name))
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The user's tensors that it stands for, where the file tells."""
+        return (self.name,) if self.named else tuple(self.origins or ())
 
 
-def quoted(record: str) -> list[str]:
-    """The strings of a list that Python printed."""
-    return re.findall(r"'([^']*)'", record)
-
-
-def is_layout(use: ir.Usage) -> bool:
+def _is_layout(use: Usage) -> bool:
     return use.node.op_type == "Concat" or (use.node.op_type in _LAYOUT and use.idx == 0)
 
 
-def reads_of(uses: Iterable[ir.Usage]) -> Iterator[ir.Usage]:
+def reads_of(uses: Iterable[Usage]) -> Iterator[Usage]:
     """The uses, or for each that only rearranges its input, the uses of its result."""
     stack, seen = list(uses)[::-1], set()
     while stack:
         use = stack.pop()
-        if not is_layout(use) or any(value.is_graph_output() for value in use.node.outputs):
+        if not _is_layout(use) or any(value.is_graph_output() for value in use.node.outputs):
             yield use
-        if is_layout(use) and use.node not in seen:
+        if _is_layout(use) and use.node not in seen:
             seen.add(use.node)
             stack += [each for value in use.node.outputs for each in value.uses()][::-1]
 
@@ -133,7 +117,7 @@ def stored_values(model: ir.Model) -> list[ir.Value]:
 
 
 def find_weights(model: ir.Model) -> list[Weight]:
-    exporter = _exporter_of(model)
+    export = Export(model)
     order = {node: index for index, node in enumerate(nested(model.graph))}
     weights = []
     for stored in stored_values(model):
@@ -144,7 +128,7 @@ def find_weights(model: ir.Model) -> list[Weight]:
         for value in (stored, *(node.outputs[0] for node in aliases)):
             uses = [use for use in value.uses() if use.node in order and use.node not in aliases]
             uses.sort(key=lambda use: (order[use.node], use.idx))
-            weights.append(Weight(value.name or "", tensor, value, uses, exporter))
+            weights.append(Weight(value.name or "", tensor, value, uses, export))
     return weights
 
 
@@ -166,9 +150,3 @@ def _aliases_of(value: ir.Value) -> dict[ir.Node, None]:
     readers = value.consumers()
     aliases = [node for node in readers if node.op_type == "Identity" and not node.outputs[0].is_graph_output()]
     return dict.fromkeys(aliases if len(aliases) < len(readers) else ())
-
-
-def _exporter_of(model: ir.Model) -> str:
-    if model.producer_name != "pytorch":
-        return ""
-    return "dynamo" if any((node.name or "").startswith("node_") for node in model.graph) else "torchscript"
