@@ -12,11 +12,11 @@ from ..files import Document
 from ..parameters import Parameter
 from ..rulekit import Builder
 from ..runtime import Failure, Runner
-from ..workers import NEXT
+from ..workers import GRADIENT, NEXT
 from .data import DataForm
 from .draws import POOL, draw_from_pool
 from .objective import LOSS, TRAINING
-from .program import GRADIENT, NORM, Program, norm_of
+from .program import NORM, Program, norm_of
 
 
 def has_algorithm(document: Document) -> bool:
@@ -41,7 +41,7 @@ def embedded_program(document: Document, runner: Runner, initialize: bool) -> Pr
     stored = document.model.graph.initializers
     return Program(
         stages=[shop.model for shop, _ in shops],
-        update=None,
+        updates=[],
         state=state,
         parameters=[Parameter(name, tuple(tensor.shape.numpy())) for name, tensor in state.items() if name in stored],
         gradients=gradients[0],

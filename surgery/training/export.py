@@ -18,7 +18,7 @@ from ..files import ModelLike, load
 from ..results import Gradients
 from ..runtime import Runner
 from ..verify import Verification
-from ..workers import NEXT
+from ..workers import GRADIENT, NEXT
 from .checkpoints import Progress, write_checkpoint
 from .checks import check_gradient
 from .data import Data
@@ -26,7 +26,7 @@ from .draws import POOL, draw_from_pool, pool
 from .losses import LossChoice
 from .objective import Objective, build_objective
 from .optimizers import Optimizer
-from .program import GRADIENT, NORM, Program, Zeros, add_update, differentiate, inputs_for, optimizer_state, trained_of
+from .program import NORM, Program, Zeros, add_update, differentiate, inputs_for, optimizer_state, trained_of
 from .session import Session
 
 logger = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _verify(
     draw_from_pool(probe := shop.fork())
     gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
     with contextlib.closing(Session(runner, "cpu", 0)) as session:
-        session.load(Program([probe.model], None, shop.fed, [], gradients, lambda: probe.model, objective.form))
+        session.load(Program([probe.model], [], shop.fed, [], gradients, lambda: probe.model, objective.form))
         reason = "no batch could be made up"
         for batch in objective.batches(given):
             feed = batch | {POOL: pool(0, 0)}

@@ -19,6 +19,7 @@ from ..runtime import Runner
 from ..verify import generate
 from ..workers import NEXT
 from .data import Batch, Data, DataForm
+from .fusions import FUSIONS
 from .loss_form import TARGET, Loss
 from .losses import LossChoice, choose_loss
 
@@ -78,6 +79,7 @@ def build_objective(
     shop.feed(_statistics(shop.model.graph), widen=False)
     shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
     shop.tidy()
+    shop.apply(FUSIONS)
     _name_axes(shop.data)
     loss = choose_loss(choice, shop)
 

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from ..errors import UsageError
 from ..rulekit import Builder
-from ..workers import NEXT
+from ..workers import GRADIENT, NEXT
 
 STEP, TOTAL_STEPS = "optimizer.step", "optimizer.total_steps"
 """The state that counts the steps taken, and the one that says where a decay ends."""
 _SLOTS = {"sgd": (".sum",), "adam": (".sum", ".squares"), "adamw": (".sum", ".squares")}
 _DECAYS = ("none", "linear", "cosine")
 _CLIP_GUARD = 1e-6  # PyTorch adds this to the norm
-
-Scalar = Callable[[ir.DataType], ir.Value]
-"""A number that is computed once in float64, in the type of a weight."""
+_FACTORS = _SIZE, _FLOOR, _CLIPPING, _SHRINK = "optimizer.size", "optimizer.floor", "optimizer.clip", "optimizer.shrink"
 
 
 @dataclass(frozen=True)
@@ -59,30 +56,48 @@ class Optimizer:
         """The endings of each weight's further state, which starts as zeros."""
         return () if self.optimizer == "sgd" and not self.momentum else _SLOTS[self.optimizer]
 
-    def draft(
-        self, op: Builder, state: Mapping[str, ir.Value], gradients: Mapping[str, ir.Value], norm: ir.Value
-    ) -> dict[str, ir.Value]:
-        """The next state. Each pass over the weights costs as much as any other, so scalars are combined first."""
+    @property
+    def _decay(self) -> float:
+        return (0.01 if self.optimizer == "adamw" else 0) if self.weight_decay is None else self.weight_decay
+
+    def advance(self, op: Builder, state: Mapping[str, ir.Value], norm: ir.Value) -> dict[str, ir.Value]:
+        """The next counts, and the factors that `move` needs, in float64.
+
+        Each pass over the weights costs as much as any other, so scalars are combined first.
+        """
         steps = op.Add(state[STEP], 1)
         count = op.Cast(steps, to=ir.DataType.DOUBLE)
         rate = self._rate(op, op.Sub(count, 1), state.get(TOTAL_STEPS))
-        decay = (0.01 if self.optimizer == "adamw" else 0) if self.weight_decay is None else self.weight_decay
-        move = self._sgd(op, rate) if self.optimizer == "sgd" else self._adam(op, rate, count)
-        shrink = _scalar(op, op.Sub(1, op.Mul(rate, decay)))
-        clipping = _scalar(op, op.Min(op.Div(self.clip or 1, op.Add(norm, _CLIP_GUARD)), 1))
-        new = {STEP: steps} | ({TOTAL_STEPS: state[TOTAL_STEPS]} if TOTAL_STEPS in state else {})
-        for name, gradient in gradients.items():
-            with op.naming(f"{name}/update"):
-                weight, dtype = state[name], op.dtype(state[name])
-                if self.clip:
-                    gradient = op.Mul(gradient, clipping(dtype))
-                if decay and self.optimizer == "adamw":
-                    weight = op.Mul(weight, shrink(dtype))
-                elif decay:
-                    gradient = op.Add(gradient, op.Mul(weight, decay))
-                change, *slots = move(dtype, gradient, *(state[name + slot] for slot in self.slots))
-                new |= {name: op.Sub(weight, change)} | {name + s: v for s, v in zip(self.slots, slots, strict=True)}
-        return {name + NEXT: value for name, value in new.items()}
+        new = {STEP + NEXT: steps} | ({TOTAL_STEPS + NEXT: state[TOTAL_STEPS]} if TOTAL_STEPS in state else {})
+        new |= {_SIZE: rate} if self.optimizer == "sgd" else self._adam_factors(op, rate, count)
+        if self.clip:
+            new[_CLIPPING] = op.Min(op.Div(self.clip, op.Add(norm, _CLIP_GUARD)), 1)
+        if self._decay and self.optimizer == "adamw":
+            new[_SHRINK] = op.Sub(1, op.Mul(rate, self._decay))
+        return new
+
+    def move(
+        self, op: Builder, name: str, values: Mapping[str, ir.Value], factors: Mapping[str, ir.Value]
+    ) -> dict[str, ir.Value]:
+        """The next value of one weight and of its slots, entry by entry."""
+        weight, gradient = values[name], values[name + GRADIENT]
+        slots = [values[name + slot] for slot in self.slots]
+        factor = {key: op.Cast(value, to=op.dtype(weight)) for key, value in factors.items()}
+        if self.clip:
+            gradient = op.Mul(gradient, factor[_CLIPPING])
+        if _SHRINK in factor:
+            weight = op.Mul(weight, factor[_SHRINK])
+        elif self._decay:
+            gradient = op.Add(gradient, op.Mul(weight, self._decay))
+        if self.optimizer == "sgd":
+            slots = [op.Add(op.Mul(each, self.momentum), gradient) for each in slots]
+            direction = slots[0] if slots else gradient
+        else:
+            terms = zip(slots, self.betas, (gradient, op.Mul(gradient, gradient)), strict=True)
+            slots = [op.Add(op.Mul(old, beta), term) for old, beta, term in terms]
+            direction = op.Div(slots[0], op.Add(op.Sqrt(slots[1]), factor[_FLOOR]))
+        new = [op.Sub(weight, op.Mul(direction, factor[_SIZE])), *slots]
+        return {name + ending + NEXT: value for ending, value in zip(("", *self.slots), new, strict=True)}
 
     def _rate(self, op: Builder, taken: ir.Value, total: ir.Value | None) -> ir.Value:
         """As in transformers' schedules, a warm-up starts at zero."""
@@ -98,32 +113,16 @@ class Optimizer:
             factor = op.Where(op.Less(taken, self.warmup), op.Div(taken, self.warmup), factor)
         return op.Mul(factor, self.lr)
 
-    def _sgd(self, op: Builder, rate: ir.Value) -> Callable[..., list[ir.Value]]:
-        size = _scalar(op, rate)
-
-        def move(dtype: ir.DataType, gradient: ir.Value, *sums: ir.Value) -> list[ir.Value]:
-            new = [op.Add(op.Mul(each, self.momentum), gradient) for each in sums]
-            return [op.Mul(new[0] if new else gradient, size(dtype)), *new]
-
-        return move
-
-    def _adam(self, op: Builder, rate: ir.Value, count: ir.Value) -> Callable[..., list[ir.Value]]:
+    def _adam_factors(self, op: Builder, rate: ir.Value, count: ir.Value) -> dict[str, ir.Value]:
         """The state holds decayed sums, which are PyTorch's averages divided by 1 - beta. That saves two passes."""
         first, second = (op.Div(1 - beta, op.Sub(1, _power(op, beta, count))) for beta in self.betas)
         root = op.Sqrt(second)
-        size, floor = _scalar(op, op.Div(op.Mul(rate, first), root)), _scalar(op, op.Div(self.eps, root))
-
-        def move(dtype: ir.DataType, gradient: ir.Value, total: ir.Value, squares: ir.Value) -> list[ir.Value]:
-            total = op.Add(op.Mul(total, self.betas[0]), gradient)
-            squares = op.Add(op.Mul(squares, self.betas[1]), op.Mul(gradient, gradient))
-            return [op.Mul(op.Div(total, op.Add(op.Sqrt(squares), floor(dtype))), size(dtype)), total, squares]
-
-        return move
+        return {_SIZE: op.Div(op.Mul(rate, first), root), _FLOOR: op.Div(self.eps, root)}
 
 
 def _power(op: Builder, base: float, exponent: ir.Value) -> ir.Value:
     return op.Pow(op.constant(base, like=exponent), exponent)
 
 
-def _scalar(op: Builder, value: ir.Value) -> Scalar:
-    return functools.cache(lambda dtype: op.Cast(value, to=dtype))
+def factors_in(values: Mapping[str, ir.Value]) -> dict[str, ir.Value]:
+    return {name: value for name, value in values.items() if name in _FACTORS}

@@ -18,12 +18,13 @@ from ..parameters import Parameter
 from ..results import Trained
 from ..rulekit import Builder, sources_of
 from ..runtime import Runner
+from ..workers import GRADIENT, NEXT, PIECE
 from .data import DataForm
 from .draws import draw_from_pool
 from .objective import LOSS, TRAINING, Objective
-from .optimizers import STEP, TOTAL_STEPS, Optimizer
+from .optimizers import STEP, TOTAL_STEPS, Optimizer, factors_in
 
-GRADIENT, NORM = ".grad", "gradient_norm"
+NORM = "gradient_norm"
 _NAMES_SHOWN = 3
 
 
@@ -39,8 +40,8 @@ State = Mapping[str, ir.TensorProtocol | Zeros]
 class Program:
     stages: Sequence[ir.Model]
     """Run in turn. Each reads data and state, and gives `loss`, a norm, and `NAME.next` for state that it renews."""
-    update: ir.Model | None
-    """Renews the rest of the state from the last stage's outputs, if they are finite."""
+    updates: Sequence[tuple[ir.Model, list[str]]]
+    """Each renews some weights and their slots, piece by piece, from the last stage's outputs if those are finite."""
     state: State
     parameters: list[Parameter]
     """What goes back into the user's model."""
@@ -52,8 +53,11 @@ class Program:
     findings: list[Finding] = field(default_factory=list)
 
 
-def differentiate(objective: Objective, shop: Workshop) -> list[str]:
-    """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one."""
+def differentiate(objective: Objective, shop: Workshop, optimizer: Optimizer | None = None) -> list[str]:
+    """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one.
+
+    With `optimizer`, the graph also counts the step and gives its factors.
+    """
     weights = {parameter.name: shop.inputs[parameter.name] for parameter in objective.parameters}
 
     def draft(op: Builder) -> dict[str, ir.Value]:
@@ -65,9 +69,11 @@ def differentiate(objective: Objective, shop: Workshop) -> list[str]:
         if not found:
             raise TrainingError("the loss depends on none of the weights that are to be trained")
         gradients = {name + GRADIENT: found[value] for name, value in weights.items() if value in found}
-        return shop.outputs | gradients | {NORM: norm_of(op, list(gradients.values()))}
+        norm = norm_of(op, list(gradients.values()))
+        advanced = optimizer.advance(op, shop.inputs, norm) if optimizer else {}
+        return shop.outputs | gradients | {NORM: norm} | advanced
 
-    shop.extend("gradients", draft)
+    shop.extend("gradients", draft, inputs_for(optimizer_state(optimizer, [], {})) if optimizer else ())
     shop.tidy()
     outputs = shop.outputs
     if idle := [name for name in weights if name + GRADIENT not in outputs]:
@@ -109,34 +115,48 @@ def trained_of(parameters: Iterable[Parameter]) -> list[Trained]:
     ]
 
 
-def inputs_for(state: State, ending: str = "") -> list[ir.Value]:
+def inputs_for(state: State) -> list[ir.Value]:
     return [
-        tensor(name + ending, ir.DataType.from_numpy(np.dtype(held.dtype)), held.shape)
+        tensor(name, ir.DataType.from_numpy(np.dtype(held.dtype)), held.shape)
         if isinstance(held, Zeros)
-        else tensor(name + ending, held.dtype, held.shape.numpy())
+        else tensor(name, held.dtype, held.shape.numpy())
         for name, held in state.items()
     ]
 
 
 def add_update(shop: Workshop, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
-    """The gradients and their norm are among the shop's outputs or the new inputs. The next state replaces them."""
+    """The gradients and their norm are among the shop's outputs. The next state replaces the gradients."""
 
     def draft(op: Builder) -> dict[str, ir.Value]:
         values = shop.inputs | shop.outputs
-        gradients = {name: values[name + GRADIENT] for name in weights}
-        kept = {name: value for name, value in shop.outputs.items() if not name.endswith(GRADIENT)}
-        return kept | optimizer.draft(op, values, gradients, values[NORM])
+        advanced = optimizer.advance(op, values, values[NORM])
+        new = {name: value for name, value in shop.outputs.items() if not name.endswith(GRADIENT)}
+        new |= {name: value for name, value in advanced.items() if name.endswith(NEXT)}
+        for name in weights:
+            with op.naming(f"{name}/update"):
+                new |= optimizer.move(op, name, values, factors_in(advanced))
+        return new
 
     shop.extend("optimizer", draft, inputs)
 
 
+def _piece_update(optimizer: Optimizer, dtype: ir.DataType, factors: Iterable[str], runner: Runner) -> ir.Model:
+    shop = Workshop(None, runner)
+    inputs = [tensor(PIECE + ending, dtype, ["entries"]) for ending in ("", GRADIENT, *optimizer.slots)]
+    inputs += [tensor(name, ir.DataType.DOUBLE, ()) for name in factors]
+    shop.extend("optimizer", lambda op: optimizer.move(op, PIECE, shop.inputs, factors_in(shop.inputs)), inputs)
+    return shop.model
+
+
 def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) -> Program:
-    shop, update = objective.shop.fork(), Workshop(None, runner)
+    shop = objective.shop.fork()
     draw_from_pool(shop)
-    weights = differentiate(objective, shop)
+    weights = differentiate(objective, shop, optimizer)
     trained, slots = {name: shop.fed[name] for name in weights}, optimizer_state(optimizer, weights, shop.fed)
-    inputs = [*inputs_for({**trained, **slots}), *inputs_for(trained, GRADIENT), tensor(NORM, ir.DataType.DOUBLE, ())]
-    add_update(update, optimizer, weights, inputs)
+    by_type: dict[ir.DataType, list[str]] = {}
+    for name, held in trained.items():
+        by_type.setdefault(held.dtype, []).append(name)
+    factors = factors_in(shop.outputs)
 
     @functools.cache
     def evaluation() -> ir.Model:
@@ -145,7 +165,7 @@ def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) ->
 
     return Program(
         stages=[shop.model],
-        update=update.model,
+        updates=[(_piece_update(optimizer, dtype, factors, runner), names) for dtype, names in by_type.items()],
         state={**shop.fed, **slots},
         parameters=[parameter for parameter in objective.parameters if parameter.name in trained],
         gradients={name: name + GRADIENT for name in weights},

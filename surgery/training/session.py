@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import signal
 import threading
 import weakref
@@ -19,7 +20,8 @@ from .objective import LOSS
 from .program import NORM, Program, Zeros
 
 _DEVICES = ("auto", "cpu", "cuda")
-_EVALUATION, _UPDATE = "evaluation", "update"
+_EVALUATION = "evaluation"
+_LARGE_STATE = 1 << 22  # entries; from there the idle worker's memory counts for more than the time to restart it
 
 
 @contextlib.contextmanager
@@ -58,8 +60,11 @@ class Session:
             self.device = "cuda" if has_working_gpu(self._runner) else "cpu"
         for index, model in enumerate(program.stages):
             self._load(str(index), model)
-        if program.update:
-            self._load(_UPDATE, program.update)
+        self._updates = {f"update {index}": names for index, (_, names) in enumerate(program.updates)}
+        for name, (model, _) in zip(self._updates, program.updates, strict=True):
+            self._load(name, model)
+        if sum(math.prod(held.shape) for held in program.state.values()) > _LARGE_STATE:
+            self._runner.rest()
         for name, held in program.state.items():
             if isinstance(held, Zeros):
                 self._ask("put_zeros", name, *held)
@@ -94,7 +99,7 @@ class Session:
         return numbers
 
     def commit(self) -> None:
-        self._ask("commit", _UPDATE if self._program.update else None)
+        self._ask("commit", self._updates)
 
     @functools.cached_property
     def _evaluation(self) -> str:

@@ -2,3 +2,6 @@
 
 NEXT = ".next"
 """The output `NAME.next` is the new value of the state `NAME`."""
+GRADIENT = ".grad"
+PIECE = "piece"
+"""What an update calls the run of entries that it is given, of any weight."""

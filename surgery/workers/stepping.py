@@ -1,17 +1,17 @@
 """The process that trains. Weights and optimizer state stay here between steps, on the GPU where there is one."""
 
-import contextlib
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from . import NEXT
+from . import GRADIENT, NEXT, PIECE
 from .inference import cuda_session, options_for
 
 _LARGEST_MOVE = 1.0  # of a tensor's typical entry, for a change as large as the loss itself
 _SMALLEST_TYPICAL = 1e-2  # a fresh bias is all zeros
+_PIECE_ENTRIES = 1 << 17  # few enough for an update's temporaries to stay in the cache
 
 
 class Service:
@@ -25,6 +25,7 @@ class Service:
     def load(self, name: str, model: bytes, settings: tuple[Any, ...], device: str) -> None:
         folder, optimize, threads, libraries = settings
         options = options_for(folder, optimize, threads, libraries, for_many_runs=True)
+        options.enable_mem_pattern = False  # it would take a second block, as large, for each shape of batch
         if device == "cuda":
             self._sessions[name] = cuda_session(model, options)
         else:
@@ -62,19 +63,36 @@ class Service:
         self._results = dict(zip(names, binding.get_outputs(), strict=True))
         return [float(self._results[output].numpy().item()) for output in reported]
 
-    def commit(self, update: str | None) -> None:
-        """Take over the new values from `compute`, and run `update` in place.
-
-        Each of its outputs must be computed entry by entry, after everything that reads the old value.
-        """
-        if update:
+    def commit(self, updates: dict[str, list[str]]) -> None:
+        """Take over the new values from `compute`, and run each update in place on its weights."""
+        for update, weights in updates.items():
             session = self._sessions[update]
-            binding = self._bound(session, {})
-            for value in session.get_outputs():
-                binding.bind_ortvalue_output(value.name, self._state[value.name.removesuffix(NEXT)])
-            session.run_with_iobinding(binding)
+            binding = session.io_binding()
+            for value in session.get_inputs():
+                if not value.name.startswith(PIECE):
+                    binding.bind_ortvalue_input(value.name, self._results[value.name])
+            endings = [value.name.removeprefix(PIECE).removesuffix(NEXT) for value in session.get_outputs()]
+            for weight in weights:
+                renewed = {PIECE + ending: self._state[weight + ending] for ending in endings}
+                self._update(session, binding, renewed, self._results[weight + GRADIENT])
         self._state |= {name: self._results[name + NEXT] for name in self._state if name + NEXT in self._results}
         self._results = {}
+
+    def _update(self, session: Any, binding: Any, renewed: dict[str, Any], gradient: Any) -> None:
+        """Each output must be computed entry by entry, after everything that reads the old value."""
+        count, dtype = math.prod(gradient.shape()), gradient.element_type()
+        forms = {(value.element_type(), *value.shape()) for value in (gradient, *renewed.values())}
+        if len(forms) > 1:  # bare addresses are bound, so the runtime would not notice
+            raise ValueError(f"a weight and its gradient differ in type or shape: {forms}")
+        longest = _PIECE_ENTRIES if self._device == "cpu" else max(count, 1)
+        for start in range(0, count, longest):
+            form = self._device, 0, dtype, [min(longest, count - start)]
+            offset = start * (gradient.tensor_size_in_bytes() // count)
+            binding.bind_input(PIECE + GRADIENT, *form, gradient.data_ptr() + offset)
+            for name, value in renewed.items():
+                binding.bind_input(name, *form, value.data_ptr() + offset)
+                binding.bind_output(name + NEXT, *form, value.data_ptr() + offset)
+            session.run_with_iobinding(binding)
 
     def slopes(
         self, name: str, feed: dict[str, Any], loss: str, gradients: dict[str, str], change: float
@@ -84,38 +102,43 @@ class Service:
         The gradient says that the loss moves by about `change` of its size each way.
         """
         (here,) = self.compute(name, feed, [loss])
-        slopes = {weight: np.array(self._results[output].numpy()) for weight, output in gradients.items()}
-        share, losses, rise = change * abs(here) / len(slopes), [], 0.0
-        with self._restoring(list(slopes)) as start:
-            for sign in (-1, 1):
-                rng = np.random.default_rng(0)
-                for weight, slope in slopes.items():
-                    moved = start[weight] + sign * _move(start[weight], slope, share, change, rng)
-                    rise += sign * float(((moved - start[weight]) * slope).sum(dtype=np.float64))
-                    self._overwrite(weight, moved)
-                losses += self.compute(name, feed, [loss])
-        return [here, *losses, rise]
-
-    def _overwrite(self, name: str, array: Any) -> None:
-        self._state[name].update_inplace(np.asarray(array, order="C"))
-
-    @contextlib.contextmanager
-    def _restoring(self, names: list[str]) -> Iterator[dict[str, Any]]:
-        start = {name: np.array(self.get(name)) for name in names}
+        share, rng, rise = change * abs(here) / len(gradients), np.random.default_rng(0), 0.0
+        start, moved = dict(self._state), {}
+        for weight, output in gradients.items():
+            moved[weight], gain = _uphill(self.get(weight), self._results[output].numpy(), share, change, rng)
+            rise += 2 * gain
         try:
-            yield start
+            self._state |= {weight: self._on_device(array) for weight, array in moved.items()}
+            (ahead,) = self.compute(name, feed, [loss])
+            for weight, array in moved.items():  # mirrored in place, so that the check holds one copy of the weights
+                np.subtract(array, start[weight].numpy(), out=array)
+                self._state[weight] = self._on_device(np.subtract(start[weight].numpy(), array, out=array))
+            (behind,) = self.compute(name, feed, [loss])
         finally:
-            self._results = {}
-            for name, array in start.items():
-                self._overwrite(name, array)
+            self._state, self._results = start, {}
+        return [here, behind, ahead, rise]
 
 
-def _move(weight: Any, slope: Any, share: float, change: float, rng: np.random.Generator) -> Any:
-    """Uphill in every entry, by random amounts. With random signs the entries would cancel, and leave only rounding.
+def _uphill(weight: Any, slope: Any, share: float, change: float, rng: np.random.Generator) -> tuple[Any, float]:
+    """The weight, moved uphill in every entry by a random amount, and the rise that the slope predicts for that.
 
-    Each tensor moves the loss by an equal share, so that a large gradient cannot hide a small wrong one.
+    With random signs the entries would cancel, and leave only rounding. Each tensor moves the loss by an equal share,
+    so that a large gradient cannot hide a small wrong one.
     """
-    typical = max(float(np.abs(weight).mean()), _SMALLEST_TYPICAL) if weight.size else 0.0
-    size = min(share / (float(np.abs(slope).sum(dtype=np.float64)) or 1e-300), change * _LARGEST_MOVE * typical)
-    amounts = (rng.random(weight.shape, np.float32) * 2 * size).astype(weight.dtype, copy=False)
-    return np.where(slope < 0, -amounts, amounts)
+    typical = max(_absolute_sum(weight) / max(weight.size, 1), _SMALLEST_TYPICAL)
+    size = min(share / (_absolute_sum(slope) or 1e-300), change * _LARGEST_MOVE * typical)
+    moved, rise = np.array(weight, order="C"), 0.0
+    for new, old, gradient in zip(_pieces(moved), _pieces(weight), _pieces(slope), strict=True):
+        amounts = rng.random(new.size, np.float32) * 2 * size
+        new += np.where(gradient < 0, -amounts, amounts)
+        rise += float(((new - old) * gradient).sum(dtype=np.float64))
+    return moved, rise
+
+
+def _absolute_sum(array: Any) -> float:
+    return sum(float(np.abs(piece).sum(dtype=np.float64)) for piece in _pieces(array))
+
+
+def _pieces(array: Any) -> list[Any]:
+    flat = array.reshape(-1)
+    return [flat[start : start + _PIECE_ENTRIES] for start in range(0, flat.size, _PIECE_ENTRIES)]
