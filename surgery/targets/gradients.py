@@ -2,12 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..facts import Facts
+from . import gradient_faults, gradient_limits, gradient_path
+from .gradient_rows import FAILS, Row, TrainedUse
+
+_STANDARD = """
+    Abs Add AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose Cos Div Dropout Erf Exp Expand Flatten
+    GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool Identity LSTM LayerNormalization LeakyRelu Log
+    LogSoftmax MatMul Max MaxPool Min Mul Neg Pad Pow Reciprocal ReduceL2 ReduceLogSumExp ReduceMean ReduceSum Relu
+    Reshape Resize ScatterElements ScatterND Sigmoid SimplifiedLayerNormalization Sin Slice Softmax
+    SoftmaxCrossEntropyLoss Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Trilu Unsqueeze Where
+"""
+BUILDERS = {
+    "": frozenset(_STANDARD.split()),
+    "com.microsoft": frozenset({"BiasGelu", "FastGelu", "Gelu", "QuickGelu"}),
+}
+"""By domain, the operators that have a gradient builder. The rows say where one does not work."""
+
+FAULTS = {
+    **gradient_faults.FAULTS,
+    **gradient_limits.FAULTS,
+    "no-builder": Row(
+        (),
+        FAILS,
+        "onnxruntime-training has no gradient for {op}",
+        lambda use: use.node.op_type not in BUILDERS.get(use.node.domain, ()),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -19,11 +44,21 @@ class GradientFault:
     message: str
 
 
-class GradientPath:
-    """The nodes between a trained weight and an output. It holds for one state of the model."""
+class GradientPath(gradient_path.GradientPath):
+    """The path, and what is wrong on it."""
 
-    def __init__(self, model: ir.Model, facts: Facts, weights: Collection[ir.Value]) -> None:
-        self._model, self._facts, self._weights = model, facts, weights
+    def fault(self, node: ir.Node, opset: int, *names: str) -> GradientFault | None:
+        """The node's first fault, or its first among `names`. One that stops the build comes before a silent one."""
+        found = min(self._faults(node, opset, names), key=lambda fault: fault.is_silent, default=None)
+        return found if found and self.matters(node) else None
 
-    def fault(self, node: ir.Node, opset: int) -> GradientFault | None:
-        return None
+    def _faults(self, node: ir.Node, opset: int, names: tuple[str, ...]) -> Iterator[GradientFault]:
+        if not self.is_fed(node):
+            return
+        use = TrainedUse(node, opset, self.facts, self)
+        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        for name in names or FAULTS:
+            row = FAULTS[name]
+            if (operator in row.operators or not row.operators) and row.applies(use):
+                kind = "Builds, and is silently wrong" if row.is_silent else "Will not build"
+                yield GradientFault(name, row.is_silent, f"{kind}: {row.words.replace('{op}', operator)}.")
