@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import pipeline
+from .. import job
 from ..autodiff.workshop import Workshop
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, load
+from ..job import for_report, listed
 from ..results import Gradients
 from ..runtime import Runner
 from ..verify import Verification
@@ -45,7 +46,7 @@ def grad(
     verify: bool = True,
     strict: bool = False,
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
-    progress: pipeline.Progress = logger.debug,
+    progress: job.Progress = logger.debug,
     **optimizer: Any,
 ) -> Gradients:
     """The loss and its gradients as a model of standard operators; with `optimizer`, a whole training step.
@@ -55,10 +56,10 @@ def grad(
     if optimizer and "optimizer" not in optimizer:
         raise UsageError(f"--{next(iter(optimizer)).replace('_', '-')} needs --optimizer")
     method = Optimizer(**optimizer) if optimizer else None
-    with Runner(libraries=pipeline.listed(ops_libraries)) as runner:
+    with Runner(libraries=listed(ops_libraries)) as runner:
         progress("Differentiating")
         document, choice = load(model), LossChoice(loss, prediction, ignore_label, class_axis)
-        objective = build_objective(document.model, runner, choice, pipeline.listed(train), pipeline.listed(freeze))
+        objective = build_objective(document.model, runner, choice, listed(train), listed(freeze))
         weights = differentiate(objective, shop := objective.shop.fork())
         verification = Verification()
         if verify:
@@ -75,7 +76,7 @@ def grad(
         shop.tidy()
         shop.declare_like_inputs(GRADIENT, NEXT)
     return Gradients(
-        findings=pipeline.for_report([*objective.findings, *verification.findings]),
+        findings=for_report([*objective.findings, *verification.findings]),
         verdict=verification.verdict,
         checked=verification.checked,
         trained=trained_of(each for each in objective.parameters if each.name in weights),

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import pipeline
 from ..engine import Finding, Severity
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, require_place
+from ..job import Progress, for_report
 from ..results import Trained, Training
 from .data import Batches, Data
 from .objective import TRAINING
@@ -50,7 +50,7 @@ def train(
     checkpoint_on_interrupt: PathLike | None = None,
     resume: PathLike | None = None,
     strict: bool = False,
-    progress: pipeline.Progress = logger.debug,
+    progress: Progress = logger.debug,
     on_step: Callable[[Update], None] = lambda update: None,
     **options: Any,
 ) -> Training:
@@ -163,7 +163,7 @@ class _Run:
         if trainer._is_check_due and not verification.findings:
             verification.cannot_check("no gradient was checked.")
         return Training(
-            findings=pipeline.for_report(dict.fromkeys([*self._findings, *trainer.findings])),
+            findings=for_report(dict.fromkeys([*self._findings, *trainer.findings])),
             verdict=verification.verdict,
             checked=verification.checked,
             trained=self._trained,

@@ -14,10 +14,11 @@ from typing import Any, Self
 import numpy as np
 import onnx_ir as ir
 
-from .. import pipeline
+from .. import job
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
 from ..files import Document, ModelLike, load
+from ..job import for_report, listed
 from ..runtime import Runner
 from ..verify import Verdict, Verification
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
@@ -59,7 +60,7 @@ class Trainer:
         device: str = "auto",
         threads: int = 0,
         ops_libraries: Iterable[str | os.PathLike[str]] = (),
-        progress: pipeline.Progress = logger.debug,
+        progress: job.Progress = logger.debug,
         **optimizer: Any,
     ) -> None:
         if seed < 0:
@@ -70,13 +71,13 @@ class Trainer:
             settings={"loss": str(choice), "seed": seed, **asdict(method), "betas": [*method.betas]}
         )
         with contextlib.ExitStack() as stack:
-            self._runner = stack.enter_context(Runner(libraries=pipeline.listed(ops_libraries)))
+            self._runner = stack.enter_context(Runner(libraries=listed(ops_libraries)))
             self._session = Session(self._runner, device, threads)
             stack.callback(self._session.close)
             progress("Reading the model")
             self._document = load(model)
             progress("Differentiating")
-            globs = pipeline.listed(train), pipeline.listed(freeze)
+            globs = listed(train), listed(freeze)
             self._program = _program(self._document, self._runner, choice, method, globs, initialize)
             progress("Loading on onnxruntime")
             self._session.load(self._program)
@@ -103,7 +104,7 @@ class Trainer:
 
     @property
     def findings(self) -> list[Finding]:
-        return pipeline.for_report([*self._program.findings, *self._verification.findings])
+        return for_report([*self._program.findings, *self._verification.findings])
 
     @property
     def steps(self) -> int:
