@@ -1,6 +1,7 @@
 """Graphs from ONNX text, and checks that share no code with the product's verification."""
 
 import re
+from fnmatch import fnmatchcase
 
 import numpy as np
 import onnx
@@ -108,5 +109,6 @@ def assert_sound(before, like=None, **options):
     return result
 
 
-def engine_for(document, rules, runner, target="cpu", opset=None, forbid=()):
-    return Engine(document.model, rules, make_target(target, opset, forbid, runner), runner)
+def engine_for(document, rules, runner, target="cpu", opset=None, forbid=(), train=""):
+    trained = {value for name, value in document.model.graph.initializers.items() if fnmatchcase(name, train)}
+    return Engine(document.model, rules, make_target(target, opset, forbid, runner, trained), runner, trained)

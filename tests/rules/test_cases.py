@@ -6,13 +6,16 @@
 
 OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are
 those of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
+
+The cases of `trainable` have the target `ort-training`, and train the initializers named `w*`. They need no training
+build: the tests in `on_device` hold the gradients against the real one.
 """
 
 import re
 from pathlib import Path
 
 import pytest
-from harness import assert_sound, engine_for, operators, parse
+from harness import assert_same_outputs, assert_sound, engine_for, operators, parse
 
 import surgery
 from surgery.engine import select
@@ -30,13 +33,15 @@ def cases(*kinds):
             if kind in kinds:
                 expected, _, keywords = line.partition("|")
                 options = eval(f"dict({keywords})", defined.copy())
+                if path.parent.name == "trainable":
+                    options = {"target": "ort-training", "train": "w*", **options}
                 found.append(pytest.param(path.stem, expected.strip(), text, options, id=f"{path.stem}-{index}"))
     return found
 
 
 def run_alone(rule, text, options):
     with Runner() as runner:
-        limits = {name: options[name] for name in ("target", "opset", "forbid") if name in options}
+        limits = {name: options[name] for name in ("target", "opset", "forbid", "train") if name in options}
         engine = engine_for(load(parse(text)), select([rule], ["all"]), runner, **limits)
         assert list(engine.run()) == []
     return engine
@@ -51,7 +56,7 @@ def test_every_rule_has_both_kinds_of_case(kinds):
 def test_fires(rule, left, text, options):
     # A repair may take several hops, so it has the other repairs to help it.
     group = surgery.rules(rule)[0].group
-    helpers = {"structure", "legalize", group} if group in ("structure", "dynamic", "legalize") else set()
+    helpers = {"structure", "legalize", group} if group in ("structure", "dynamic", "legalize", "trainable") else ()
     opt_in = [each.id for each in surgery.rules() if not each.default and each.group != "dynamic"]
     skip = ["all", *(each for each in opt_in if each != rule)]
     result = assert_sound(parse(text), skip=skip, rules=[rule, *helpers], **options)
@@ -76,8 +81,12 @@ def test_reports(rule, words, text, options):
 
 @pytest.mark.parametrize(("rule", "_", "text", "options"), cases("fires", "refuses"))
 def test_all_rules_together_keep_the_outputs(rule, _, text, options):
-    options = {name: value for name, value in options.items() if name != "like"}
-    if surgery.rules(rule)[0].group in ("clean", "fold") and "Random" not in text and "training" not in text:
+    like, options = options.get("like"), {name: value for name, value in options.items() if name != "like"}
+    group = surgery.rules(rule)[0].group
+    if group == "trainable":
+        result = surgery.fix(parse(text), verify=False, **options)
+        assert_same_outputs(like or parse(text), result.model)
+    elif group in ("clean", "fold") and "Random" not in text and "training" not in text:
         assert_sound(parse(text), **options)
     else:
         result = surgery.fix(parse(text), **options)
