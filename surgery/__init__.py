@@ -13,17 +13,19 @@ if TYPE_CHECKING:
     from .engine import Finding, Step
     from .merging import merge
     from .pipeline import check, compare, fix, rules
-    from .results import Comparison, Gradients, Report, Result, Trained, Training
-    from .training import Trainer, Update, grad, train
+    from .results import Artifacts, Comparison, Gradients, Report, Restored, Result, Trained, Training
+    from .training import Trainer, Update, artifacts, grad, train
 
 __version__ = "0.1.0"
 __all__ = [
+    "Artifacts",
     "Comparison",
     "Finding",
     "Gradients",
     "ModelError",
     "RejectedError",
     "Report",
+    "Restored",
     "Result",
     "SampleError",
     "Step",
@@ -35,6 +37,7 @@ __all__ = [
     "Update",
     "UsageError",
     "WriteError",
+    "artifacts",
     "check",
     "compare",
     "fix",

@@ -23,6 +23,7 @@ from .engine import (
     nodes_of,
     operator_of,
     read_shapes,
+    running_statistics,
     select,
     values_to_keep,
 )
@@ -72,7 +73,8 @@ class Job:
         self._operators_before, self._parameters = _operators(model), named_parameters(model)
         self._remarks: list[Finding] = []
         trained = self._recover(choices)
-        kept = values_to_keep(model, document.pinned, () if trained else listed(choices.train)) | trained
+        held = running_statistics(model.graph) if trained else listed(choices.train)
+        kept = values_to_keep(model, document.pinned, held) | trained
         target = make_target(choices.target, choices.opset, listed(choices.forbid), runner, trained)
         self.guard = Guard(model, target, runner, progress) if target.device else None
         self.engine = Engine(model, rules, target, runner, kept, self._sizes)

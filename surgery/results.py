@@ -12,7 +12,7 @@ from typing import Any
 
 from .engine import Finding, Severity, Step
 from .errors import RejectedError
-from .files import Document
+from .files import Document, write_folder
 from .memcpy import Memcpy
 from .verify import Verdict
 
@@ -73,6 +73,9 @@ class Product(Comparison):
         """Write the model in the layout that it came in. A result that is not `ok` needs `force`."""
         if not self.ok and not force:
             raise RejectedError(f"{path} was not written. {self._objections[0].message}")
+        self._write(Path(path))
+
+    def _write(self, path: Path) -> None:
         self._document.save(path)
 
 
@@ -150,11 +153,37 @@ class Gradients(Trainable):
     """With an optimizer, the first value of each input `NAME` that the step renews as `NAME.next`."""
     _write_state: Callable[[Path, dict[str, Any]], None] = field(repr=False)
 
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    def _write(self, path: Path) -> None:
         """The state goes beside the model, in a file that ends in `.state.safetensors`."""
-        super().save(path, force=force)
+        super()._write(path)
         if self.state is not None:
             self._write_state(state_path(path), self.state)
+
+
+@dataclass(kw_only=True)
+class Artifacts(Trainable):
+    """The outcome of `artifacts`. Its `model` is the graph with its loss, from which the files were made."""
+
+    inputs: list[str]
+    """In the order in which onnxruntime's `Module` takes them."""
+    files: dict[str, bytes] = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"inputs": self.inputs, "files": list(self.files)}
+
+    def _write(self, path: Path) -> None:
+        write_folder(path, self.files)
+
+
+@dataclass(kw_only=True)
+class Restored(Product):
+    """The outcome of `artifacts` with `from_checkpoint`."""
+
+    restored: dict[str, str]
+    """For each tensor of the model that was replaced, its name in the checkpoint."""
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"restored": self.restored}
 
 
 def state_path(model: str | os.PathLike[str]) -> Path:

@@ -79,6 +79,10 @@ _LOOP: dict[str, dict[str, Any]] = {
     "--device": {"metavar": "NAME", "help": "cpu, cuda or auto (default)"},
     "--threads": {"metavar": "N", "type": int, "help": "default: one for each core"},
 }
+_ON_DEVICE = {
+    "--optimizer": {"metavar": "NAME", "help": "adamw (default) or sgd"},
+    "--from-checkpoint": {"metavar": "PATH", "help": "write MODEL with the weights that were trained on the device"},
+}
 _UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}
 _BATCH = {"--samples": {"metavar": "PATH", "help": "one batch with its target, for the check (default: made up)"}}
 _CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train", "--freeze")
@@ -139,7 +143,10 @@ def parser() -> argparse.ArgumentParser:
     )
     own = _LOSS | _OPTIMIZER | _BATCH | _UNCHECKED
     grad = command("grad", "write loss and gradients, or a whole step, as plain ONNX", "--strict", "--force", own=own)
-    for sub in (train, grad):
+    summary = "write onnxruntime's on-device training artifacts, or take a checkpoint's weights back"
+    options = ("--training-python", "--strict", "--force")
+    artifacts = command("artifacts", summary, *options, own=_LOSS | _ON_DEVICE | _BATCH | _UNCHECKED)
+    for sub in (train, grad, artifacts):
         sub.add_argument("model", metavar="MODEL")
         sub.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write")
 

@@ -76,15 +76,23 @@ def _grad(terminal: Terminal, **options: Any) -> Answer:
     return document | {"state": str(state_path(document["written"])) if has_state else None}, lines
 
 
+def _artifacts(terminal: Terminal, **options: Any) -> Answer:
+    from ..training import artifacts
+    from .training import of_artifacts
+
+    return _write(artifacts, of_artifacts, terminal, is_folder="from_checkpoint" not in options, **options)
+
+
 def _write(
     make: Callable[..., P],
     describe: Callable[[P, str | None], summary.Lines],
     terminal: Terminal,
     output: str,
     force: bool = False,
+    is_folder: bool = False,
     **options: Any,
 ) -> Answer:
-    require_place(output, "-o")
+    require_place(output, "-o", is_folder)
     with terminal.progress() as progress:
         result = make(**options, progress=progress)
         written = output if result.ok or force else None
@@ -115,5 +123,6 @@ _COMMANDS: dict[str, Any] = {
     "compare": _compare,
     "train": _train,
     "grad": _grad,
+    "artifacts": _artifacts,
     "rules": _rules,
 }

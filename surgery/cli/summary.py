@@ -13,6 +13,7 @@ from rich.text import Text
 from ..engine import Finding, Rule, Severity
 from ..memcpy import MEMCPY, Memcpy
 from ..results import Comparison, Report, Result
+from ..words import counted, some
 from .terminal import text
 
 Lines = Iterator[RenderableType]
@@ -124,11 +125,3 @@ def table(rows: Iterable[Sequence[Text]]) -> Table:
 
 def indented(line: RenderableType) -> Padding:
     return Padding(line, (0, 0, 0, 2), expand=False)
-
-
-def some(names: Sequence[str], most: int = _EXAMPLES) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""What `train` and `grad` show."""
+"""What `train`, `grad` and `artifacts` show."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..results import Gradients, Trained, Training, state_path
+from ..results import Artifacts, Gradients, Restored, Trained, Training, state_path
 from ..training import Update
-from .summary import Lines, counted, indented, of_product, some, table
+from ..words import counted, some
+from .summary import Lines, indented, of_product, table
 from .terminal import Terminal, text
 
 _ROWS = 24
@@ -85,3 +86,16 @@ def of_gradients(gradients: Gradients, written: str | None) -> Lines:
     yield from of_product(gradients, written)
     if written and gradients.state is not None:
         yield text(f"Wrote {state_path(written)}")
+
+
+def of_artifacts(product: Artifacts | Restored, written: str | None) -> Lines:
+    if isinstance(product, Restored):
+        renamed = [f"{source} -> {name}" for name, source in product.restored.items() if name != source]
+        yield text(f"Took {counted(len(product.restored), 'tensor')} from the checkpoint.", "bold")
+        if renamed:
+            yield indented(text(some(renamed), "dim"))
+    else:
+        yield from of_trained(product.trained)
+        yield from _frozen(product.frozen)
+        yield text(f"The Module takes, in this order: {', '.join(product.inputs)}")
+    yield from of_product(product, written)

@@ -1,7 +1,7 @@
 """The rule declaration, the editor, the driver and the trace of steps."""
 
 from .driver import Engine
-from .parameters import named_parameters, values_to_keep
+from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
@@ -34,6 +34,7 @@ __all__ = [
     "operator_of",
     "origin_of",
     "read_shapes",
+    "running_statistics",
     "select",
     "values_to_keep",
 ]

@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterable
 import onnx_ir as ir
 
 from ..errors import UsageError
-from .walk import graphs_of, nested
+from .walk import graphs_of, nested, operator_of
 
 # What exporters and converters call the tensors that the user never named.
 _MADE_UP = re.compile(r"/|\d+(?![\d.])|onnx::|(val|const|constant|scalar_tensor|_v)[_\d]|.*_output_\d+$", re.IGNORECASE)
+STATISTICS = slice(3, 5)
+"""The inputs of BatchNormalization that its further outputs renew."""
 
 
 def is_made_up(name: str) -> bool:
@@ -39,6 +41,17 @@ def _is_float(weight: ir.Value) -> bool:
     alias = weight.producer()
     stored = alias.inputs[0] if alias else weight
     return bool(stored and stored.const_value is not None and stored.const_value.dtype.is_floating_point())
+
+
+def keeps_statistics(node: ir.Node) -> bool:
+    is_norm = operator_of(node) == "BatchNormalization"
+    return is_norm and bool(node.attributes.get_int("training_mode") or len(node.outputs) > 1)
+
+
+def running_statistics(graph: ir.Graph) -> list[str]:
+    """The initializers that a training step renews without a gradient."""
+    read = (value for node in filter(keeps_statistics, graph) for value in node.inputs[STATISTICS])
+    return list(dict.fromkeys(value.name or "" for value in read if value and value.is_initializer()))
 
 
 def values_to_keep(model: ir.Model, pinned: Collection[str], train: Iterable[str]) -> set[ir.Value]:

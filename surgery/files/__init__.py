@@ -4,7 +4,7 @@ from surgery.files.document import Document, load
 from surgery.files.kinds import ModelLike
 from surgery.files.python import import_file
 from surgery.files.samples import Sample, SampleSource, read_samples
-from surgery.files.save import require_place, write_whole
+from surgery.files.save import require_place, write_folder, write_whole
 from surgery.files.shims import is_implied
 from surgery.files.stage import Stage
 from surgery.files.tensors import tensor_chunks, tensor_digest, tensor_head
@@ -23,5 +23,6 @@ __all__ = [
     "tensor_chunks",
     "tensor_digest",
     "tensor_head",
+    "write_folder",
     "write_whole",
 ]

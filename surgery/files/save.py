@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import onnx_ir as ir
@@ -33,18 +33,30 @@ def save(model: ir.Model, path: Path, sources: Sources) -> None:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Any other file, with the same promise."""
+    write_folder(path.parent, {path.name: data})
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Writes all in full before any takes its place. The folder is made if need be."""
+    path = folder
     try:
-        if problem := _why_not(target := entry(path), Sources()):
-            raise WriteError(f"cannot write {path}: {problem}")
-        _replace(target, [data], Sources())
+        folder.mkdir(exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            drafts = []
+            for name, data in files.items():
+                if problem := _why_not(target := entry(path := folder / name), Sources()):
+                    raise WriteError(f"cannot write {path}: {problem}")
+                drafts.append(stack.enter_context(_Draft(target, [data])))
+            for draft in drafts:
+                draft.commit(Sources())
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def require_place(path: str | os.PathLike[str], option: str) -> None:
+def require_place(path: str | os.PathLike[str], option: str, is_folder: bool = False) -> None:
     """To be called before the work, not after it."""
-    if Path(path).is_dir() or not Path(path).parent.is_dir():
-        raise UsageError(f"{option} {path} must name a file in a folder that exists")
+    if (Path(path).exists() and Path(path).is_dir() != is_folder) or not Path(path).parent.is_dir():
+        raise UsageError(f"{option} {path} must name a {'folder' if is_folder else 'file'} in a folder that exists")
 
 
 def _why_not(target: Path, sources: Sources) -> str | None:

@@ -2,6 +2,7 @@
 
 from .export import grad
 from .loop import Update, train
+from .on_device import artifacts
 from .trainer import Trainer
 
-__all__ = ["Trainer", "Update", "grad", "train"]
+__all__ = ["Trainer", "Update", "artifacts", "grad", "train"]

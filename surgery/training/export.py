@@ -79,7 +79,7 @@ def grad(
         findings=for_report([*objective.findings, *verification.findings]),
         verdict=verification.verdict,
         checked=verification.checked,
-        trained=trained_of(each for each in objective.parameters if each.name in weights),
+        trained=trained_of(objective.parameters),
         frozen=objective.frozen,
         state=state,
         _write_state=lambda path, state: write_checkpoint(path, state, Progress()),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -12,11 +12,13 @@ from onnx_ir.passes.common import InlinePass
 
 from ..autodiff.workshop import Workshop
 from ..engine import Finding, Severity, ancestors, operator_of, select
-from ..errors import SampleError
+from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
+from ..errors import SampleError, TrainingError
 from ..parameters import Parameter, recover, tie
 from ..rulekit import Builder
 from ..runtime import Runner
 from ..verify import generate
+from ..words import some
 from ..workers import NEXT
 from .data import Batch, Data, DataForm
 from .fusions import FUSIONS
@@ -24,7 +26,6 @@ from .loss_form import TARGET, Loss
 from .losses import LossChoice, choose_loss
 
 LOSS, TRAINING = "loss", "training"
-_STATISTICS = slice(3, 5)  # the inputs of BatchNormalization that its further outputs renew
 
 
 @dataclass
@@ -53,12 +54,22 @@ class Objective:
                     sample.inputs[TARGET] = target % 2  # labels that any classifier has
                 yield sample.inputs
 
+    def keep(self, reached: Collection[str]) -> None:
+        """Freeze the parameters on which the loss does not depend."""
+        if not reached:
+            raise TrainingError("the loss depends on none of the weights that are to be trained")
+        if idle := [each.name for each in self.parameters if each.name not in reached]:
+            self.frozen |= dict.fromkeys(idle, "the loss does not depend on it")
+            message = f"The loss does not depend on {some(idle)}, so training leaves that as it is."
+            self.findings.append(Finding(TRAINING, Severity.WARNING, "", message))
+        self.parameters = [each for each in self.parameters if each.name in reached]
+
     def for_evaluation(self) -> Workshop:
         """The loss alone, with dropout off and with the running statistics in use."""
         shop = self.shop.fork()
         shop.extend("loss", lambda _: {LOSS: shop.outputs[LOSS]})
-        for node in reversed(list(filter(_keeps_statistics, shop.model.graph))):
-            for renewed, old in zip(node.outputs[1:], node.inputs[_STATISTICS], strict=False):
+        for node in reversed(list(filter(keeps_statistics, shop.model.graph))):
+            for renewed, old in zip(node.outputs[1:], node.inputs[STATISTICS], strict=False):
                 renewed.replace_all_uses_with(old or renewed)
             del node.attributes["training_mode"]
             node.resize_outputs(1)
@@ -67,16 +78,24 @@ class Objective:
 
 
 def build_objective(
-    model: ir.Model, runner: Runner, choice: LossChoice, train: Sequence[str], freeze: Sequence[str]
+    model: ir.Model,
+    runner: Runner,
+    choice: LossChoice,
+    train: Sequence[str],
+    freeze: Sequence[str],
+    predicts: bool = False,
 ) -> Objective:
-    """`model` gains an initializer for each parameter that lacked one of its own, and is otherwise left as it is."""
+    """`model` gains an initializer for each parameter that lacked one of its own, and is otherwise left as it is.
+
+    With `predicts`, the outputs that the loss reads stay outputs.
+    """
     parameters = recover(model, train, freeze)
     shop = Workshop(model, runner)
     tie(shop.model, parameters)
     if shop.model.functions:  # their dropout and their statistics must be within reach
         InlinePass()(shop.model)
     shop.feed(parameter.name for parameter in parameters.trained)
-    shop.feed(_statistics(shop.model.graph), widen=False)
+    shop.feed(running_statistics(shop.model.graph), widen=False)
     shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
     shop.tidy()
     shop.apply(FUSIONS)
@@ -85,7 +104,9 @@ def build_objective(
 
     def draft(op: Builder) -> dict[str, ir.Value]:
         value = loss.draft(op)
-        return {LOSS: value} | _renewed(ancestors([value]), shop)
+        nodes = ancestors([value])
+        read = {name: y for name, y in shop.outputs.items() if predicts and name != LOSS and y.producer() in nodes}
+        return {LOSS: value} | read | _renewed(nodes, shop)
 
     shop.extend("loss", draft, loss.inputs)
     shop.drop_inputs(loss.replaced)
@@ -101,21 +122,11 @@ def _name_axes(inputs: Sequence[ir.Value]) -> None:
         )
 
 
-def _keeps_statistics(node: ir.Node) -> bool:
-    is_training = node.attributes.get_int("training_mode") or len(node.outputs) > 1
-    return operator_of(node) == "BatchNormalization" and bool(is_training)
-
-
-def _statistics(graph: ir.Graph) -> list[str]:
-    read = (value for node in filter(_keeps_statistics, graph) for value in node.inputs[_STATISTICS])
-    return list(dict.fromkeys(value.name or "" for value in read if value and value.is_initializer()))
-
-
 def _renewed(nodes: Sequence[ir.Node], shop: Workshop) -> dict[str, ir.Value]:
     """A layer that is used twice renews its statistics twice, the second time from the first one's result."""
     latest: dict[str, ir.Value] = {}
-    for node in filter(_keeps_statistics, nodes):
-        for index, renewed in enumerate(node.outputs[1:3], start=_STATISTICS.start):
+    for node in filter(keeps_statistics, nodes):
+        for index, renewed in enumerate(node.outputs[1:3], start=STATISTICS.start):
             if (old := node.inputs[index]) and old.name in shop.fed and renewed.name != "":
                 node.replace_input_with(index, latest.get(old.name, old))
                 latest[old.name] = renewed
@@ -129,7 +140,7 @@ def _modes(model: ir.Model) -> list[Finding]:
             "The model was exported in training mode, so its dropout is still on in the trained model. "
             "`surgery fix --rule dropout-off` turns it off."
         )
-    if any(map(_keeps_statistics, model.graph.all_nodes())):
+    if any(map(keeps_statistics, model.graph.all_nodes())):
         messages.append(
             "The model's BatchNormalization is in training mode, so the trained model still normalizes by each batch. "
             "Its running statistics are kept up to date."

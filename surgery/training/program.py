@@ -12,20 +12,20 @@ import onnx_ir as ir
 
 from ..autodiff import NoDerivative, backward
 from ..autodiff.workshop import Workshop, tensor
-from ..engine import Finding, Severity, ancestors
+from ..engine import Finding, ancestors
 from ..errors import TrainingError
 from ..parameters import Parameter
 from ..results import Trained
 from ..rulekit import Builder, sources_of
 from ..runtime import Runner
+from ..words import some
 from ..workers import GRADIENT, NEXT, PIECE
 from .data import DataForm
 from .draws import draw_from_pool
-from .objective import LOSS, TRAINING, Objective
+from .objective import LOSS, Objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer, factors_in
 
 NORM = "gradient_norm"
-_NAMES_SHOWN = 3
 
 
 class Zeros(NamedTuple):
@@ -66,8 +66,6 @@ def differentiate(objective: Objective, shop: Workshop, optimizer: Optimizer | N
             found = backward(op, {loss: op.constant(1, like=loss)}, dict.fromkeys(weights.values()))
         except NoDerivative as error:
             raise TrainingError(f"{error}. {_how_to_avoid(error.node, weights)}") from None
-        if not found:
-            raise TrainingError("the loss depends on none of the weights that are to be trained")
         gradients = {name + GRADIENT: found[value] for name, value in weights.items() if value in found}
         norm = norm_of(op, list(gradients.values()))
         advanced = optimizer.advance(op, shop.inputs, norm) if optimizer else {}
@@ -76,11 +74,8 @@ def differentiate(objective: Objective, shop: Workshop, optimizer: Optimizer | N
     shop.extend("gradients", draft, inputs_for(optimizer_state(optimizer, [], {})) if optimizer else ())
     shop.tidy()
     outputs = shop.outputs
-    if idle := [name for name in weights if name + GRADIENT not in outputs]:
-        objective.frozen |= dict.fromkeys(idle, "the loss does not depend on it")
-        message = f"The loss does not depend on {some(idle)}, so training leaves that as it is."
-        objective.findings.append(Finding(TRAINING, Severity.WARNING, "", message))
-    return [name for name in weights if name + GRADIENT in outputs]
+    objective.keep({name for name in weights if name + GRADIENT in outputs})
+    return [parameter.name for parameter in objective.parameters]
 
 
 def _how_to_avoid(node: ir.Node, weights: Mapping[str, ir.Value]) -> str:
@@ -89,11 +84,6 @@ def _how_to_avoid(node: ir.Node, weights: Mapping[str, ir.Value]) -> str:
     if len(before) == len(weights):
         return "Every trained weight lies before it, so no --freeze can avoid it."
     return f"Use --freeze on the weights that lie before it: {some(before)}."
-
-
-def some(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def norm_of(op: Builder, values: Sequence[ir.Value]) -> ir.Value:
@@ -167,7 +157,7 @@ def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) ->
         stages=[shop.model],
         updates=[(_piece_update(optimizer, dtype, factors, runner), names) for dtype, names in by_type.items()],
         state={**shop.fed, **slots},
-        parameters=[parameter for parameter in objective.parameters if parameter.name in trained],
+        parameters=objective.parameters,
         gradients={name: name + GRADIENT for name in weights},
         evaluation=evaluation,
         form=objective.form,

@@ -21,6 +21,7 @@ from ..files import Document, ModelLike, load
 from ..job import for_report, listed
 from ..runtime import Runner
 from ..verify import Verdict, Verification
+from ..words import some
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
 from .checks import check_gradient, explain_not_finite
 from .data import Batch
@@ -29,7 +30,7 @@ from .embedded import embedded_program, has_algorithm
 from .losses import LossChoice
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
-from .program import Program, build_program, some
+from .program import Program, build_program
 from .session import Session, uninterrupted
 from .weights import store
 

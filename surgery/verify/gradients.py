@@ -14,11 +14,12 @@ import onnx_ir as ir
 
 from ..autodiff import backward
 from ..autodiff.workshop import Workshop, tensor
-from ..engine import Effect, Engine, operator_of
+from ..engine import Effect, Engine, operator_of, running_statistics
 from ..errors import TrainingError
 from ..files import Sample
 from ..rulekit import Builder
 from ..runtime import Backend, Failure, RunError, Runner, Worker
+from ..words import some
 from .bench import Bench, Verification
 from .difference import is_finite, is_float
 from .snapshot import draws
@@ -31,7 +32,6 @@ _GENERATED = 2
 _TOLERANCE = 5e-3  # of a gradient's norm
 _FLOOR = 1e-3  # of the largest norm; below it, a gradient such as a key's bias is all rounding
 _NUDGE, _AMPLIFIED = 1e-6, 10
-_NAMES_SHOWN = 3
 _SECONDS = 3600
 
 
@@ -55,23 +55,24 @@ class GradientCheck:
             self._engine.trace.go_to(len(steps))
 
     def _check(self, start: int, bench: Bench, verification: Verification) -> None:
-        end = len(self._engine.trace.steps)
-        final, own = self._probe(end), self._differentiated(start)
+        final, own = self._probe(len(self._engine.trace.steps)), self._differentiated(start)
         reached = [name for name in self._weights if _GRADIENT + name in own.outputs]
         if idle := [name for name in self._weights if name not in reached]:
-            verification.warn(f"No output depends on {_some(idle)}. Leave that out of requires_grad.")
+            verification.warn(f"No output depends on {some(idle)}. Leave that out of requires_grad.")
         is_random, count = any(map(_draws_after_all, final.model.graph.all_nodes())), 0
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
             try:
                 model = self._runner.stage.embed(self._runner.stage.freeze(final.model)).SerializeToString()
-                self._worker.ask("generate", folder, model, reached, _statistics(final.model), None, seconds=_SECONDS)
+                self._worker.ask(
+                    "generate", folder, model, reached, running_statistics(final.model.graph), seconds=_SECONDS
+                )
                 for sample, feed, wanted in self._references(bench, own):
                     _, got = self._worker.ask("gradients", folder, feed, seconds=_SECONDS)
                     if not is_random and (wrong := self._really_wrong(got, wanted, own, feed)):
-                        self._blame(start, end, feed, wanted)
+                        self._blame(start, own, feed, wanted)
                         verification.fail(
                             f"onnxruntime-training gets {len(wrong)} of {len(wanted)} gradients wrong on the input "
-                            f"[{sample.label}], of which the last in the graph are {_some(wrong[::-1])}. "
+                            f"[{sample.label}], of which the last in the graph are {some(wrong[::-1])}. "
                             "--freeze them, or use `surgery train`."
                         )
                         return
@@ -170,11 +171,11 @@ class GradientCheck:
         )
         return [name for name, miss in misses.items() if not miss <= _AMPLIFIED * _distance(nudged[name], wanted[name])]
 
-    def _blame(self, start: int, end: int, feed: Mapping[str, Any], wanted: Gradients) -> None:
+    def _blame(self, start: int, own: Workshop, feed: Mapping[str, Any], wanted: Gradients) -> None:
         def is_wrong(position: int) -> bool:
-            own = self._differentiated(position)
-            return bool(self._really_wrong(self._run(own, feed) or {}, wanted, own, feed))
+            return bool(self._really_wrong(self._run(self._differentiated(position), feed) or {}, wanted, own, feed))
 
+        end = len(self._engine.trace.steps)
         if start < end and is_wrong(end):
             first = bisect.bisect_left(range(end), True, start + 1, key=is_wrong)
             raise WrongStep(self._engine.trace.steps[first - 1], "it keeps the outputs, but changes a gradient")
@@ -204,15 +205,3 @@ def _stop_dropout(graph: ir.Graph) -> None:
 def _draws_after_all(node: ir.Node) -> bool:
     ratio = node.inputs[1] if operator_of(node) == "Dropout" and len(node.inputs) > 1 else None
     return draws(node) and not (ratio and (ratio.name or "").startswith("probe ratio"))
-
-
-def _statistics(model: ir.Model) -> list[str]:
-    """A BatchNormalization that trains writes into its running statistics, so they must be frozen parameters."""
-    norms = (node for node in model.graph if operator_of(node) == "BatchNormalization" and len(node.outputs) > 1)
-    return list(
-        {value.name or "": None for node in norms for value in node.inputs[3:] if value and value.is_initializer()}
-    )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else "")

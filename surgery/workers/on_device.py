@@ -36,7 +36,9 @@ class Service:
     def unload(self) -> None:
         os.chdir(sys.prefix)  # out of a folder that is about to be removed
 
-    def generate(self, folder: str, model: bytes, trained: list[str], frozen: list[str], optimizer: str | None) -> None:
+    def generate(
+        self, folder: str, model: bytes, trained: list[str], frozen: list[str], optimizer: str | None = None
+    ) -> None:
         """The model's first output is the loss."""
         os.chdir(folder)  # it leaves temporary files where it stands
         artifacts = _training().artifacts
@@ -47,13 +49,21 @@ class Service:
             _mend_optimizer_model()
             _mend_evaluation_model()
 
+    def set_property(self, folder: str, name: str, text: str) -> None:
+        """The runtime carries it through every later save of the checkpoint."""
+        os.chdir(folder)
+        states = _training().api.CheckpointState
+        state = states.load_checkpoint(CHECKPOINT)
+        state.properties[name] = text
+        states.save_checkpoint(state, CHECKPOINT)
+
     def gradients(self, folder: str, feed: dict[str, Any]) -> tuple[float, dict[str, Any]]:
         state, module = _load(folder, None)
         loss = _run(module, feed)
         return loss, {name: np.array(each.grad) for name, each in state.parameters if each.requires_grad}
 
-    def step(self, folder: str, feed: dict[str, Any]) -> tuple[float, float, bool]:
-        """The training and the evaluation loss, and whether a step moved the weights and kept them finite."""
+    def step(self, folder: str, feed: dict[str, Any]) -> tuple[list[str], float, bool]:
+        """The inputs in order, the evaluation loss, and whether a step moved the weights and kept them finite."""
         _state, module = _load(folder, EVALUATION)
         optimizer = _training().api.Optimizer(OPTIMIZER, module)
         optimizer.set_learning_rate(1e-3)
@@ -61,14 +71,16 @@ class Service:
         module.eval()
         evaluated = _run(module, feed)
         module.train()
-        loss = _run(module, feed)
+        _run(module, feed)
         optimizer.step()
         after = module.get_contiguous_parameters(True).numpy()
-        return loss, evaluated, bool(np.isfinite(after).all() and (after != before).any())
+        return module.input_names(), evaluated, bool(np.isfinite(after).all() and (after != before).any())
 
-    def read_checkpoint(self, path: str) -> dict[str, Any]:
+    def read_checkpoint(self, path: str, name: str) -> tuple[dict[str, Any], str | None]:
+        """Its tensors, and the property of that name."""
         state = _training().api.CheckpointState.load_checkpoint(path)
-        return {name: np.array(each.data) for name, each in state.parameters}
+        tensors = {key: np.array(each.data) for key, each in state.parameters}
+        return tensors, state.properties[name] if name in state.properties else None  # noqa: SIM401
 
 
 def _load(folder: str, evaluation: str | None) -> Sequence[Any]:

@@ -1,0 +1,198 @@
+"""The function behind `surgery artifacts`: to onnxruntime's on-device training, and back."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..engine import Finding, Severity, running_statistics
+from ..errors import TrainingError, UsageError
+from ..facts import Facts
+from ..files import Document, ModelLike, Sample, load, read_samples
+from ..job import Choices, Job, Progress, Trial, for_report, listed
+from ..parameters import Parameter, recover
+from ..results import Artifacts, Restored
+from ..runtime import Failure, RunError, Runner, Unavailable, Worker, training_worker
+from ..targets import ORT_TRAINING, GradientPath
+from ..verify import Bench, Tolerance, Verification, compare_models
+from ..words import some
+from ..workers import NEXT
+from .data import Batch, Data
+from .losses import LossChoice
+from .matching import RECORD, match, record_of
+from .objective import LOSS, TRAINING, Objective, build_objective
+from .program import trained_of
+from .weights import store
+
+logger = logging.getLogger(__name__)
+
+_OPTIMIZERS = ("adamw", "sgd")
+_FILES = ("training_model.onnx", "eval_model.onnx", "optimizer_model.onnx", "checkpoint")
+_SECONDS = 3600
+
+
+def artifacts(
+    model: ModelLike,
+    *,
+    loss: Any = None,
+    prediction: str | None = None,
+    ignore_label: int = -100,
+    class_axis: int | None = None,
+    train: Iterable[str] = (),
+    freeze: Iterable[str] = (),
+    optimizer: str = "adamw",
+    from_checkpoint: str | os.PathLike[str] | None = None,
+    samples: Data | None = None,
+    verify: bool = True,
+    training_python: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+    ops_libraries: Iterable[str | os.PathLike[str]] = (),
+    progress: Progress = logger.debug,
+) -> Artifacts | Restored:
+    """The files for onnxruntime's on-device training; with `from_checkpoint`, the model with the weights from there."""
+    if optimizer not in _OPTIMIZERS:
+        raise UsageError(f"onnxruntime-training has the optimizers {' and '.join(_OPTIMIZERS)}, not '{optimizer}'")
+    if from_checkpoint is not None and (loss is not None or listed(train) or listed(freeze)):
+        raise UsageError("--from-checkpoint takes every tensor of the checkpoint, and needs no loss and no globs")
+    progress("Reading the model")
+    document = load(model)
+    with Runner(libraries=listed(ops_libraries)) as runner:
+        if from_checkpoint is not None:
+            with _session(training_python) as worker:
+                tensors, record = _read_checkpoint(Path(from_checkpoint), worker)
+            return _restore(document, tensors, record, samples, runner, strict)
+        choice = LossChoice(loss, prediction, ignore_label, class_axis)
+        objective = build_objective(document.model, runner, choice, listed(train), listed(freeze), predicts=True)
+        batch, evaluated = _working_batch(objective, samples, runner)
+        graph = _for_device(document, objective)
+        job = Job(graph, Choices(target=ORT_TRAINING), runner, progress)
+        job.apply_rules()
+        given = [Sample("the batch", batch)] if batch and verify else []
+        fixed = job.finish(Trial(given, Tolerance(), verify, training_python), strict)
+        verification = Verification(fixed.checked, [*objective.findings, *fixed.findings], fixed.verdict)
+        files: dict[str, bytes] = {}
+        inputs = [value.name or "" for value in objective.shop.data]
+        if not any(finding.severity is Severity.ERROR for finding in fixed.findings):
+            progress("Writing the artifacts, and taking a step")
+            with tempfile.TemporaryDirectory(prefix="surgery-") as folder, _session(training_python) as worker:
+                _generate(folder, graph, objective.parameters, optimizer, runner, worker)
+                inputs = _take_step(folder, batch, evaluated, worker, verification) or inputs
+                files = {name: Path(folder, name).read_bytes() for name in _FILES}
+    return Artifacts(
+        findings=for_report(dict.fromkeys(verification.findings)),
+        verdict=verification.verdict,
+        checked=verification.checked,
+        trained=trained_of(objective.parameters),
+        frozen=objective.frozen,
+        inputs=inputs,
+        files=files,
+        _document=graph,
+        _strict=strict,
+    )
+
+
+@contextlib.contextmanager
+def _session(python: str | os.PathLike[str] | None) -> Iterator[Worker]:
+    try:
+        with training_worker(python) as worker:
+            yield worker
+    except Unavailable as error:
+        raise TrainingError(f"{error}. Give --training-python, or use `surgery train`.") from None
+    except RunError as error:
+        raise TrainingError(f"onnxruntime-training fails: {error}") from None
+
+
+def _working_batch(objective: Objective, given: Data | None, runner: Runner) -> tuple[Batch | None, float]:
+    """One with a finite loss, and that loss in evaluation mode."""
+    shop = objective.for_evaluation()
+    shop.store([name for name in shop.fed if name in shop.inputs])
+    frozen, reason = runner.stage.freeze(shop.model), ""
+    for batch in objective.batches(given):
+        (outcome,) = runner.run(frozen, [batch])
+        if not isinstance(outcome, Failure) and np.isfinite(outcome[LOSS]):
+            return batch, float(outcome[LOSS])
+        reason = outcome.reason if isinstance(outcome, Failure) else "the loss is not finite"
+    if given is not None:
+        raise TrainingError(f"the model fails on --samples: {reason}")
+    return None, np.nan
+
+
+def _for_device(document: Document, objective: Objective) -> Document:
+    """The runtime renews running statistics in place, and refuses a weight that has no gradient."""
+    shop = objective.shop.fork()
+    shop.extend("loss", lambda _: {name: value for name, value in shop.outputs.items() if not name.endswith(NEXT)})
+    path, inputs = GradientPath(shop.model, Facts(shop.model), ()), shop.inputs
+    objective.keep({each.name for each in objective.parameters if path.reaches_output(inputs[each.name])})
+    shop.store(shop.fed)
+    graph = document.with_model(shop.model)
+    graph.trained = [parameter.name for parameter in objective.parameters]
+    return graph
+
+
+def _generate(
+    folder: str, graph: Document, parameters: list[Parameter], optimizer: str, runner: Runner, worker: Worker
+) -> None:
+    model, statistics = graph.model, running_statistics(graph.model.graph)
+    whole = runner.stage.embed(runner.stage.freeze(model)).SerializeToString()
+    worker.ask("generate", folder, whole, graph.trained, statistics, optimizer, seconds=_SECONDS)
+    worker.ask("set_property", folder, RECORD, record_of(model, parameters), seconds=_SECONDS)
+
+
+def _take_step(
+    folder: str, batch: Batch | None, wanted: float, worker: Worker, verification: Verification
+) -> list[str] | None:
+    if batch is None:
+        verification.cannot_check("no batch could be made up, so no step was taken. Give --samples.")
+        return None
+    inputs, evaluated, has_moved = worker.ask("step", folder, batch, seconds=_SECONDS)
+    if not np.isclose(evaluated, wanted, rtol=1e-3, atol=1e-5):
+        verification.fail(f"The eval model gives the loss {evaluated:.6g}, where ours gives {wanted:.6g}.")
+    elif not has_moved:
+        verification.fail("A step of onnxruntime-training leaves the weights as they were, or not finite.")
+    else:
+        verification.checked.append(
+            "Loaded the artifacts: the eval model's loss is ours, and a step moves the weights."
+        )
+    return list(inputs)
+
+
+def _read_checkpoint(path: Path, worker: Worker) -> tuple[dict[str, Any], str | None]:
+    if not path.is_file():
+        raise UsageError(f"--from-checkpoint {path} is no file; name the one that save_checkpoint wrote")
+    try:
+        tensors, record = worker.ask("read_checkpoint", str(path.absolute()), RECORD, seconds=_SECONDS)
+    except RunError as error:
+        raise UsageError(f"{path} is no checkpoint of onnxruntime-training: {error}") from None
+    if bad := [name for name, array in tensors.items() if not np.isfinite(array).all()]:
+        raise TrainingError(f"{path} holds NaN or infinity in {some(bad)}")
+    return tensors, record
+
+
+def _restore(
+    document: Document, tensors: dict[str, Any], record: str | None, given: Data | None, runner: Runner, strict: bool
+) -> Restored:
+    model = document.model
+    parameters = recover(model).trained
+    places, spare = match(tensors, record, model, parameters)
+    store(document, parameters, places, lambda name: places[name].take(tensors))
+    verification = compare_models(
+        model, None, Bench(model, read_samples(listed(given or ()), model), Tolerance()), runner
+    )
+    findings = []
+    if spare:
+        findings.append(Finding(TRAINING, Severity.WARNING, "", f"The model has no place for {some(spare)}."))
+    return Restored(
+        findings=for_report([*findings, *verification.findings]),
+        verdict=verification.verdict,
+        checked=verification.checked,
+        restored={name: place.source for name, place in places.items()},
+        _document=document,
+        _strict=strict,
+    )
