@@ -172,6 +172,8 @@ class Artifacts(Trainable):
         return super().to_json() | {"inputs": self.inputs, "files": list(self.files)}
 
     def _write(self, path: Path) -> None:
+        if not self.files:
+            raise RejectedError(f"there are no artifacts to write. {self._objections[0].message}")
         write_folder(path, self.files)
 
 

@@ -81,6 +81,7 @@ _LOOP: dict[str, dict[str, Any]] = {
 }
 _ON_DEVICE = {
     "--optimizer": {"metavar": "NAME", "help": "adamw (default) or sgd"},
+    **{option: _OPTIMIZER[option] for option in ("--betas", "--eps", "--weight-decay")},
     "--from-checkpoint": {"metavar": "PATH", "help": "write MODEL with the weights that were trained on the device"},
 }
 _UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}

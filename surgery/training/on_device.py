@@ -28,14 +28,15 @@ from .data import Batch, Data
 from .losses import LossChoice
 from .matching import RECORD, match, record_of
 from .objective import LOSS, TRAINING, Objective, build_objective
+from .optimizers import Optimizer
 from .program import trained_of
 from .weights import store
 
 logger = logging.getLogger(__name__)
 
-_OPTIMIZERS = ("adamw", "sgd")
 _FILES = ("training_model.onnx", "eval_model.onnx", "optimizer_model.onnx", "checkpoint")
 _SECONDS = 3600
+Settings = tuple[str, dict[str, float]]
 
 
 def artifacts(
@@ -48,6 +49,9 @@ def artifacts(
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
     optimizer: str = "adamw",
+    betas: tuple[float, float] = Optimizer.betas,
+    eps: float = Optimizer.eps,
+    weight_decay: float | None = None,
     from_checkpoint: str | os.PathLike[str] | None = None,
     samples: Data | None = None,
     verify: bool = True,
@@ -57,8 +61,7 @@ def artifacts(
     progress: Progress = logger.debug,
 ) -> Artifacts | Restored:
     """The files for onnxruntime's on-device training; with `from_checkpoint`, the model with the weights from there."""
-    if optimizer not in _OPTIMIZERS:
-        raise UsageError(f"onnxruntime-training has the optimizers {' and '.join(_OPTIMIZERS)}, not '{optimizer}'")
+    settings = _settings(Optimizer(optimizer, betas=betas, eps=eps, weight_decay=weight_decay))
     if from_checkpoint is not None and (loss is not None or listed(train) or listed(freeze)):
         raise UsageError("--from-checkpoint takes every tensor of the checkpoint, and needs no loss and no globs")
     progress("Reading the model")
@@ -82,7 +85,7 @@ def artifacts(
         if not any(finding.severity is Severity.ERROR for finding in fixed.findings):
             progress("Writing the artifacts, and taking a step")
             with tempfile.TemporaryDirectory(prefix="surgery-") as folder, _session(training_python) as worker:
-                _generate(folder, graph, objective.parameters, optimizer, runner, worker)
+                _generate(folder, graph, objective.parameters, settings, runner, worker)
                 inputs = _take_step(folder, batch, evaluated, worker, verification) or inputs
                 files = {name: Path(folder, name).read_bytes() for name in _FILES}
     return Artifacts(
@@ -96,6 +99,17 @@ def artifacts(
         _document=graph,
         _strict=strict,
     )
+
+
+def _settings(method: Optimizer) -> Settings:
+    """The attributes that make the runtime's AdamW move as PyTorch's does. Its own defaults differ."""
+    if method.optimizer == "adam":
+        raise UsageError("onnxruntime-training has adamw and sgd; for adam, give adamw with --weight-decay 0")
+    if method.optimizer == "sgd" and method.weight_decay:
+        raise UsageError("onnxruntime-training's sgd has no weight decay")
+    alpha, beta = method.betas
+    numbers = {"alpha": alpha, "beta": beta, "epsilon": method.eps, "weight_decay": method.decay_of_weights}
+    return method.optimizer, {name: float(number) for name, number in numbers.items()} | {"adam_mode": 0}
 
 
 @contextlib.contextmanager
@@ -137,11 +151,11 @@ def _for_device(document: Document, objective: Objective) -> Document:
 
 
 def _generate(
-    folder: str, graph: Document, parameters: list[Parameter], optimizer: str, runner: Runner, worker: Worker
+    folder: str, graph: Document, parameters: list[Parameter], settings: Settings, runner: Runner, worker: Worker
 ) -> None:
     model, statistics = graph.model, running_statistics(graph.model.graph)
     whole = runner.stage.embed(runner.stage.freeze(model)).SerializeToString()
-    worker.ask("generate", folder, whole, graph.trained, statistics, optimizer, seconds=_SECONDS)
+    worker.ask("generate", folder, whole, graph.trained, statistics, settings, seconds=_SECONDS)
     worker.ask("set_property", folder, RECORD, record_of(model, parameters), seconds=_SECONDS)
 
 

@@ -57,7 +57,7 @@ class Optimizer:
         return () if self.optimizer == "sgd" and not self.momentum else _SLOTS[self.optimizer]
 
     @property
-    def _decay(self) -> float:
+    def decay_of_weights(self) -> float:
         return (0.01 if self.optimizer == "adamw" else 0) if self.weight_decay is None else self.weight_decay
 
     def advance(self, op: Builder, state: Mapping[str, ir.Value], norm: ir.Value) -> dict[str, ir.Value]:
@@ -72,8 +72,8 @@ class Optimizer:
         new |= {_SIZE: rate} if self.optimizer == "sgd" else self._adam_factors(op, rate, count)
         if self.clip:
             new[_CLIPPING] = op.Min(op.Div(self.clip, op.Add(norm, _CLIP_GUARD)), 1)
-        if self._decay and self.optimizer == "adamw":
-            new[_SHRINK] = op.Sub(1, op.Mul(rate, self._decay))
+        if self.decay_of_weights and self.optimizer == "adamw":
+            new[_SHRINK] = op.Sub(1, op.Mul(rate, self.decay_of_weights))
         return new
 
     def move(
@@ -87,8 +87,8 @@ class Optimizer:
             gradient = op.Mul(gradient, factor[_CLIPPING])
         if _SHRINK in factor:
             weight = op.Mul(weight, factor[_SHRINK])
-        elif self._decay:
-            gradient = op.Add(gradient, op.Mul(weight, self._decay))
+        elif self.decay_of_weights:
+            gradient = op.Add(gradient, op.Mul(weight, self.decay_of_weights))
         if self.optimizer == "sgd":
             slots = [op.Add(op.Mul(each, self.momentum), gradient) for each in slots]
             direction = slots[0] if slots else gradient

@@ -37,16 +37,21 @@ class Service:
         os.chdir(sys.prefix)  # out of a folder that is about to be removed
 
     def generate(
-        self, folder: str, model: bytes, trained: list[str], frozen: list[str], optimizer: str | None = None
+        self,
+        folder: str,
+        model: bytes,
+        trained: list[str],
+        frozen: list[str],
+        optimizer: tuple[str, dict[str, float]] | None = None,
     ) -> None:
-        """The model's first output is the loss."""
+        """The model's first output is the loss. An optimizer is its name, and the attributes for AdamW."""
         os.chdir(folder)  # it leaves temporary files where it stands
         artifacts = _training().artifacts
         proto = onnx.ModelProto.FromString(model)
-        kind = optimizer and {"adamw": artifacts.OptimType.AdamW, "sgd": artifacts.OptimType.SGD}[optimizer]
+        kind = optimizer and {"adamw": artifacts.OptimType.AdamW, "sgd": artifacts.OptimType.SGD}[optimizer[0]]
         artifacts.generate_artifacts(proto, trained, frozen, optimizer=kind)
         if optimizer:
-            _mend_optimizer_model()
+            _mend_optimizer_model(optimizer[1])
             _mend_evaluation_model()
 
     def set_property(self, folder: str, name: str, text: str) -> None:
@@ -95,10 +100,12 @@ def _run(module: Any, feed: dict[str, Any]) -> float:
     return float(np.asarray(outputs[0] if isinstance(outputs, (tuple, list)) else outputs).item())
 
 
-def _mend_optimizer_model() -> None:
+def _mend_optimizer_model(settings: dict[str, float]) -> None:
     """It is stamped with onnx's newest IR version, which this runtime then refuses."""
     model = onnx.load(OPTIMIZER)
     model.ir_version = min(model.ir_version, _NEWEST_IR)
+    for attribute in (each for node in model.graph.node for each in node.attribute if each.name in settings):
+        attribute.CopyFrom(onnx.helper.make_attribute(attribute.name, settings[attribute.name]))
     onnx.save(model, OPTIMIZER)
 
 
