@@ -69,7 +69,8 @@ class Job:
         model = document.model
         self._sizes = read_shapes(listed(choices.shapes), model.graph)
         is_dynamic = choices.dynamic or frees_an_axis(self._sizes, model.graph)
-        rules = select([*listed(choices.rules), *["dynamic"] * is_dynamic], listed(choices.skip))
+        wanted = [*listed(choices.rules), *["dynamic"] * is_dynamic]
+        rules = select(wanted, listed(choices.skip), for_training=choices.target == ORT_TRAINING)
         self._operators_before, self._parameters = _operators(model), named_parameters(model)
         self._remarks: list[Finding] = []
         trained = self._recover(choices)

@@ -105,7 +105,7 @@ class Workshop:
     def tidy(self, only: str | None = None, opset: int = OPSET) -> None:
         """Make it run and make it lean, at an opset that has what gradients need."""
         is_old = self.model.opset_imports.get("", 0) < opset
-        rules = select([only], ["all", *_SKIPPED]) if only else select((), _SKIPPED)
+        rules = select([only], ["all", *_SKIPPED]) if only else select((), _SKIPPED, for_training=True)
         self.apply(rules, opset if is_old else None)
 
     def apply(self, rules: Sequence[Rule], opset: int | None = None) -> None:

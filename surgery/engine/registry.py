@@ -15,6 +15,7 @@ from ..errors import UsageError
 from .rule import GROUPS, Effect, Rule
 
 EVERY_RULE = "all"
+_FOR_TRAINING = ("traced-dropout",)  # opt-in only for inference
 
 
 @functools.cache
@@ -53,7 +54,7 @@ def named(name: str, rules: Sequence[Rule]) -> list[Rule]:
     return found
 
 
-def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = ()) -> list[Rule]:
+def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = (), for_training: bool = False) -> list[Rule]:
     """The rules to try. One that is not `default` in the result only reports.
 
     The narrower choice wins: an id over its group, and a group over `all`.
@@ -68,5 +69,6 @@ def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = ()) -> list[
     for rule in rules:
         choice = next((name for name in (rule.id, rule.group, EVERY_RULE) if name in on or name in off), None)
         if choice not in off:
-            chosen.append(replace(rule, default=True) if choice and not rule.default else rule)
+            is_on = choice or (for_training and rule.id in _FOR_TRAINING)
+            chosen.append(replace(rule, default=True) if is_on and not rule.default else rule)
     return chosen

@@ -36,6 +36,7 @@ _FIXED_FROM: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("Resize", "Upsample", "Dropout", "CastLike", "OneHot", "NonMaxSuppression"), (1, NO_GRADIENT)),
     **dict.fromkeys(("Shape", "Size", "Range", "Equal", "IsNaN", "IsInf", "ArgMax", "ArgMin"), (0, NO_GRADIENT)),
     **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "NonZero"), (0, NO_GRADIENT)),
+    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike"), (0, NO_GRADIENT)),
 }
 
 # The same for what is a parameter only if the user named it, as with a learned exponent or initial state.
