@@ -15,18 +15,18 @@ def series(release: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", release)[:2]))
 
 
-def shipped_releases() -> list[str]:
+def shipped_releases(kind: str = "cuda") -> list[str]:
     """Oldest first."""
-    names = (re.fullmatch(r"cuda-(.+)\.json", path.name) for path in _TABLES.iterdir())
+    names = (re.fullmatch(rf"{kind}-(.+)\.json", path.name) for path in _TABLES.iterdir())
     return sorted((name[1] for name in names if name), key=series)
 
 
 def shipped_table(provider: str, release: str) -> dict[str, Any]:
     """The provider's table for the nearest release that has one."""
-    wanted = series(release)
-    nearest = min(shipped_releases(), key=lambda each: [abs(a - b) for a, b in zip(series(each), wanted, strict=True)])
-    name = f"{provider.removesuffix('ExecutionProvider').lower()}-{nearest}.json"
-    table: dict[str, Any] = json.loads((_TABLES / name).read_bytes())
+    kind, wanted = provider.removesuffix("ExecutionProvider").lower(), series(release)
+    releases = shipped_releases(kind)
+    nearest = min(releases, key=lambda each: [abs(a - b) for a, b in zip(series(each), wanted, strict=True)])
+    table: dict[str, Any] = json.loads((_TABLES / f"{kind}-{nearest}.json").read_bytes())
     type_sets = [[_spelt(name) for name in names.split()] for names in table.pop("type_sets")]
     for row in table["kernels"]:
         row[4] = {variable: type_sets[index] for variable, index in row[4].items()}

@@ -21,6 +21,7 @@ from .shipped import series, shipped_releases
 from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
 ORT_TRAINING = "ort-training"
+_TRAINING_RELEASE = "1.19"
 OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""
 # Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
@@ -100,7 +101,9 @@ class Target:
             is_known = self.kernels.of(node) or (node.domain.startswith("com.microsoft") and not probe(node, opset))
             return None if is_known else Objection(Cause.UNKNOWN, f"onnxruntime has no operator {name}.")
         # onnxruntime keeps some operators of its own in the standard domain, which no other opset or back end has.
-        if self.opset is None and self.kernels.of(node) and self.opset_for(opset) == opset and not probe(node, opset):
+        # onnxruntime-training has them too, but first hands the model to onnx's checker.
+        is_free = self.opset is None and self.trained is None
+        if is_free and self.kernels.of(node) and self.opset_for(opset) == opset and not probe(node, opset):
             return None
         return Objection(Cause.UNKNOWN, f"Opset {opset} has no operator {name}.")
 
@@ -132,9 +135,8 @@ class Target:
 def make_target(
     name: str, opset: int | None, forbid: Iterable[str], runner: Runner, trained: Collection[ir.Value] = ()
 ) -> Target:
-    device, kernels = _device(name, runner), installed_kernels(runner)
-    if name == ORT_TRAINING:
-        kernels = shipped_kernels(CPU, "1.19")
+    device = _device(name, runner)
+    kernels = shipped_kernels(CPU, _TRAINING_RELEASE) if name == ORT_TRAINING else installed_kernels(runner)
     if device and series(device.kernels.release) < series(kernels.release):  # a newer one's could not be verified
         kernels = shipped_kernels(CPU, device.kernels.release)
     newest = kernels.newest_opsets[""]
