@@ -6,6 +6,7 @@ from .registry import installed_rules, named, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Step, Trace
+from .views import NodeView, Operand, StepView, view_node, view_steps
 from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of
 
 __all__ = [
@@ -14,11 +15,14 @@ __all__ = [
     "Engine",
     "Finding",
     "Keeps",
+    "NodeView",
+    "Operand",
     "Rule",
     "Severity",
     "Shapes",
     "Sizing",
     "Step",
+    "StepView",
     "Trace",
     "ancestors",
     "declared_as",
@@ -37,4 +41,6 @@ __all__ = [
     "running_statistics",
     "select",
     "values_to_keep",
+    "view_node",
+    "view_steps",
 ]

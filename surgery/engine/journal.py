@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -32,6 +33,7 @@ class Journal:
         self.ranks: dict[ir.Node, Rank] = {}
         self._serial = itertools.count()
         self._shuffled: set[ir.Graph] = set()
+        self._keeps_order = True
         self._meet(nodes_of(model))
 
     def _meet(self, nodes: Iterable[ir.Node]) -> None:
@@ -50,7 +52,7 @@ class Journal:
 
     def set_entry(self, mapping: dict[Any, Any], key: object, value: object) -> None:
         """`None` removes the entry."""
-        self._make(_put, (mapping, key), mapping.get(key), value)
+        self._make(put, (mapping, key), mapping.get(key), value)
 
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         self._make(ir.Node.replace_input_with, (node, index), node.inputs[index], value)
@@ -59,7 +61,7 @@ class Journal:
         self._make(graph.outputs.__setitem__, (index,), graph.outputs[index], value)
 
     def set_initializer(self, graph: ir.Graph, value: ir.Value, present: bool) -> None:
-        self._make(_store, (graph, value), not present, present)
+        self._make(store, (graph, value), not present, present)
 
     def insert(self, graph: ir.Graph, node: ir.Node, before: ir.Node | None) -> None:
         """Add a node whose inputs are already set. `before=None` puts it last."""
@@ -95,6 +97,16 @@ class Journal:
             change.action(*change.subject, change.after)
         self._restore_order()
 
+    @contextlib.contextmanager
+    def unsorted(self) -> Iterator[None]:
+        """Sort the graphs once at the end, and not after each undo and redo."""
+        self._keeps_order = False
+        try:
+            yield
+        finally:
+            self._keeps_order = True
+            self._restore_order()
+
     def _place(self, graph: ir.Graph, node: ir.Node, present: bool) -> None:
         if present:
             graph.append(node)
@@ -109,19 +121,19 @@ class Journal:
         self._shuffled.add(graph)
 
     def _restore_order(self) -> None:
-        while self._shuffled:
+        while self._keeps_order and self._shuffled:
             graph = self._shuffled.pop()
             graph.extend(sorted(graph, key=self.ranks.__getitem__))  # appending a node again moves it
 
 
-def _put(mapping: dict[Any, Any], key: object, value: object) -> None:
+def put(mapping: dict[Any, Any], key: object, value: object) -> None:
     if value is None:
         del mapping[key]
     else:
         mapping[key] = value
 
 
-def _store(graph: ir.Graph, value: ir.Value, present: bool) -> None:
+def store(graph: ir.Graph, value: ir.Value, present: bool) -> None:
     assert value.name
     if present:
         graph.initializers[value.name] = value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -67,6 +68,7 @@ class Tally:
 class Trace:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self.unsorted = journal.unsorted
         self.steps: list[Step] = []
         self.position = 0
         self.refusals: defaultdict[str, dict[Subject, Refused]] = defaultdict(dict)
@@ -86,6 +88,10 @@ class Trace:
         changes = [change for step in self.steps[low:high] for change in step._edit.changes]
         (self._journal.undo if position < self.position else self._journal.redo)(changes)
         self.position = position
+
+    def in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+        """Those that the model has now, each once, in the order of their graph."""
+        return sorted(self._journal.live.intersection(nodes), key=self._journal.ranks.__getitem__)
 
     def cut(self, position: int) -> None:
         """Take back and forget every later step."""
