@@ -51,6 +51,7 @@ class Choices:
     skip: Iterable[str] = ()
     train: Iterable[str] = ()
     freeze: Iterable[str] = ()
+    rule_files: Iterable[str | os.PathLike[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Job:
         self._sizes = read_shapes(listed(choices.shapes), model.graph)
         is_dynamic = choices.dynamic or frees_an_axis(self._sizes, model.graph)
         wanted = [*listed(choices.rules), *["dynamic"] * is_dynamic]
-        rules = select(wanted, listed(choices.skip), for_training=choices.target == ORT_TRAINING)
+        rules = select(wanted, listed(choices.skip), choices.target == ORT_TRAINING, listed(choices.rule_files))
         self._operators_before, self._parameters = _operators(model), named_parameters(model)
         self._remarks: list[Finding] = []
         trained = self._recover(choices)

@@ -33,6 +33,7 @@ def check(
     dynamic: bool = False,
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
     rules: Iterable[str | Rule] = (),
+    rule_files: Iterable[str | os.PathLike[str]] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
@@ -42,7 +43,7 @@ def check(
     """List the model's faults: those that `fix` would repair, and those that it would not."""
     with Runner(TIME_LIMIT, listed(ops_libraries)) as runner:
         runner.warm_up()
-        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze)
+        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
         job = Job(_read(model, progress), choices, runner, progress)
         progress("Loading on onnxruntime")
         failure, guard = runner.load(runner.stage.freeze(job.document.model)), job.guard
@@ -70,6 +71,7 @@ def fix(
     dynamic: bool = False,
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
     rules: Iterable[str | Rule] = (),
+    rule_files: Iterable[str | os.PathLike[str]] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
@@ -87,7 +89,7 @@ def fix(
     with Runner(time_limit, listed(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
-        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze)
+        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
         job = Job(_read(model, progress), choices, runner, progress)
         given = job.read_samples(samples)
         job.apply_rules()

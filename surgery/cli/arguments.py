@@ -28,6 +28,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--when": {"metavar": "EXPR", "help": "where the first of two traces is right, such as 'x.shape[1] > 8'"},
     "--rule": {"dest": "rules", "metavar": "ID", "action": "append", "help": "turn on a rule or a group"},
+    "--rules": {
+        "dest": "rule_files",
+        "metavar": "FILE.py",
+        "action": "append",
+        "help": "also run the rules in this file",
+    },
     "--skip": {"metavar": "ID", "action": "append", "help": "turn off a rule, a group or 'all'"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "keep these weights from being folded or merged"},
     "--freeze": {"metavar": "GLOB", "action": "append", "help": "with ort-training: do not train these weights"},
@@ -86,7 +92,18 @@ _ON_DEVICE = {
 }
 _UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}
 _BATCH = {"--samples": {"metavar": "PATH", "help": "one batch with its target, for the check (default: made up)"}}
-_CHOOSING = ("--target", "--opset", "--forbid", "--dynamic", "--shape", "--rule", "--skip", "--train", "--freeze")
+_CHOOSING = (
+    "--target",
+    "--opset",
+    "--forbid",
+    "--dynamic",
+    "--shape",
+    "--rule",
+    "--rules",
+    "--skip",
+    "--train",
+    "--freeze",
+)
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 
 

@@ -2,7 +2,7 @@
 
 from .driver import Engine
 from .parameters import named_parameters, running_statistics, values_to_keep
-from .registry import installed_rules, named, select
+from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Step, Trace
@@ -37,6 +37,7 @@ __all__ = [
     "nodes_of",
     "operator_of",
     "origin_of",
+    "read_rules",
     "read_shapes",
     "running_statistics",
     "select",

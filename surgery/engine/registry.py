@@ -5,13 +5,16 @@ from __future__ import annotations
 import difflib
 import functools
 import importlib
+import os
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import metadata
+from pathlib import Path
 from types import ModuleType
 
 from ..errors import UsageError
+from ..files import import_file
 from .rule import GROUPS, Effect, Rule
 
 EVERY_RULE = "all"
@@ -24,6 +27,14 @@ def installed_rules() -> tuple[Rule, ...]:
     packs = sorted({entry.module for entry in metadata.entry_points(group="surgery.rules")})
     modules = [module for pack in packs for module in _modules_of(pack)]
     return _ordered(value for module in modules for value in vars(module).values() if isinstance(value, Rule))
+
+
+def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
+    """The rules among the top-level names of a Python file, which is run afresh."""
+    found = [value for value in vars(import_file(Path(path))).values() if isinstance(value, Rule)]
+    if not found:
+        raise UsageError(f"{path} has no rules among its top-level names")
+    return list(dict.fromkeys(found))
 
 
 def _modules_of(name: str) -> Iterator[ModuleType]:
@@ -54,14 +65,20 @@ def named(name: str, rules: Sequence[Rule]) -> list[Rule]:
     return found
 
 
-def select(wanted: Iterable[str | Rule] = (), skip: Iterable[str] = (), for_training: bool = False) -> list[Rule]:
+def select(
+    wanted: Iterable[str | Rule] = (),
+    skip: Iterable[str] = (),
+    for_training: bool = False,
+    files: Iterable[str | os.PathLike[str]] = (),
+) -> list[Rule]:
     """The rules to try. One that is not `default` in the result only reports.
 
     The narrower choice wins: an id over its group, and a group over `all`.
     """
-    wanted, off = list(wanted), set(skip)
+    read = [rule for path in files for rule in read_rules(path)]
+    wanted, off = [*wanted, *(rule.id for rule in read if rule.default)], set(skip)
     own = [item for item in wanted if isinstance(item, Rule)]
-    rules = _ordered([*own, *installed_rules()])
+    rules = _ordered([*own, *read, *installed_rules()])
     on = {item.id if isinstance(item, Rule) else item for item in wanted}
     for name in sorted(on | off):
         named(name, rules)
