@@ -1,5 +1,6 @@
 """The rule declaration, the editor, the driver and the trace of steps."""
 
+from .cutting import cut
 from .driver import Engine
 from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
@@ -25,6 +26,7 @@ __all__ = [
     "StepView",
     "Trace",
     "ancestors",
+    "cut",
     "declared_as",
     "frees_an_axis",
     "graphs_of",

@@ -38,13 +38,13 @@ def copy_node(node: ir.Node, inputs: Sequence[ir.Value | None], values: Substitu
 
 def _copy_attribute(attribute: ir.Attr, values: Substitutes) -> ir.Attr:
     if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
-        return ir.AttrGraph(attribute.name, _copy_graph(attribute.value, values))
+        return ir.AttrGraph(attribute.name, copy_graph(attribute.value, values))
     if attribute.type is ir.AttributeType.GRAPHS and not attribute.is_ref():
-        return ir.AttrGraphs(attribute.name, [_copy_graph(graph, values) for graph in attribute.value])
+        return ir.AttrGraphs(attribute.name, [copy_graph(graph, values) for graph in attribute.value])
     return attribute
 
 
-def _copy_graph(graph: ir.Graph, values: Substitutes) -> ir.Graph:
+def copy_graph(graph: ir.Graph, values: Substitutes) -> ir.Graph:
     own = {
         value: ir.Value(name=value.name, type=value.type, shape=value.shape, const_value=value.const_value)
         for value in (*graph.inputs, *graph.initializers.values())

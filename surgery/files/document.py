@@ -52,6 +52,7 @@ class Document:
     def with_model(self, model: ir.Model) -> "Document":
         """A model that was made from this one, to be exported and saved in the same way."""
         model.graph.meta[shims.TRAINING_INFO] = []
+        model.graph.meta.setdefault(shims.ANNOTATIONS, [])
         return Document(model, self._kind, self._sources)
 
     def export(self) -> Any:
