@@ -75,7 +75,10 @@ class Service:
             for weight in weights:
                 renewed = {PIECE + ending: self._state[weight + ending] for ending in endings}
                 self._update(session, binding, renewed, self._results[weight + GRADIENT])
-        self._state |= {name: self._results[name + NEXT] for name in self._state if name + NEXT in self._results}
+        for name in [name for name in self._state if name + NEXT in self._results]:
+            value = self._results[name + NEXT]
+            # An output keeps all the others of its run alive, so the few beside the gradients are copied.
+            self._state[name] = self._on_device(np.array(value.numpy())) if updates else value
         self._results = {}
 
     def _update(self, session: Any, binding: Any, renewed: dict[str, Any], gradient: Any) -> None:

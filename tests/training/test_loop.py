@@ -199,7 +199,10 @@ def test_the_command(command, capsys, tmp_path):
 def test_ctrl_c_keeps_the_work(command, tmp_path):
     endless = [sys.executable, "-m", "surgery", *command, "--steps", "100000000", "--json"]
     with subprocess.Popen(
-        [*endless, "--checkpoint", tmp_path / "c"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*endless, "--checkpoint", tmp_path / "c"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
     ) as process:
         while not (tmp_path / "c").exists():
             with pytest.raises(subprocess.TimeoutExpired):

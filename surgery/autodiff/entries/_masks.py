@@ -9,6 +9,7 @@ from ._precision import cast_like
 
 _STEEP_AT_A_BOUND = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "ReduceLogSum", "Sqrt"}
 _HIDE_A_BOUND = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Shape", "Size"}
+_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}  # no gradient comes back through them
 
 
 def masked(op: Builder, s: Site, passes: ir.Value) -> ir.Value:
@@ -26,7 +27,7 @@ def _meets_a_pole(value: ir.Value) -> bool:
             operator = operator_of(reader)
             if operator in _STEEP_AT_A_BOUND:
                 return True
-            if operator not in _HIDE_A_BOUND and reader not in seen:
+            if operator not in _HIDE_A_BOUND | _COMPARISONS and reader not in seen:
                 seen.add(reader)
                 pending += reader.outputs
     return False

@@ -119,8 +119,10 @@ def _by_rows(
 ) -> ir.Value:
     """im2col with the channels last, so that it copies whole pixels, and one row of the kernel at a time for memory."""
     (group, filters, channels), (batch, _, *sizes) = counts, extents(op, image)
+    # onnxruntime is fast where just one axis moves, and counts an axis of size 1 as moving too.
+    leading, order = ([1, batch], [0, 1]) if group == 1 else ([batch, group], [1, 0])
     pixels = op.Transpose(
-        shaped(op, image, [batch, group, channels, *sizes]), perm=[1, 0, *range(3, 3 + len(windows)), 2]
+        shaped(op, image, [*leading, channels, *sizes]), perm=[*order, *range(3, 3 + len(windows)), 2]
     )
     flat = op.Reshape(aligned(op, pixels, windows), [0, 0, -1, channels])
     left = op.Reshape(_channels_first(op, values), [group, filters, -1])
