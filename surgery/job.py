@@ -135,19 +135,35 @@ class Job:
             _strict=strict,
         )
 
-    def _leave_unverified(self, trial: Trial) -> Verification:
+    def settle(self) -> None:
+        """Take back what can be seen to be wrong without a run."""
         settle_unverified(self.engine, self._progress)
         if self.guard:
             self.guard.hold(self.engine)
-        verification = Verification()
-        verification.cannot_check(f"verification was turned off{', so the samples were not run' * bool(trial.given)}.")
+
+    def examine(self, trial: Trial) -> Verification:
+        """Verify on the CPU, and take nothing back: the first wrong step raises `WrongStep`."""
+        if not trial.verify:
+            return _unverified(trial)
+        needs_device = self.guard is not None and self.guard.needs_device()
+        with contextlib.ExitStack() as stack:
+            verification, final = self._verifier(trial, needs_device).examine(self._gradient_check(trial, stack))
+        verification.findings += unforeseen(None if needs_device else final.load_failure, [])
         return verification
+
+    def _verifier(self, trial: Trial, needs_device: bool = False) -> StepVerifier:
+        given = [Sample(sample.label, sample.inputs) for sample in trial.given] if needs_device else trial.given
+        return StepVerifier(self.engine, self._runner, given, trial.tolerance, self._progress)
+
+    def _leave_unverified(self, trial: Trial) -> Verification:
+        self.settle()
+        return _unverified(trial)
 
     def _verify(self, trial: Trial) -> tuple[Verification, list[str]]:
         """Also returns the rules that were dropped."""
         if self.guard:
             return self._verify_for_device(self.guard, trial)
-        verifier = StepVerifier(self.engine, self._runner, trial.given, trial.tolerance, self._progress)
+        verifier = self._verifier(trial)
         with contextlib.ExitStack() as stack:
             verification, final = verifier.verify(self._gradient_check(trial, stack))
         verification.findings += unforeseen(final.load_failure, self.engine.findings)
@@ -173,8 +189,7 @@ class Job:
         engine, given, tolerance = self.engine, trial.given, trial.tolerance
         guard.hold(engine)
         needs_device = guard.needs_device()
-        for_cpu = [Sample(sample.label, sample.inputs) for sample in given] if needs_device else given
-        verifier = StepVerifier(engine, self._runner, for_cpu, tolerance, self._progress)
+        verifier = self._verifier(trial, needs_device)
         verification, final = verifier.verify()
         while guard.hold(engine):  # without a dropped rule, the others may add copies
             verification, final = verifier.verify()
@@ -185,6 +200,12 @@ class Job:
             final, guard.frozen_original, lambda: Bench(engine.model, given, tolerance), predicted, verification
         )
         return verification, verifier.dropped
+
+
+def _unverified(trial: Trial) -> Verification:
+    verification = Verification()
+    verification.cannot_check(f"verification was turned off{', so the samples were not run' * bool(trial.given)}.")
+    return verification
 
 
 def listed(items: object) -> list[Any]:

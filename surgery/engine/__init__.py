@@ -6,7 +6,7 @@ from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
-from .trace import Finding, Step, Trace
+from .trace import Finding, Refused, Step, Tally, Trace
 from .views import NodeView, Operand, StepView, view_node, view_steps
 from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of
 
@@ -18,12 +18,14 @@ __all__ = [
     "Keeps",
     "NodeView",
     "Operand",
+    "Refused",
     "Rule",
     "Severity",
     "Shapes",
     "Sizing",
     "Step",
     "StepView",
+    "Tally",
     "Trace",
     "ancestors",
     "cut",

@@ -21,7 +21,7 @@ from .extract import declared
 from .guesses import Guesses, Reading
 from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .sizing import Shapes, Sizing
-from .trace import Finding, Refused, Step, Subject, Trace
+from .trace import Finding, Step, Subject, Trace
 from .walk import graphs_of, label_of, nested, nodes_of, operator_of
 
 logger = logging.getLogger(__name__)
@@ -55,6 +55,8 @@ class Engine:
         self._live = self._editor.journal.live
         self.trace = Trace(self._editor.journal)
         self._faults: dict[tuple[str, Subject], Finding] = {}
+        self.skipped: Collection[tuple[str, str]] = ()
+        """Rule ids, each with a node at which it must not fire."""
         self._bans: list[Finding] = []
         self._descent: dict[ir.Node, tuple[str, ...]] = {}
         self._touched: list[ir.Node] = []
@@ -201,7 +203,7 @@ class Engine:
             self._plan_replacement(node, rule.function(node, op))
             return self._commit(rule, node)
         except Refusal as refusal:
-            self._refused(rule, node, str(refusal))
+            self._refused(rule, node, refusal)
         except _Banned:
             raise
         except Exception as error:
@@ -232,11 +234,11 @@ class Engine:
                     try:
                         steps.append(self._commit(rule, subject))
                     except Refusal as refusal:
-                        self._refused(rule, subject, str(refusal))
+                        self._refused(rule, subject, refusal)
                     op._fault = None
                 op._discard()
             except Refusal as refusal:
-                self._refused(rule, whole, str(refusal))
+                self._refused(rule, whole, refusal)
             except _Banned:
                 raise
             except Exception as error:
@@ -251,6 +253,7 @@ class Engine:
         if not rule.default:
             op.found(fault, op._severity)
             raise Refusal(f"that needs `{rule.switch}`")
+        require((rule.id, label) not in self.skipped, "that step was skipped")
         root = subject if isinstance(subject, ir.Node) else None
         drafts = [node for plan in plans for node in plan.nodes]
         self.facts.forget(drafts)
@@ -280,10 +283,10 @@ class Engine:
         self.ban(culprit.id, node, f"The rule never settles: {why}. Its steps were taken back.")
         raise _Banned
 
-    def _refused(self, rule: Rule, subject: Subject, reason: str) -> None:
-        op = self._op
+    def _refused(self, rule: Rule, subject: Subject, refusal: Refusal) -> None:
+        op, reason = self._op, str(refusal)
         op._discard()
-        self.trace.refusals[rule.id][subject] = Refused(self.trace.position, reason)
+        self.trace.record_refusal(rule, subject, reason, refusal)
         if op._fault:
             was_asked_for = rule.group == "dynamic" and rule.default
             severity = Severity.ERROR if was_asked_for else op._severity or rule.severity
@@ -295,6 +298,7 @@ class Engine:
 
     def _crashed(self, rule: Rule, subject: Subject, error: Exception) -> None:
         """A plan is not part of the model, so the model is still whole."""
+        self.trace.record_refusal(rule, subject, f"it raised {error!r}", error)
         logger.debug("rule %s raised at %s", rule.id, label_of(subject), exc_info=error)
         self._op._discard()
         cause = traceback.format_exception_only(error)[-1].strip()

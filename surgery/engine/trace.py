@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import traceback
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -13,6 +17,7 @@ from .plan import Edit
 from .rule import Effect, Keeps, Rule, Severity
 
 Subject = ir.Node | ir.Value | ir.Graph | ir.Model
+_OURS = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Step:
 class Refused:
     after_step: int
     reason: str
+    lines: tuple[tuple[str, int], ...]
+    """The files and line numbers in the rule's code that led to it, the outermost first."""
 
 
 @dataclass(slots=True)
@@ -82,6 +89,21 @@ class Trace:
         self.tallies[rule.id].hits += 1
         return self.steps[-1]
 
+    def record_refusal(self, rule: Rule, subject: Subject, reason: str, error: Exception) -> None:
+        frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
+        lines = [error.source] if hasattr(error, "source") else [f for f in frames if not f[0].startswith(_OURS)]
+        self.refusals[rule.id][subject] = Refused(self.position, reason, tuple(lines))
+
+    @contextlib.contextmanager
+    def up_to(self, position: int) -> Iterator[None]:
+        """For a while, seem to end there."""
+        self.go_to(position)
+        steps, self.steps = self.steps, self.steps[:position]
+        try:
+            yield
+        finally:
+            self.steps = steps
+
     def go_to(self, position: int) -> None:
         """Put the model in the state after that many steps."""
         low, high = sorted((position, self.position))
@@ -99,3 +121,6 @@ class Trace:
         for step in self.steps[position:]:
             self.tallies[step.rule].hits -= 1
         del self.steps[position:]
+        for refusals in self.refusals.values():
+            for subject in [each for each, refused in refusals.items() if refused.after_step > position]:
+                del refusals[subject]

@@ -87,6 +87,9 @@ class Worker:
                 raise OutOfTime(f"no answer within {seconds:g} seconds") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerLost(f"the runtime died ({cause})") from None
+        except KeyboardInterrupt:  # the answer would be taken for that of the next request
+            self.stop()
+            raise
         finally:
             timer.cancel()
         if not succeeded:

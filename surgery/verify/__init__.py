@@ -7,7 +7,7 @@ from .gpu import check_on_gpu, has_working_gpu
 from .inputs import generate
 from .models import compare_models
 from .readings import settle_unverified
-from .steps import StepVerifier
+from .steps import StepVerifier, WrongStep
 
 __all__ = [
     "Bench",
@@ -15,6 +15,7 @@ __all__ = [
     "Tolerance",
     "Verdict",
     "Verification",
+    "WrongStep",
     "check_on_gpu",
     "compare_models",
     "generate",

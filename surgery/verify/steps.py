@@ -43,7 +43,6 @@ class StepVerifier:
         self._baselines: dict[tuple[int, Bench], Baseline] = {}
         self._benches: dict[int, Bench] = {}
         self._bench = self._bench_at(0)
-        self._further: Check | None = None
         self.dropped: list[str] = []
 
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
@@ -51,21 +50,25 @@ class StepVerifier:
 
         `further` checks a result whose outputs hold, and may raise `WrongStep` too.
         """
-        self._further = further
-        return best_reading(self._engine, self._graded, self._progress)
+        return best_reading(self._engine, functools.partial(self._graded, further), self._progress)
 
-    def _graded(self) -> tuple[int, tuple[Verification, Snapshot]]:
+    def examine(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
+        """The same for the steps as they are: the first wrong one raises `WrongStep`."""
+        self._forget_all_but_the_original()
+        verification, end = self._verify_once(), len(self._trace.steps)
+        if further and verification.verdict is not Verdict.FAILED:
+            further(self._bench_at(end), verification)
+        final = self._state(end)
+        self._trace.go_to(end)
+        return verification, final
+
+    def _graded(self, further: Check | None) -> tuple[int, tuple[Verification, Snapshot]]:
         while True:
-            self._forget_all_but_the_original()
             try:
-                verification = self._verify_once()
-                if self._further and verification.verdict is not Verdict.FAILED:
-                    self._further(self._bench_at(len(self._trace.steps)), verification)
+                verification, final = self.examine(further)
             except WrongStep as wrong:
                 self._drop(wrong.step, wrong.objection)
                 continue
-            final = self._state(len(self._trace.steps))
-            self._trace.go_to(len(self._trace.steps))
             grade = (
                 REFUTED if verification.verdict is Verdict.FAILED else DOUBTFUL if verification.is_doubtful else SOUND
             )
