@@ -11,16 +11,16 @@ from .ties import Family
 from .weights import Weight, source_of
 
 
-def separate(model: ir.Model, families: list[Family], trained: set[Family], names: Names) -> dict[Weight, ir.Value]:
-    """Gives each trained family initializers that no other reads. Returns those of each weight that has its own."""
+def separate(model: ir.Model, families: list[Family], changing: set[Family], names: Names) -> dict[Weight, ir.Value]:
+    """Gives each changing family initializers that no other reads. Returns those of each weight that has its own."""
     roots = {weight: source_of(weight.value) for family in families for weight in family.members}
-    moving = {roots[weight] for family in trained for weight in family.members if _is_root(weight)}
+    moving = {roots[weight] for family in changing for weight in family.members if _is_root(weight)}
     stored: dict[Weight, ir.Value] = {}
     for family in families:
         homes: dict[object, ir.Value] = {}
         for weight in sorted(family.members, key=lambda each: not _is_root(each)):
             root = roots[weight]
-            if family not in trained and (_is_root(weight) or root not in moving):
+            if family not in changing and (_is_root(weight) or root not in moving):
                 continue
             if weight.is_alias and root in homes and weight is not family.first:
                 _realias(weight, homes[root])

@@ -9,7 +9,7 @@ from onnx_ir._core import Usage
 
 from ..engine import nested
 from .exports import quoted
-from .roles import bias_beside, slot_of
+from .roles import bias_beside, slot_of, statistic_of
 from .weights import Weight
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
@@ -44,7 +44,7 @@ def are_siblings(first: str, second: str) -> bool:
 
 
 def word_for(read: Usage) -> str:
-    return slot_of(read) or _ARITHMETIC.get(read.node.op_type, "weight")
+    return slot_of(read) or statistic_of(read) or _ARITHMETIC.get(read.node.op_type, "weight")
 
 
 def label(weights: list[Weight], modules: Modules) -> None:

@@ -20,9 +20,19 @@ _FAR = 200  # nodes
 
 
 def may_be_merged(weight: Weight) -> bool:
+    if _has_merged_statistics(weight):
+        return True
     if not weight.export.merges or len(weight.uses) < 2 or not weight.identity:
         return False
     return weight.tensor.size <= _LARGEST if weight.export.dynamo else weight.uniform and weight.tensor.size > 1
+
+
+def _has_merged_statistics(weight: Weight) -> bool:
+    """Whichever tool wrote the file: no layer's statistic is also its bias, or that of a norm with another scale."""
+    if not any(map(roles.statistic_of, weight.reads)):
+        return False
+    kinds = {(read.idx, read.node.inputs[1]) if roles.statistic_of(read) else None for read in weight.reads}
+    return len(kinds) > 1 and weight.uniform
 
 
 class Unmerger:
@@ -48,9 +58,15 @@ class Unmerger:
         if not may_be_merged(weight) or not (weight.uniform or self._is_cloned(weight)):
             return [weight]
         layers = _linked({use: self._marks(weight, use) for use in weight.uses})
-        layers.sort(key=lambda uses: (not self._owns(weight, uses), self._is_constant(weight, uses[0])))
+        layers.sort(key=lambda uses: self._claim(weight, uses), reverse=True)
         others = [replace(weight, name=self._name(weight, uses), uses=uses) for uses in layers[1:]]
         return [replace(weight, uses=layers[0]), *others]
+
+    def _claim(self, weight: Weight, uses: list[Usage]) -> tuple[bool, ...]:
+        """The layer with the best claim keeps the name."""
+        statistic = roles.statistic_of(_first_read(uses[0]))
+        is_named_so = bool(statistic) and weight.name.endswith(statistic)
+        return is_named_so, self._owns(weight, uses), not (statistic or self._is_constant(weight, uses[0]))
 
     def _is_cloned(self, weight: Weight) -> bool:
         """Dynamo names a shared parameter after the last module that has it, and merged ones after the first."""
@@ -58,13 +74,15 @@ class Unmerger:
             return False
         first, *others = (self._modules.of(use.node) for use in weight.uses)
         if first:
-            in_a_list = weight.identity[0].startswith(f"{first}.") and all(are_siblings(first, each) for each in others)
+            in_a_list = _stem(weight).startswith(f"{first}.") and all(are_siblings(first, each) for each in others)
             return in_a_list or self._owns(weight, weight.uses)
         return self._has_clones and not _is_matrix(weight)
 
     def _is_constant(self, weight: Weight, use: Usage) -> bool:
         """This reader had a buffer or a constant of the same numbers, as a norm with no parameters has."""
         reads = list(reads_of([use]))
+        if any(map(roles.is_renewed, reads)):
+            return False
         if all(roles.fixed_role(read) or roles.is_filler(read) for read in reads):
             return True
         module, kinds = self._modules.of(reads[0].node), weight.export.kinds
@@ -84,6 +102,8 @@ class Unmerger:
         before = self._nearest(read.node, ir.Node.predecessors)
         if roles.slot_of(read) and read.node.op_type not in roles.NORMS:
             return {("bias", before)}
+        if read.node.op_type == "BatchNormalization" and self._matrices.keys() & read.node.predecessors():
+            return {(word_for(read), before)}  # two branches may well end in one matrix
         after = self._nearest(read.node, ir.Node.successors)
         marks: set[Hashable] = {(read.node.op_type, read.idx, *side) for side in enumerate((before, after)) if side[1]}
         return marks or {"alone"}
@@ -93,16 +113,21 @@ class Unmerger:
 
     def _owns(self, weight: Weight, uses: list[Usage]) -> bool:
         module = self._modules.of(_first_read(uses[0]).node)
-        return bool(module) and module == weight.identity[0].rpartition(".")[0]
+        return bool(module) and module == _stem(weight).rpartition(".")[0]
 
     def _name(self, weight: Weight, uses: list[Usage]) -> str:
         read = _first_read(uses[0])
         if self._is_constant(weight, uses[0]) or (weight.tensor.size == 1 and not roles.slot_of(read)):
             return self._names.fresh(f"const_{weight.name}")
         module, first = self._modules.of(read.node), self._modules.of(weight.uses[0].node)
-        if are_siblings(module, first) and weight.identity[0].startswith(f"{first}."):
-            return self._names.fresh(module + weight.identity[0].removeprefix(first))
+        in_a_list = are_siblings(module, first) and _stem(weight).startswith(f"{first}.")
+        if in_a_list and not _has_merged_statistics(weight):  # then the name may be of another role
+            return self._names.fresh(module + _stem(weight).removeprefix(first))
         return self._names.fresh(f"{module or label_of(read.node)}.{word_for(read)}")
+
+
+def _stem(weight: Weight) -> str:
+    return next(iter(weight.identity), "")
 
 
 def _is_matrix(weight: Weight) -> bool:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..engine import graphs_of
 from ..engine.names import Names
 from ..engine.walk import defined_in
+from . import roles
 from .buffers import reason_of
 from .caveats import findings_of
 from .edits import separate
@@ -23,14 +24,16 @@ from .weights import Weight, find_weights, in_reading_order
 def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = ()) -> Parameters:
     """Finds what to train, and edits `model` so that each such tensor is an initializer of its own.
 
-    The model's outputs do not change. If the globs are wrong, UsageError is raised before any edit.
+    So is each running statistic that a step renews. The model's outputs do not change. If the globs are wrong,
+    UsageError is raised before any edit.
     """
     names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
     families = families_of(_judged_weights(model, names))
     reasons = choose(families, train, freeze)
     trained = [family for family in families if not reasons[family]]
     findings = findings_of(model, families, trained)
-    stored = separate(model, families, set(trained), names)
+    renewed = [family for family in families if any(map(roles.is_renewed, family.first.reads))]
+    stored = separate(model, families, {*trained, *renewed}, names)
     frozen = {
         weight.name: reasons[family]
         for family in families

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
+from ..engine.parameters import keeps_statistics
 from .weights import Weight, is_stored, reads_of, source_of
 
 STATISTICS = "running statistics"
@@ -48,6 +49,16 @@ def slot_of(read: Usage) -> str:
     if read.node.op_type == "Add":
         return "bias" if product_beside(read) else ""
     return _LAYERS.get(read.node.op_type, {}).get(read.idx, "")
+
+
+def statistic_of(read: Usage) -> str:
+    """PyTorch's name for a running statistic, and otherwise nothing."""
+    return {3: "running_mean", 4: "running_var"}.get(read.idx, "") if read.node.op_type == "BatchNormalization" else ""
+
+
+def is_renewed(read: Usage) -> bool:
+    """A running statistic that each step changes."""
+    return bool(statistic_of(read)) and keeps_statistics(read.node)
 
 
 def fixed_role(read: Usage) -> str:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ..autodiff.workshop import Workshop
-from ..engine import Finding, Severity, ancestors, operator_of, select
+from ..engine import Finding, Severity, ancestors, label_of, operator_of, select
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
 from ..parameters import Parameter, recover, tie
@@ -95,6 +95,7 @@ def build_objective(
     if shop.model.functions:  # their dropout and their statistics must be within reach
         InlinePass()(shop.model)
     shop.feed(parameter.name for parameter in parameters.trained)
+    _read_statistics_directly(shop.model.graph)
     shop.feed(running_statistics(shop.model.graph), widen=False)
     shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
     shop.tidy()
@@ -110,7 +111,14 @@ def build_objective(
 
     shop.extend("loss", draft, loss.inputs)
     shop.drop_inputs(loss.replaced)
-    return Objective(shop, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(shop.model)])
+    return Objective(shop, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(shop)])
+
+
+def _read_statistics_directly(graph: ir.Graph) -> None:
+    for node in filter(keeps_statistics, graph):
+        for index in range(STATISTICS.start, STATISTICS.stop):
+            while (value := node.inputs[index]) and (alias := value.producer()) and operator_of(alias) == "Identity":
+                node.replace_input_with(index, alias.inputs[0])
 
 
 def _name_axes(inputs: Sequence[ir.Value]) -> None:
@@ -133,16 +141,28 @@ def _renewed(nodes: Sequence[ir.Node], shop: Workshop) -> dict[str, ir.Value]:
     return {name + NEXT: value for name, value in latest.items()}
 
 
-def _modes(model: ir.Model) -> list[Finding]:
-    messages = []
+def _modes(shop: Workshop) -> list[Finding]:
+    model, messages = shop.model, []
     if any(operator_of(node) == "Dropout" for node in model.graph.all_nodes()):  # tidying removed the idle ones
         messages.append(
             "The model was exported in training mode, so its dropout is still on in the trained model. "
             "`surgery fix --rule dropout-off` turns it off."
         )
-    if any(map(keeps_statistics, model.graph.all_nodes())):
+    if norms := list(filter(keeps_statistics, model.graph.all_nodes())):
+        stale = [label_of(node) for node in norms if not _is_kept(node, shop)]
         messages.append(
             "The model's BatchNormalization is in training mode, so the trained model still normalizes by each batch. "
-            "Its running statistics are kept up to date."
+            + (
+                f"The statistics of {some(stale)} cannot be renewed."
+                if stale
+                else "Its statistics are kept up to date."
+            )
         )
     return [Finding(TRAINING, Severity.WARNING, "", message) for message in messages]
+
+
+def _is_kept(norm: ir.Node, shop: Workshop) -> bool:
+    """Not inside a body, nor where the statistics are computed from the stored ones."""
+    return norm.graph is shop.model.graph and all(
+        value.is_graph_output() or value.uses() for value in norm.outputs[1:3]
+    )

@@ -40,6 +40,10 @@ def uninterrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def _entries_of(held: ir.TensorProtocol | Zeros) -> int:
+    return math.prod(held.shape) if isinstance(held, Zeros) else held.size
+
+
 class Session:
     def __init__(self, runner: Runner, device: str, threads: int) -> None:
         """Starts the worker, which gets ready while the program is built."""
@@ -63,7 +67,7 @@ class Session:
         self._updates = {f"update {index}": names for index, (_, names) in enumerate(program.updates)}
         for name, (model, _) in zip(self._updates, program.updates, strict=True):
             self._load(name, model)
-        if sum(math.prod(held.shape) for held in program.state.values()) > _LARGE_STATE:
+        if sum(map(_entries_of, program.state.values())) > _LARGE_STATE:
             self._runner.rest()
         for name, held in program.state.items():
             if isinstance(held, Zeros):
