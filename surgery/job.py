@@ -72,12 +72,12 @@ class Job:
         is_dynamic = choices.dynamic or frees_an_axis(self._sizes, model.graph)
         wanted = [*listed(choices.rules), *["dynamic"] * is_dynamic]
         rules = select(wanted, listed(choices.skip), choices.target == ORT_TRAINING, listed(choices.rule_files))
-        self._operators_before, self._parameters = _operators(model), named_parameters(model)
+        self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._remarks: list[Finding] = []
         trained = self._recover(choices)
         held = running_statistics(model.graph) if trained else listed(choices.train)
         kept = values_to_keep(model, document.pinned, held) | trained
-        target = make_target(choices.target, choices.opset, listed(choices.forbid), runner, trained)
+        self.target = target = make_target(choices.target, choices.opset, listed(choices.forbid), runner, trained)
         self.guard = Guard(model, target, runner, progress) if target.device else None
         self.engine = Engine(model, rules, target, runner, kept, self._sizes)
 
@@ -130,7 +130,7 @@ class Job:
             folded_parameters=[name for name in self._parameters if name not in left],
             requires_grad=self.document.trained,
             operators_before=self._operators_before,
-            operators_after=_operators(model),
+            operators_after=operators_of(model),
             _document=self.document,
             _strict=strict,
         )
@@ -213,7 +213,7 @@ def listed(items: object) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
 
 
-def _operators(model: ir.Model) -> Counter[str]:
+def operators_of(model: ir.Model) -> Counter[str]:
     return Counter(map(operator_of, nodes_of(model)))
 
 

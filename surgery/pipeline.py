@@ -6,6 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from .engine import (
     Finding,
@@ -19,6 +20,9 @@ from .job import Choices, Job, Progress, Trial, for_report, listed, unforeseen
 from .results import Comparison, Report, Result
 from .runtime import TIME_LIMIT, Runner
 from .verify import Bench, Tolerance, compare_models
+
+if TYPE_CHECKING:
+    from .reporting import Page
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +42,15 @@ def check(
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
     strict: bool = False,
+    report: str | os.PathLike[str] | None = None,
     progress: Progress = logger.debug,
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
+    page = page_at(report, [model], progress)
     with Runner(TIME_LIMIT, listed(ops_libraries)) as runner:
         runner.warm_up()
         choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
-        job = Job(_read(model, progress), choices, runner, progress)
+        job = Job(_read(model, progress, page), choices, runner, progress)
         progress("Loading on onnxruntime")
         failure, guard = runner.load(runner.stage.freeze(job.document.model)), job.guard
         if failure and guard and guard.needs_device():
@@ -58,7 +64,10 @@ def check(
     ]
     memcpy = guard.original if guard else None
     findings += [*unforeseen(failure, findings), *(memcpy.findings if memcpy else ())]
-    return Report(findings=for_report(findings), memcpy=memcpy, _strict=strict)
+    checked = Report(findings=for_report(findings), memcpy=memcpy, _strict=strict)
+    if page:
+        page.of_check(checked, job)
+    return checked
 
 
 def fix(
@@ -82,18 +91,24 @@ def fix(
     rtol: float | None = None,
     atol: float | None = None,
     time_limit: float = TIME_LIMIT,
+    report: str | os.PathLike[str] | None = None,
     progress: Progress = logger.debug,
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
+    page = page_at(report, [model], progress)
     tolerance = tolerance_of(rtol, atol, time_limit)
     with Runner(time_limit, listed(ops_libraries)) as runner:
         if verify:
             runner.warm_up()
         choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
-        job = Job(_read(model, progress), choices, runner, progress)
+        job = Job(_read(model, progress, page), choices, runner, progress)
         given = job.read_samples(samples)
         job.apply_rules()
-        return job.finish(Trial(given, tolerance, verify, training_python), strict)
+        trial = Trial(given, tolerance, verify, training_python)
+        result = job.finish(trial, strict)
+        if page:
+            page.of_fix(result, job, trial, runner)
+        return result
 
 
 def compare(
@@ -106,19 +121,25 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     time_limit: float = TIME_LIMIT,
+    report: str | os.PathLike[str] | None = None,
     progress: Progress = logger.debug,
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
+    page = page_at(report, [first, second], progress)
     tolerance = tolerance_of(rtol, atol, time_limit)
     with Runner(time_limit, listed(ops_libraries)) as runner:
         runner.warm_up()
-        one, other = _read(first, progress).model, None if second is None else _read(second, progress).model
+        one = _read(first, progress, page).model
+        other = None if second is None else _read(second, progress, page).model
         bench = Bench(one, read_samples(listed(samples), one), tolerance)
         progress("Running")
         outcome = compare_models(one, other, bench, runner)
-    return Comparison(
-        findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
-    )
+        comparison = Comparison(
+            findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
+        )
+        if page:
+            page.of_compare(comparison, [one] if other is None else [one, other], bench, runner)
+        return comparison
 
 
 def rules(name: str = "all") -> list[Rule]:
@@ -135,8 +156,19 @@ def tolerance_of(rtol: float | None, atol: float | None, time_limit: float) -> T
     return Tolerance(rtol, atol)
 
 
-def _read(model: ModelLike | Document, progress: Progress) -> Document:
+def page_at(report: str | os.PathLike[str] | None, models: Iterable[object], progress: Progress) -> Page | None:
+    if report is None:
+        return None
+    from .reporting import Page  # only a run with a report pays for the import
+
+    return Page(report, models, progress)
+
+
+def _read(model: ModelLike | Document, progress: Progress, page: Page | None = None) -> Document:
     if isinstance(model, Document):  # a private copy already, from a command that is built on `fix`
         return model
     progress("Reading the model")
-    return load(model)
+    document = load(model)
+    if page:
+        page.spare(document.paths)
+    return document

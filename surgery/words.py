@@ -7,5 +7,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def printable(words: str) -> str:
+    """With an escape in the place of each control character."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in words)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

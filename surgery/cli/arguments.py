@@ -49,6 +49,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--time-limit": {"metavar": "SECONDS", "type": float, "help": "for one run of the model (default: 120)"},
     "--strict": {"action": "store_true", "help": "count warnings and an unchecked verdict as failure"},
     "--force": {"action": "store_true", "help": "write the model even if the command fails"},
+    "--report": {"metavar": "OUT.html", "help": "also write a page that shows what was found and done"},
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
 _LOSS: dict[str, dict[str, Any]] = {
@@ -105,6 +106,7 @@ _CHOOSING = (
     "--freeze",
 )
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
+_DEBUGGING = ("--training-python", "--no-verify", "--strict", "--force")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -118,18 +120,18 @@ def parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(
-        name: str, summary: str, *options: str, own: Mapping[str, Any] | None = None
+        name: str, summary: str, *options: str, own: Mapping[str, Any] | None = None, as_json: bool = True
     ) -> argparse.ArgumentParser:
         # Options that are not given stay out of the namespace, so the library's defaults are the only ones.
         sub = commands.add_parser(
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        shared = (*options, *(["--ops-library"] if options else []), "--json")
+        shared = (*options, *(["--ops-library"] if options else []), *["--json"] * as_json)
         for option, settings in {**(own or {}), **{option: _OPTIONS[option] for option in shared}}.items():
             sub.add_argument(option, **settings)
         return sub
 
-    check = command("check", "list a model's faults, and write nothing", *_CHOOSING, "--strict")
+    check = command("check", "list a model's faults, and write no model", *_CHOOSING, "--strict", "--report")
     check.add_argument("model", metavar="MODEL")
 
     fix = command(
@@ -141,6 +143,7 @@ def parser() -> argparse.ArgumentParser:
         "--no-verify",
         "--strict",
         "--force",
+        "--report",
     )
     fix.add_argument("model", metavar="MODEL")
     fix.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
@@ -151,14 +154,13 @@ def parser() -> argparse.ArgumentParser:
     merge.add_argument("traces", metavar="TRACE", nargs="+")
     merge.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be one of the traces")
 
-    compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict")
+    compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict", "--report")
     compare.add_argument("first", metavar="A")
     compare.add_argument("second", metavar="B", nargs="?")
 
     own = _LOSS | _OPTIMIZER | _LOOP | _UNCHECKED
-    train = command(
-        "train", "train on onnxruntime, and write the model with new weights", "--strict", "--force", own=own
-    )
+    summary = "train on onnxruntime, and write the model with new weights"
+    train = command("train", summary, "--strict", "--force", "--report", own=own)
     own = _LOSS | _OPTIMIZER | _BATCH | _UNCHECKED
     grad = command("grad", "write loss and gradients, or a whole step, as plain ONNX", "--strict", "--force", own=own)
     summary = "write onnxruntime's on-device training artifacts, or take a checkpoint's weights back"
@@ -167,6 +169,11 @@ def parser() -> argparse.ArgumentParser:
     for sub in (train, grad, artifacts):
         sub.add_argument("model", metavar="MODEL")
         sub.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write")
+
+    debug = command("debug", "step through the rules at a prompt", *_CHOOSING, *_RUNNING, *_DEBUGGING, as_json=False)
+    debug.add_argument("model", metavar="MODEL")
+    debug.add_argument("-o", "--output", metavar="OUT", help="where `save` writes")
+    debug.add_argument("-c", dest="script", metavar="COMMANDS", action="append", help="run these, such as 'step; show x'")
 
     rules = command("rules", "list the rules, or explain one")
     rules.add_argument("name", metavar="ID", nargs="?", help="a rule or a group")

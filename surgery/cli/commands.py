@@ -93,6 +93,10 @@ def _write(
     **options: Any,
 ) -> Answer:
     require_place(output, "-o", is_folder)
+    if "report" in options:
+        from ..reporting import require_page
+
+        require_page(options["report"], [output])
     with terminal.progress() as progress:
         result = make(**options, progress=progress)
         written = output if result.ok or force else None
@@ -106,6 +110,12 @@ def _compare(terminal: Terminal, **options: Any) -> Answer:
     with terminal.progress() as progress:
         comparison = pipeline.compare(**options, progress=progress)
     return comparison.to_json(), summary.of_comparison(comparison)
+
+
+def _debug(terminal: Terminal, **options: Any) -> Answer:
+    from .prompt import converse
+
+    raise SystemExit(converse(terminal, **options))
 
 
 def _rules(terminal: Terminal, **options: Any) -> Answer:
@@ -124,5 +134,6 @@ _COMMANDS: dict[str, Any] = {
     "train": _train,
     "grad": _grad,
     "artifacts": _artifacts,
+    "debug": _debug,
     "rules": _rules,
 }

@@ -10,11 +10,13 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from ..words import printable
+
 _PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in words), style)
+    return Text(printable(words), style)
 
 
 class Terminal:

@@ -35,6 +35,11 @@ class Document:
         self._sources.data |= other._sources.data
 
     @property
+    def paths(self) -> list[Path]:
+        """The files that the model and its weights lie in."""
+        return [file.path for file in self._sources.files]
+
+    @property
     def training_infos(self) -> list[onnx.TrainingInfoProto]:
         """The model's own ways to train. Changes to them are saved."""
         infos: list[onnx.TrainingInfoProto] = self.model.graph.meta[shims.TRAINING_INFO]

@@ -14,6 +14,7 @@ from ..engine import Finding, Severity
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, require_place
 from ..job import Progress, for_report
+from ..pipeline import page_at
 from ..results import Trained, Training
 from .data import Batches, Data
 from .objective import TRAINING
@@ -50,6 +51,7 @@ def train(
     checkpoint_on_interrupt: PathLike | None = None,
     resume: PathLike | None = None,
     strict: bool = False,
+    report: PathLike | None = None,
     progress: Progress = logger.debug,
     on_step: Callable[[Update], None] = lambda update: None,
     **options: Any,
@@ -59,9 +61,12 @@ def train(
     Validation and checkpoints come after each epoch and at the end. Ctrl-C ends the run early, with the work so far.
     """
     _require_sense(data, steps, epochs, checkpoint, checkpoint_every)
+    page = page_at(report, [model], progress)
     if options.get("decay", "none") != "none":
         options["steps"] = 0  # until the data tells
     with Trainer(model, progress=progress, **options) as trainer:
+        if page:
+            page.spare([*trainer._document.paths, checkpoint, checkpoint_on_interrupt, resume])
         run = _Run(trainer, checkpoint, on_step)
         progress("Reading the data")
         if data is not None:
@@ -77,7 +82,10 @@ def train(
             run.report(f"Interrupted after step {trainer.steps} of {run.total}.")
         progress("Collecting the weights")
         run.save()
-        return run.result(strict)
+        training = run.result(strict)
+    if page:
+        page.of_train(training)
+    return training
 
 
 def _require_sense(

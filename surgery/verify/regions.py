@@ -62,24 +62,10 @@ class Regions:
                 changed.update(name for name in node.output if name and name not in self._before.types)
 
     def first_parting(self, samples: Sequence[Sample], backend: Backend, tolerance: Tolerance) -> Parting | None:
-        for edges in self._chunks(samples, backend):
+        for edges in chunks_of(self.edges, self._before, samples, backend):
             if parting := self._compare(edges, samples, backend, tolerance):
                 return parting
         return None
-
-    def _chunks(self, samples: Sequence[Sample], backend: Backend) -> Iterator[list[str]]:
-        runs = survey(self._before, samples, backend) if len(self.edges) > _FEW_VALUES else []
-        chunk: list[str] = []
-        held = 0
-        for name in self.edges:
-            size = sum(run.bytes.get(name, 0) for run in runs if not isinstance(run, Failure))
-            if chunk and (held + size > _BYTES_AT_ONCE or len(chunk) == _VALUES_AT_ONCE):
-                yield chunk
-                chunk, held = [], 0
-            chunk.append(name)
-            held += size
-        if chunk:
-            yield chunk
 
     def _compare(
         self, edges: list[str], samples: Sequence[Sample], backend: Backend, tolerance: Tolerance
@@ -95,7 +81,9 @@ class Regions:
         for sample, got, want in zip(samples, self._after.runner.run(region, feeds, backend), wanted, strict=True):
             if isinstance(got, Failure):
                 return Parting(self._maker(edges[0]), sample.label, f"cannot be run alone: {got.reason}")
-            for miss in differences({name: _like(got[name + _OWN], want[name]) for name in edges}, want, tolerance)[:1]:
+            for miss in differences({name: cast_like(got[name + _OWN], want[name]) for name in edges}, want, tolerance)[
+                :1
+            ]:
                 partings.append((edges.index(miss.output), sample.label, miss))
         if not partings:
             return None
@@ -148,7 +136,23 @@ class Regions:
         return model, entries
 
 
-def _like(got: Any, wanted: Any) -> Any:
+def chunks_of(names: list[str], snapshot: Snapshot, samples: Sequence[Sample], backend: Backend) -> Iterator[list[str]]:
+    """Inner values in groups that fit in memory together."""
+    runs = survey(snapshot, samples, backend) if len(names) > _FEW_VALUES else []
+    chunk: list[str] = []
+    held = 0
+    for name in names:
+        size = sum(run.bytes.get(name, 0) for run in runs if not isinstance(run, Failure))
+        if chunk and (held + size > _BYTES_AT_ONCE or len(chunk) == _VALUES_AT_ONCE):
+            yield chunk
+            chunk, held = [], 0
+        chunk.append(name)
+        held += size
+    if chunk:
+        yield chunk
+
+
+def cast_like(got: Any, wanted: Any) -> Any:
     """In the wanted float type. A mask constant that the other type cannot hold may be anything."""
     if got.dtype == wanted.dtype or got.shape != wanted.shape or not (is_float(got) and is_float(wanted)):
         return got

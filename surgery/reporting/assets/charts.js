@@ -1,0 +1,112 @@
+// Curves over steps or tensors.
+
+const CHART = { width: 1100, height: 250, left: 64, right: 1088, top: 12, bottom: 222 };
+
+function roundTicks(low, high, least = 0) {
+  const rough = (high - low) / 5 || Math.abs(high) || 1, unit = 10 ** Math.floor(Math.log10(rough));
+  const step = Math.max(least, unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough));
+  const first = Math.floor(low / step), count = Math.max(1, Math.ceil(high / step) - first);
+  return Array.from({ length: count + 1 }, (_, index) => (first + index) * step);
+}
+
+const range = (numbers) => [numbers.reduce((a, b) => Math.min(a, b)), numbers.reduce((a, b) => Math.max(a, b))];
+const linear = (low, high, from, to) => (value) => from + ((value - low) / (high - low || 1)) * (to - from);
+
+function linearAxis(values) {
+  const ticks = roundTicks(...range(values)), place = linear(ticks[0], ticks.at(-1), CHART.bottom, CHART.top);
+  return { place, ticks: ticks.map((tick) => [place(tick), real(tick)]) };
+}
+
+/** Zero and infinity get a row each, beyond the ends of the scale. */
+function logarithmicAxis(values) {
+  const sized = values.filter(Boolean), hasZero = values.includes(0), hasInfinity = values.includes(null);
+  const powers = sized.length ? roundTicks(...range(sized.map(Math.log10)), 1) : [];
+  const scale = linear(powers[0], powers.at(-1), CHART.bottom - 24 * hasZero, CHART.top + 24 * hasInfinity);
+  const place = (value) => (value === null ? CHART.top : value ? scale(Math.log10(value)) : CHART.bottom);
+  const ticks = powers.map((power) => [scale(power), real(10 ** power)]);
+  return { place, ticks: [...ticks, hasZero && [CHART.bottom, "equal"], hasInfinity && [CHART.top, "∞"]].filter(Boolean) };
+}
+
+/** Of the points in one column of pixels, the lowest and the highest stand for all. */
+function thinned(points) {
+  return groupsOf(points, ([x]) => Math.round(x)).flatMap((column) => {
+    const [low, high] = range(column.map(([, y]) => y));
+    return column.length <= 2 ? column : [[column[0][0], low], [column[0][0], high]];
+  });
+}
+
+/** Each of `series` is {kind, points, hasLine, hasDots}. `describe(x)` gives the line under the pointer. */
+function chart(label, series, axis, describe) {
+  const [first, last] = range(series.flatMap(({ points }) => points.map(([x]) => x)));
+  const across = linear(first, last, CHART.left + 8, CHART.right - 8);
+  const marks = series.flatMap(({ kind, points, hasLine, hasDots }) => {
+    const places = thinned(points.map(([x, y]) => [across(x), axis.place(y)])).map((xy) => xy.map((n) => n.toFixed(1)).join(" "));
+    return [
+      hasLine && svg("path", { class: `line ${kind}`, d: `M${places.join("L")}` }),
+      hasDots && svg("path", { class: `dots ${kind}`, d: places.map((place) => `M${place}h0`).join("") }),
+    ];
+  });
+  const cursor = svg("line", { class: "cursor", y1: CHART.top, y2: CHART.bottom, visibility: "hidden" });
+  const readout = html("p.readout", "Point at the chart for the values.");
+  function point(event) {
+    const { left, width } = picture.getBoundingClientRect();
+    const at = linear(CHART.left + 8, CHART.right - 8, first, last)(((event.clientX - left) / width) * CHART.width);
+    const x = Math.min(last, Math.max(first, Math.round(at)));
+    fill(cursor, { x1: across(x), x2: across(x), visibility: "visible" }, []);
+    readout.textContent = describe(x);
+  }
+  const picture = svg(
+    "svg",
+    { class: "chart", viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": label, pointermove: point },
+    axis.ticks.flatMap(([y, text]) => [
+      svg("line", { class: "grid", x1: CHART.left, x2: CHART.right, y1: y, y2: y }),
+      svg("text", { class: "end", x: CHART.left - 8, y: y + 4 }, text),
+    ]),
+    roundTicks(first, last, 1)
+      .filter((x) => first <= x && x <= last)
+      .map((x) => svg("text", { x: across(x), y: CHART.bottom + 20 }, whole(x))),
+    marks,
+    cursor,
+  );
+  return html("div", picture, readout);
+}
+
+function growthSection({ sample, points, obstacle }) {
+  if (!points.length) return section("Error growth", obstacle);
+  const distances = points.map((point) => point.distance);
+  const account = (point) => `${point.tensor} ${point.description || "is equal"}`;
+  const series = { kind: "main", points: distances.map((distance, index) => [index + 1, distance]), hasDots: true };
+  const picture = chart("Error growth", [series], logarithmicAxis(distances), (x) => {
+    const point = points[x - 1];
+    return `${point.operator}, relative error ${real(point.distance)}: ${account(point)}`;
+  });
+  const remark =
+    `The relative error of the ${counted(points.length, "tensor")} that both models compute, in graph order, on the input [${sample}]. ` +
+    (distances.every((distance) => distance === 0) ? "All are equal. " : "") + obstacle;
+  const row = (point) => html("div.rise", html("b", real(point.distance)), html("span", point.operator), html("span.name", account(point)));
+  const rises = risesOf(points);
+  return section("Error growth", remark, picture, rises.length ? [html("h3", "Where it first appears, and each tenfold rise"), paged(rises, row, 10)] : []);
+}
+
+function risesOf(points) {
+  let level = 0;
+  return points.filter(({ distance }) => (distance ?? Infinity) > 10 * level && (level = distance ?? Infinity));
+}
+
+function lossSection({ steps, device, losses, validation }) {
+  const start = steps - losses.length + 1, isKnown = ([, loss]) => loss !== null;
+  const series = [
+    { kind: "main", points: losses.map((loss, index) => [start + index, loss]).filter(isKnown), hasLine: true, hasDots: losses.length < 50 },
+    { kind: "second", points: validation.filter(isKnown), hasLine: true, hasDots: true },
+  ].filter(({ points }) => points.length);
+  if (!series.length) return section("Loss", "No step was taken.");
+  const values = series.flatMap(({ points }) => points.map(([, loss]) => loss)), [low, high] = range(values);
+  const isWide = low > 0 && high > 100 * low, validated = new Map(validation);
+  const picture = chart("Loss", series, (isWide ? logarithmicAxis : linearAxis)(values), (step) =>
+    [`Step ${whole(step)}`, step >= start && `loss ${real(losses[step - start])}`, validated.has(step) && `validation ${real(validated.get(step))}`]
+      .filter(Boolean)
+      .join(", "),
+  );
+  const kinds = validation.length ? legend({ main: "training", second: "validation" }) : "";
+  return section("Loss", `Of each step's batch, before its update. Trained on ${device}.`, kinds, picture);
+}

@@ -1,0 +1,85 @@
+// The page: its head, the plain sections, and their order.
+
+function tiles({ findings, operators, sides, steps, placements, growth, training }) {
+  const course = (numbers, format = whole) => numbers.map(format).join(" → ");
+  const count = (severity) => findings.filter((finding) => finding.severity === severity).length;
+  const distances = growth?.points.map((point) => point.distance) ?? [];
+  const figures = [
+    ["Errors", whole(count("error"))],
+    ["Warnings", whole(count("warning"))],
+    operators && ["Nodes", course(sides.map((_, side) => sum(operators.map(([, counts]) => counts[side]))))],
+    steps && ["Steps", whole(steps.length)],
+    placements?.length && ["Memcpy nodes", course(placements.map(({ copies }) => copies.length))],
+    distances.length && ["Largest inner error", real(distances.includes(null) ? null : range(distances)[1])],
+    training && ["Steps", whole(training.steps)],
+    training?.losses.length && ["Loss", course([training.losses[0], training.losses.at(-1)], real)],
+  ];
+  return html("div.tiles", figures.filter(Boolean).map(([label, figure]) => html("div.tile", html("span", label), html("b", figure))));
+}
+
+function header(data) {
+  const { command, models, verdict, ok, checked = [] } = data;
+  const badge = html(`span.verdict.${verdict ?? (ok ? "passed" : "failed")}`, verdict ?? (ok ? "ok" : "not ok"));
+  const refusal = verdict && verdict !== "failed" && !ok && html("span.verdict.failed", "not ok");
+  return html(
+    "header",
+    html("h1", html("span.command", `surgery ${command} `), models.join(" and "), badge, refusal),
+    checked.length ? html("ul.checked", checked.map((sentence) => html("li", sentence))) : "",
+    tiles(data),
+  );
+}
+
+function findingsSection({ findings }) {
+  const places = (nodes) =>
+    nodes.length === 1 ? html("p.name", nodes[0]) : folded(`at ${counted(nodes.length, "node")}`, () => paged(nodes, (node) => html("p.name", node)), false);
+  function message(alike) {
+    const nodes = [...new Set(alike.map((finding) => finding.node).filter(Boolean))];
+    return html("div.finding", html("p", alike[0].message), nodes.length ? places(nodes) : "");
+  }
+  const groups = groupsOf(findings, ({ severity, rule }) => `${severity} ${rule}`).map((group) => {
+    const { severity, rule } = group[0];
+    const summary = [html(`span.tag.${severity}`, severity), html("span.rule", rule), html("span.count", whole(group.length))];
+    return folded(summary, () => paged(groupsOf(group, (finding) => finding.message), message, 5), severity !== "info");
+  });
+  return groups.length && section("Findings", "", groups);
+}
+
+function operatorsSection({ operators, sides }) {
+  const change = ([, counts]) => counts.at(-1) - counts[0];
+  const most = range([1, ...operators.flatMap(([, counts]) => counts)])[1];
+  function bar(count, side) {
+    const element = html(`i.${side === sides.length - 1 ? "main" : "kept"}`);
+    element.style.width = `${(100 * count) / most}%`;
+    return element;
+  }
+  function row(entry) {
+    const [name, counts] = entry, by = change(entry);
+    const difference = by ? `${by > 0 ? "+" : "−"}${whole(Math.abs(by))}` : "";
+    return html("div.operator", html("span", name), html("span.figure", counts.map(whole).join(" → ")), html("b.figure", difference), html("span.bars", counts.map(bar)));
+  }
+  const sorted = operators.toSorted((one, other) => Math.abs(change(other)) - Math.abs(change(one)));
+  return section("Operators", "", sides.length > 1 && legend({ kept: sides[0], main: sides[1] }), paged(sorted, row, 12));
+}
+
+function weightsSection({ trained }) {
+  const size = sum(trained.map(([, shape]) => shape.reduce((product, each) => product * each, 1)));
+  const row = ([label, shape]) => html("div.weight", html("span.name", label), html("span.figure", `[${shape.join(", ")}]`));
+  return section("Trained weights", `${counted(trained.length, "tensor")} with ${counted(size, "number")}.`, paged(trained, row, 12));
+}
+
+function showPage(data) {
+  document.title = `surgery ${data.command} ${data.models.join(" ")}`;
+  const sections = [
+    findingsSection(data),
+    data.steps && stepsSection(data),
+    data.placements?.length && placementSection(data),
+    data.growth && growthSection(data.growth),
+    data.operators && operatorsSection(data),
+    data.training && lossSection(data.training),
+    data.training && weightsSection(data.training),
+  ].filter(Boolean);
+  const links = sections.map((each) => html("a", { href: `#${each.id}` }, each.firstChild.textContent));
+  document.body.append(html("main", header(data), html("nav", links), sections, html("footer", `surgery ${data.version}`)));
+}
+
+showPage(JSON.parse(document.getElementById("data").textContent));

@@ -1,0 +1,133 @@
+"""What goes on the page of each command, and where the page may go."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from .. import __version__
+from ..engine import Engine, Finding, Severity
+from ..errors import UsageError, WriteError
+from ..files import require_place, write_whole
+from ..job import Job, Progress, Trial, operators_of
+from ..results import Comparison, Report, Result, Training
+from ..runtime import Runner
+from ..verify import Bench
+from ..verify.growth import error_growth
+from ..verify.snapshot import Seeds, Snapshot
+from .drawings import steps_of
+from .markup import html_of
+from .placement import placement_of
+
+PathLike = str | os.PathLike[str]
+Data = dict[str, Any]
+
+
+def require_page(path: PathLike, spared: Iterable[object]) -> None:
+    """Refuse a bad place for a page, or one that is among the paths in `spared`."""
+    page = Path(path)
+    for other in spared:
+        # By any link, and also where the file system ignores case.
+        if isinstance(other, str | os.PathLike) and _spelling(other) == _spelling(page):
+            raise UsageError(f"--report {path} would overwrite {other}; name another file")
+    if page.suffix.lower() not in (".html", ".htm"):  # which also keeps it off samples, checkpoints and rule files
+        raise UsageError(f"--report {path} must end in .html")
+    try:
+        require_place(page, "--report")
+    except OSError as error:
+        raise UsageError(f"--report {path}: {error.strerror}") from error
+    if not os.access(page.parent, os.W_OK):
+        raise UsageError(f"--report {path} is in a folder that cannot be written to")
+
+
+def _spelling(path: PathLike) -> str:
+    return os.path.realpath(path).casefold()
+
+
+class Page:
+    """Make it before the work, and give it the result while the runner is still open."""
+
+    def __init__(self, path: PathLike, models: Iterable[object], progress: Progress) -> None:
+        given = [model for model in models if model is not None]
+        require_page(path, given)
+        self._path, self._progress = Path(path), progress
+        self._names = [
+            Path(model).name if isinstance(model, str | os.PathLike) else "a model in memory" for model in given
+        ]
+
+    def spare(self, paths: Iterable[object]) -> None:
+        """Further files, such as a model's data, which are known only once it is read."""
+        require_page(self._path, paths)
+
+    def of_check(self, report: Report, job: Job) -> None:
+        self._write("check", report, self._rewrites(job, ("now", "after fix")))
+
+    def of_fix(self, result: Result, job: Job, trial: Trial, runner: Runner) -> None:
+        engine, data = job.engine, self._rewrites(job, ("before", "after"))
+        if trial.verify and (last := len(engine.trace.steps)):
+            seeds = Seeds()
+            first, second = _state(engine, 0, runner, seeds), _state(engine, last, runner, seeds)
+            bench = Bench(engine.model, trial.given, trial.tolerance, lambda: engine.trace.go_to(0))
+            data["growth"] = asdict(error_growth(first, second, bench, self._progress))
+            engine.trace.go_to(last)
+        self._write("fix", result, data | {"dropped": result.dropped})
+
+    def of_compare(self, comparison: Comparison, models: list[ir.Model], bench: Bench, runner: Runner) -> None:
+        data = _operators([operators_of(model) for model in models], ("first", "second")[: len(models)])
+        if len(models) == 2:
+            first, second = (Snapshot(model, runner, Seeds()) for model in models)
+            data["growth"] = asdict(error_growth(first, second, bench, self._progress))
+        self._write("compare", comparison, data)
+
+    def of_train(self, training: Training) -> None:
+        course = {
+            "steps": training.steps,
+            "device": training.device,
+            "losses": [float(f"{loss:.6g}") for loss in training.losses],
+            "validation": training.validation_losses,
+            "trained": [(each.label, each.shape) for each in training.trained],
+        }
+        self._write("train", training, {"training": course})
+
+    def _rewrites(self, job: Job, sides: tuple[str, str]) -> Data:
+        """It leaves the model after the last step."""
+        self._progress("Drawing the steps")
+        engine, counts, placements = job.engine, [], []
+        for position in (0, len(engine.trace.steps)):
+            engine.trace.go_to(position)
+            counts.append(operators_of(engine.model))
+            if job.target.device:
+                placements.append(placement_of(engine.model, job.target))
+        return _operators(counts, sides) | {"steps": steps_of(engine.trace), "placements": placements}
+
+    def _write(self, command: str, report: Report, data: Data) -> None:
+        self._progress("Writing the report")
+        head = {
+            "command": command,
+            "models": self._names,
+            "version": __version__,
+            "ok": report.ok,
+            "findings": [asdict(finding) for finding in report.findings],
+        }
+        verdict = {"verdict": report.verdict, "checked": report.checked} if isinstance(report, Comparison) else {}
+        release = {"release": report.memcpy.release} if report.memcpy else {}
+        try:
+            write_whole(self._path, html_of(head | verdict | release | data).encode())
+        except WriteError as error:  # raising would lose the result, which may be hours of training
+            report.findings.append(Finding("report", Severity.WARNING, "", f"{error}."))
+
+
+def _state(engine: Engine, position: int, runner: Runner, seeds: Seeds) -> Snapshot:
+    engine.trace.go_to(position)
+    return Snapshot(engine.model, runner, seeds, lambda: engine.trace.go_to(position))
+
+
+def _operators(counts: list[Counter[str]], sides: tuple[str, ...]) -> Data:
+    names = sum(counts, Counter()).most_common()
+    return {"sides": sides, "operators": [(name, [each[name] for each in counts]) for name, _ in names]}
