@@ -4,7 +4,7 @@ from .fact import Fact
 from .facts import Facts
 from .schemas import attribute, opset_of
 from .sizes import Atom, Expr, Size, atoms_in, axes_in, bounds, exact_quotient, from_atom, is_derived, product, terms_of
-from .substitution import evaluate
+from .substitution import evaluate, is_one_whenever, substitute
 from .traversal import subgraphs
 
 __all__ = [
@@ -21,8 +21,10 @@ __all__ = [
     "exact_quotient",
     "from_atom",
     "is_derived",
+    "is_one_whenever",
     "opset_of",
     "product",
     "subgraphs",
+    "substitute",
     "terms_of",
 ]

@@ -22,7 +22,7 @@ def evaluate(size: Size, input_shapes: Mapping[str, Sequence[int]]) -> int | Non
     return result if isinstance(result, int) else None
 
 
-def substitute(size: Size, known: Mapping[Atom, int]) -> Size | None:
+def substitute(size: Size, known: Mapping[Atom, Size]) -> Size | None:
     """The size with some atoms replaced. None if that divides by zero or breaks a broadcast."""
     try:
         return _substitute(size, known)
@@ -47,6 +47,20 @@ def is_zero_whenever(size: Size, cause: Size) -> bool:
     if others or not monomial:
         return size in (0, cause)
     return all(atom.low > 0 or _is_zero_with_atom(size, atom) for atom in monomial)
+
+
+def is_one_whenever(size: Size, cause: Size) -> bool:
+    """Whether `cause == 1` is proved to make `size` one."""
+    low, high = bounds(cause)
+    return size == cause or not low <= 1 <= high or substitute(size, _implied_by_ones(_ones_with(cause))) == 1
+
+
+def _ones_with(size: Size) -> list[Size]:
+    """The size, and those inside it that are 1 if it is."""
+    atom = as_atom(size)
+    inside = [each for each in atom.operands if bounds(each)[0] <= 1] if atom else []
+    is_passed_on = atom and (atom.kind == "broadcast" or (atom.kind == "min" and len(inside) == 1))
+    return [size, *(one for each in inside if is_passed_on for one in _ones_with(each))]
 
 
 def _is_zero_with_atom(size: Size, atom: Atom) -> bool:
@@ -94,14 +108,14 @@ def _implied_by_ones(sizes: Sequence[Size]) -> dict[Atom, int]:
     return ones
 
 
-def _substitute(size: Size, known: Mapping[Atom, int]) -> Size:
+def _substitute(size: Size, known: Mapping[Atom, Size]) -> Size:
     total: Size = 0
     for monomial, coefficient in terms_of(size):
         total = total + product(_substitute_atom(atom, known) for atom in monomial) * coefficient
     return total
 
 
-def _substitute_atom(atom: Atom, known: Mapping[Atom, int]) -> Size:
+def _substitute_atom(atom: Atom, known: Mapping[Atom, Size]) -> Size:
     if atom in known:
         return known[atom]
     operands = tuple(_substitute(operand, known) for operand in atom.operands)

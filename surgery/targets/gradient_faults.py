@@ -2,6 +2,82 @@
 
 from __future__ import annotations
 
-from .gradient_rows import Row
+from .gradient_rows import FAILS, SILENT, Row, TrainedUse
 
-FAULTS: dict[str, Row] = {}
+_SUMMED = ("Add", "Div", "Expand", "Gemm", "MatMul", "Max", "Min", "Mul", "Sub")
+_NO_OUTPUT = "(`i < node_->OutputDefs().size() was false`)"
+
+
+def _never_drops(use: TrainedUse) -> bool:
+    return not use.has_input(2) or use.input(2).items == (0,)
+
+
+def _is_in_training_mode(use: TrainedUse) -> bool:
+    return bool(use.attr("training_mode")) or len(use.node.outputs) > 1
+
+
+FAULTS: dict[str, Row] = {
+    "norm-statistics": Row(
+        ("LayerNormalization",),
+        FAILS,
+        f"{{op}} lacks its outputs Mean and InvStdDev {_NO_OUTPUT}",
+        lambda use: not (use.has_output(1) and use.has_output(2)),
+    ),
+    "norm-bias": Row(
+        ("LayerNormalization",),
+        FAILS,
+        "{op} has no bias (`i < node_->InputDefs().size() was false`)",
+        lambda use: not use.has_input(2),
+    ),
+    "idle-dropout": Row(("Dropout",), FAILS, "{op} is not in training mode", _never_drops),
+    "second-output": Row(
+        ("Dropout", "MaxPool", "SoftmaxCrossEntropyLoss"),
+        FAILS,
+        f"{{op}} lacks its second output {_NO_OUTPUT}",
+        lambda use: not use.has_output(1),
+    ),
+    "switched-dropout": Row(
+        ("Dropout",),
+        SILENT,
+        "the gradient of {op} is scaled even when its training mode is switched off",
+        lambda use: not _never_drops(use) and use.input(2).items != (1,),
+    ),
+    "fixed-statistics": Row(
+        ("BatchNormalization",),
+        SILENT,
+        "{op} is in inference mode, and is trained on the batch's statistics all the same",
+        lambda use: not _is_in_training_mode(use),
+    ),
+    "default-perm": Row(("Transpose",), FAILS, "{op} has no perm", lambda use: "perm" not in use.node.attributes),
+    "unused-part": Row(
+        ("Split",),
+        SILENT,
+        "the gradient of {op} leaves out a part that the loss does not depend on",
+        lambda use: not all(map(use.receives, range(len(use.node.outputs)))),
+    ),
+    "unsummed-broadcast": Row(
+        ("Pow", "Where"),
+        SILENT,
+        "the gradient of {op} is not summed over the axes along which an operand is broadcast",
+        lambda use: any(
+            use.path.broadcasts.is_stretched(use.node, index) for index in use.path.broadcast_operands(use.node)
+        ),
+    ),
+    "undeclared-broadcast": Row(
+        _SUMMED,
+        SILENT,
+        "an operand of {op} is broadcast along an axis that is not declared as 1, so its gradient is not summed",
+        lambda use: any(
+            use.path.broadcasts.undeclared(use.node, index) for index in use.path.broadcast_operands(use.node)
+        ),
+    ),
+    "occasional-broadcast": Row(
+        _SUMMED,
+        SILENT,
+        "when a dynamic axis is 1 and {op} broadcasts along it, the gradient is not summed",
+        lambda use: any(
+            use.path.broadcasts.occasional(use.node, index) for index in use.path.broadcast_operands(use.node)
+        ),
+    ),
+    "branch": Row(("If",), FAILS, "onnxruntime-training cannot differentiate through {op}", lambda use: True),
+}

@@ -8,9 +8,11 @@ import onnx_ir as ir
 
 from ..facts import Facts
 from ..facts.traversal import subgraphs
+from .gradient_broadcasts import Broadcasts
 
 # How many of its first inputs an operator reads for their contents, where that is not all.
 _CONTENTS_READ = {"CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0, "Shape": 0, "Size": 0}
+_BROADCAST = {"Gemm": slice(2, 3), "Pow": slice(1)}
 
 
 class GradientPath:
@@ -18,6 +20,7 @@ class GradientPath:
 
     def __init__(self, model: ir.Model, facts: Facts, weights: Collection[ir.Value]) -> None:
         self.facts, self._graph = facts, model.graph
+        self.broadcasts = Broadcasts(model.graph, facts)
         self._varies = dict.fromkeys(weights, True)
         self._reaches = {value: True for value in model.graph.outputs if self._is_smooth(value)}
 
@@ -36,6 +39,11 @@ class GradientPath:
     def matters(self, node: ir.Node) -> bool:
         """Whether a gradient passes through it. A node with bodies answers for all that is in them."""
         return node.graph is self._graph and self.is_fed(node) and any(map(self.reaches_output, node.outputs))
+
+    def broadcast_operands(self, node: ir.Node) -> list[int]:
+        """Of a node that broadcasts, the inputs that take part in that and want a gradient."""
+        indices = range(len(node.inputs))[_BROADCAST.get(node.op_type, slice(None))]
+        return [index for index in indices if self.varies(node.inputs[index])]
 
     def _is_smooth(self, value: ir.Value) -> bool:
         fact = self.facts[value]

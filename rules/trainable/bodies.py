@@ -1,0 +1,94 @@
+"""onnxruntime-training differentiates only the main graph, so what has a body is written out there."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from surgery.rulekit import ANY, ERROR, EXACT, Builder, Refusal, Size, require, rule
+
+from ..legalize.functions import inlined
+from .faults import claim
+
+_MOST_NODES = 20_000
+Values = list[ir.Value]
+
+
+@rule("inline-trained-function", root=ANY, effect=EXACT, severity=ERROR)
+def inline_trained_function(node: ir.Node, op: Builder) -> Values:
+    """A gradient passes through this call of a local function, which onnxruntime-training cannot differentiate.
+
+    The call is replaced by the body.
+    """
+    function = op.model.functions.get(node.op_identifier())
+    if function is None:
+        raise Refusal("it calls no local function")
+    claim(node, op, "no-builder")
+    op.remove(function)
+    return inlined(node, function, op)
+
+
+@rule("unroll-loop", root="Loop", effect=EXACT, severity=ERROR)
+def unroll_loop(node: ir.Node, op: Builder) -> Values:
+    """A gradient passes through this Loop, which onnxruntime-training cannot differentiate.
+
+    If it always runs the same number of times, its body is written out that often.
+    """
+    claim(node, op, "no-builder")
+    body, (limit, condition, *carried) = op.attr(node, "body"), node.inputs
+    trips, rows = _count(op.fact(limit).items if limit else None, body), []
+    for trip in range(trips):
+        require(condition is None or op.fact(condition).items == (1,), "its condition may end it early")
+        scalars = [_like(op, trip, body.inputs[0]), _like(op, True, body.inputs[1])]
+        goes_on, *results = op.inline(body, [*scalars, *carried])
+        condition, carried = goes_on, list(results[: len(carried)])
+        rows.append(results[len(carried) :])
+    return [*filter(None, carried), *(_stacked(op, column, 0) for column in zip(*rows, strict=True))]
+
+
+@rule("unroll-scan", root="Scan", effect=EXACT, severity=ERROR)
+def unroll_scan(node: ir.Node, op: Builder) -> Values:
+    """A gradient passes through this Scan, which onnxruntime-training cannot differentiate.
+
+    If the scanned axis has a fixed size, its body is written out for each position.
+    """
+    claim(node, op, "no-builder")
+    require(op.opset >= 9, "it is the batched Scan of opset 8")
+    body, count = op.attr(node, "body"), op.attr(node, "num_scan_inputs")
+    states, sequences = list(node.inputs[:-count]), node.inputs[-count:]
+    reading = _ways(node, op, "input", count)
+    trips, rows = _count([op.shape(sequences[0])[reading[0][0]]], body), []
+    for trip in range(trips):
+        steps = [
+            op.Gather(sequence, op.constant(trips - 1 - trip if is_reversed else trip), axis=axis % op.rank(sequence))
+            for sequence, (axis, is_reversed) in zip(sequences, reading, strict=True)
+        ]
+        results = op.inline(body, [*states, *steps])
+        states = list(results[: len(states)])
+        rows.append(results[len(states) :])
+    columns = zip(zip(*rows, strict=True), _ways(node, op, "output", len(rows[0])), strict=True)
+    stacks = (_stacked(op, column[:: -1 if is_reversed else 1], axis) for column, (axis, is_reversed) in columns)
+    return [*filter(None, states), *stacks]
+
+
+def _count(sizes: Sequence[Size] | None, body: ir.Graph) -> int:
+    trips = sizes[0] if sizes else None
+    if not isinstance(trips, int):
+        raise Refusal("its length is not fixed; pin that with --shape, or use `surgery train`")
+    require(trips > 0, "it never runs")
+    require(trips * len(body) <= _MOST_NODES, f"{trips} copies of its body are too many; use `surgery train`")
+    return trips
+
+
+def _like(op: Builder, number: int, declared: ir.Value) -> ir.Value:
+    """onnxruntime passes the counter and the condition in the rank that the body declares."""
+    return op.constant([number] if declared.shape is not None and declared.shape.rank() else number)
+
+
+def _ways(scan: ir.Node, op: Builder, side: str, count: int) -> list[tuple[int, int]]:
+    """For each scanned input or output, its axis and whether it is taken from the end."""
+    axes, directions = (op.attr(scan, f"scan_{side}_{name}") or [0] * count for name in ("axes", "directions"))
+    return list(zip(axes, directions, strict=True))
+
+
+def _stacked(op: Builder, parts: Sequence[ir.Value], axis: int) -> ir.Value:
+    return op.Concat(*(op.Unsqueeze(part, axes=[axis]) for part in parts), axis=axis)

@@ -1,0 +1,75 @@
+"""Broadcasts over which onnxruntime-training does not sum the gradient."""
+
+import onnx_ir as ir
+
+from surgery.rulekit import EXACT, WARNING, Builder, rule
+
+from ..structure.annotations import claims_of
+from .faults import claim
+
+_SUMMED = ("Add", "Div", "Expand", "Gemm", "MatMul", "Max", "Min", "Mul", "Sub")
+
+
+@rule("undeclared-broadcast", root=_SUMMED, effect=EXACT, severity=WARNING)
+def undeclared_broadcast(node: ir.Node, op: Builder) -> None:
+    """An operand is broadcast along an axis that is always 1, but onnxruntime-training cannot see that.
+
+    The file then declares the 1.
+    """
+    claim(node, op, "undeclared-broadcast")
+    path = op.gradient_path()
+    for index in path.broadcast_operands(node):
+        if (value := node.inputs[index]) and path.broadcasts.undeclared(node, index):
+            sizes = op.shape(value)
+            claims = claims_of(value) if len(claims_of(value)) == len(sizes) else [None] * len(sizes)
+            shape = [size if isinstance(size, int) else claim for size, claim in zip(sizes, claims, strict=True)]
+            op.annotate(value, op.dtype(value), shape)
+
+
+@rule("occasional-broadcast", root=_SUMMED, effect=EXACT, severity=WARNING)
+def occasional_broadcast(node: ir.Node, op: Builder) -> ir.Node:
+    """An operand is broadcast when one of its dynamic axes is 1, and onnxruntime-training assumes that it never is.
+
+    A Gather, whose gradient is right at every size, stretches that axis first. Giving input axes that are always equal
+    one name makes that unnecessary.
+    """
+    claim(node, op, "occasional-broadcast")
+    path, operands = op.gradient_path(), list(node.inputs)
+    for index in path.broadcast_operands(node):
+        for axis in path.broadcasts.occasional(node, index):
+            places = op.Range(op.constant(0), _size(op, operands[index], axis), op.constant(1))
+            for size in _rival_sizes(node, op, index, axis):
+                places = op.Expand(places, op.Unsqueeze(size, axes=[0]))
+            position = op.rank(operands[index]) + axis
+            operands[index] = op.Gather(operands[index], places, axis=position)
+    return op.copy(node, *operands)
+
+
+def _rival_sizes(node: ir.Node, op: Builder, index: int, axis: int) -> list[ir.Value]:
+    """The sizes against which this axis of an operand is broadcast."""
+    if node.op_type == "Expand":
+        return [op.Gather(node.inputs[1], op.constant(op.shape(node.inputs[1])[0] + axis))]
+    if node.op_type == "Gemm":
+        factor, flag = (0, "transA") if axis == -2 else (1, "transB")
+        return [_size(op, node.inputs[factor], -3 - axis if op.attr(node, flag) else axis)]
+    others = (value for position, value in enumerate(node.inputs) if position != index)
+    return [_size(op, value, axis) for value in others if op.rank(value) >= -axis]
+
+
+def _size(op: Builder, value: ir.Value | None, axis: int) -> ir.Value:
+    return op.Gather(op.Shape(value), op.constant(op.rank(value) + axis))
+
+
+@rule("unsummed-broadcast", root=("Pow", "Where"), effect=EXACT, severity=WARNING)
+def unsummed_broadcast(node: ir.Node, op: Builder) -> ir.Node:
+    """This node broadcasts an operand, and onnxruntime-training's gradient for it has no sum at all.
+
+    An Expand does the broadcast instead.
+    """
+    claim(node, op, "unsummed-broadcast")
+    path, operands = op.gradient_path(), list(node.inputs)
+    for index in path.broadcast_operands(node):
+        if path.broadcasts.is_stretched(node, index):
+            for other in node.inputs[:index] + node.inputs[index + 1 :]:
+                operands[index] = op.Expand(operands[index], op.Shape(other))
+    return op.copy(node, *operands)
