@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ModelError, RejectedError, SampleError, SurgeryError, TrainingError, UsageError, WriteError
 
 if TYPE_CHECKING:
+    from .debugging import Debugger, debug
     from .engine import Finding, Step
     from .merging import merge
     from .pipeline import check, compare, fix, rules
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Artifacts",
     "Comparison",
+    "Debugger",
     "Finding",
     "Gradients",
     "ModelError",
@@ -40,6 +42,7 @@ __all__ = [
     "artifacts",
     "check",
     "compare",
+    "debug",
     "fix",
     "grad",
     "merge",
@@ -52,7 +55,10 @@ def __getattr__(name: str) -> Any:
     # Importing onnx takes most of a second, which `surgery --help` must not pay.
     if name not in __all__:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
-    homes = (importlib.import_module(f"{__name__}.{home}") for home in ("pipeline", "results", "merging", "training"))
+    homes = (
+        importlib.import_module(f"{__name__}.{home}")
+        for home in ("pipeline", "results", "merging", "training", "debugging")
+    )
     return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 

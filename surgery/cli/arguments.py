@@ -173,7 +173,9 @@ def parser() -> argparse.ArgumentParser:
     debug = command("debug", "step through the rules at a prompt", *_CHOOSING, *_RUNNING, *_DEBUGGING, as_json=False)
     debug.add_argument("model", metavar="MODEL")
     debug.add_argument("-o", "--output", metavar="OUT", help="where `save` writes")
-    debug.add_argument("-c", dest="script", metavar="COMMANDS", action="append", help="run these, such as 'step; show x'")
+    debug.add_argument(
+        "-c", dest="script", metavar="COMMANDS", action="append", help="run these, such as 'step; show x'"
+    )
 
     rules = command("rules", "list the rules, or explain one")
     rules.add_argument("name", metavar="ID", nargs="?", help="a rule or a group")

@@ -26,13 +26,16 @@ def run(arguments: argparse.Namespace) -> int:
     logging.basicConfig(format="surgery: %(message)s")
     as_json = options.pop("json", False)
     try:
-        document, lines = command(terminal, **options)
+        answer = command(terminal, **options)
     except SurgeryError as error:
         terminal.complain(str(error))
         return 1 if isinstance(error, TrainingError) else 2
     except KeyboardInterrupt:
         terminal.complain("interrupted")
         return _INTERRUPTED
+    if isinstance(answer, int):  # a dialogue has said all that it had to
+        return answer
+    document, lines = answer
     if as_json:
         terminal.write(json.dumps(document, indent=2))
     else:
@@ -112,10 +115,10 @@ def _compare(terminal: Terminal, **options: Any) -> Answer:
     return comparison.to_json(), summary.of_comparison(comparison)
 
 
-def _debug(terminal: Terminal, **options: Any) -> Answer:
+def _debug(terminal: Terminal, **options: Any) -> int:
     from .prompt import converse
 
-    raise SystemExit(converse(terminal, **options))
+    return converse(terminal, **options)
 
 
 def _rules(terminal: Terminal, **options: Any) -> Answer:

@@ -30,7 +30,7 @@ _CAUSES = 10  # each finding about copies is a whole group already
 
 
 def of_check(report: Report) -> Lines:
-    yield from _findings(report.findings)
+    yield from of_findings(report.findings)
     yield from _memcpy(report.memcpy)
     counts = Counter(finding.severity for finding in report.findings)
     totals = [counted(counts[Severity.ERROR], "error"), counted(counts[Severity.WARNING], "warning")]
@@ -38,7 +38,7 @@ def of_check(report: Report) -> Lines:
 
 
 def of_comparison(comparison: Comparison) -> Lines:
-    yield from _findings(comparison.findings)
+    yield from of_findings(comparison.findings)
     yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
     yield from (indented(text(sentence)) for sentence in comparison.checked)
 
@@ -97,10 +97,11 @@ def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:
         yield indented(text(f"The default count is an estimate: {memcpy.estimate}."))
 
 
-def _findings(findings: Sequence[Finding]) -> Lines:
+def of_findings(findings: Sequence[Finding]) -> Lines:
     groups: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
         groups[finding.severity, finding.rule][finding.message].append(finding.node)
+    tracebacks = {(finding.rule, finding.message): finding.traceback for finding in findings}
     for (severity, rule), messages in groups.items():
         total = sum(map(len, messages.values()))
         count = f" x{total}" if total > 1 else ""
@@ -108,6 +109,7 @@ def _findings(findings: Sequence[Finding]) -> Lines:
         most = _CAUSES if rule == MEMCPY else _EXAMPLES
         for message, nodes in list(messages.items())[:most]:
             yield indented(text(message))
+            yield from (indented(indented(text(line, "dim"))) for line in tracebacks.get((rule, message), ()))
             if places := list(dict.fromkeys(filter(None, nodes))):
                 yield indented(text(f"at {some(places)}", "dim"))
         if len(messages) > most:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Console, RenderableType
@@ -45,6 +46,7 @@ class Terminal:
     @contextlib.contextmanager
     def progress(self) -> Iterator[Callable[[str], None]]:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # a user's rule may print, and spoil the JSON
             if self._err.is_terminal:
                 self._live = stack.enter_context(Live(console=self._err, transient=True, refresh_per_second=8))
             spinner = Spinner("dots", "Starting")

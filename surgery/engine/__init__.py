@@ -2,13 +2,14 @@
 
 from .cutting import cut
 from .driver import Engine
+from .foreign import RuleLike
 from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Refused, Step, Tally, Trace
-from .views import NodeView, Operand, StepView, view_node, view_steps
-from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of
+from .views import NodeView, Operand, StepView, tensor_text, view_node, view_steps
+from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of, sources_of
 
 __all__ = [
     "Axis",
@@ -20,6 +21,7 @@ __all__ = [
     "Operand",
     "Refused",
     "Rule",
+    "RuleLike",
     "Severity",
     "Shapes",
     "Sizing",
@@ -45,6 +47,8 @@ __all__ = [
     "read_shapes",
     "running_statistics",
     "select",
+    "sources_of",
+    "tensor_text",
     "values_to_keep",
     "view_node",
     "view_steps",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from .builder import Builder
 from .editor import Editor
 from .extract import declared
 from .guesses import Guesses, Reading
+from .mishaps import Meddled, call_watched, crash, once_per_cause, original_watched
 from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .sizing import Shapes, Sizing
 from .trace import Finding, Step, Subject, Trace
@@ -50,7 +50,7 @@ class Engine:
     ) -> None:
         self.sizing, self.guesses = Sizing(shapes or {}), Guesses()
         self.model, self.rules = model, list(rules)
-        self._target, self._runner, self._kept, self._nesting = target, runner, kept, nesting
+        self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
         self._live = self._editor.journal.live
         self.trace = Trace(self._editor.journal)
@@ -64,9 +64,10 @@ class Engine:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.facts = Facts(self.model, self._kept)
+        self.facts = Facts(self.model, self.kept)
         self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
         self._faults.clear()
+        self._spent: set[str] = set()
 
     def _legalize(self, body: ir.Model, opset: int, without: Collection[str]) -> None:
         """Take a function's body to an opset, with the rules that would take a model there."""
@@ -84,12 +85,14 @@ class Engine:
     def findings(self) -> list[Finding]:
         """Faults that no step repaired, rules that were taken out, guesses and limits."""
         standing: dict[tuple[object, Subject], Finding] = {}
+        users = {rule.id for rule in self.rules if rule.group == "user"}  # their bugs outlive the node
         for (rule_id, subject), finding in self._faults.items():
-            if self._exists(subject):  # of several errors at one node, the first is the most specific
+            if self._exists(subject) or (finding.traceback and rule_id in users):
+                # Of several errors at one node, the first is the most specific.
                 standing.setdefault((finding.severity is Severity.ERROR or rule_id, subject), finding)
         guesses = [Finding("guess", Severity.WARNING, "", sentence) for sentence in self.guesses.in_words()]
         limits = [Finding("limit", Severity.WARNING, limit.axis[0], str(limit)) for limit in self.sizing.limits]
-        return [*self._bans, *standing.values(), *guesses, *limits]
+        return [*self._bans, *once_per_cause(standing.values()), *guesses, *limits]
 
     def read_as(self, reading: Reading) -> None:
         """Take back every step, so that `run` starts again with other answers to the rules' guesses."""
@@ -144,6 +147,10 @@ class Engine:
 
     def run(self) -> Iterator[Step]:
         """Take steps until no rule applies. Earlier groups stay active, so a second run has nothing to do."""
+        with original_watched(self.model, self.trace, self.rules):
+            yield from self._run_phases()
+
+    def _run_phases(self) -> Iterator[Step]:
         while True:
             try:
                 for index, group in enumerate(GROUPS):
@@ -166,9 +173,14 @@ class Engine:
 
     def _sweep(self, rules: list[Rule]) -> Iterator[Step]:
         for rule in rules:
-            if rule.is_pass:
+            if rule.is_pass and not (rule.once and self._has_had_its_turn(rule)):
                 yield from self._run_pass(rule)
         yield from self._work_through([rule for rule in rules if not rule.is_pass])
+
+    def _has_had_its_turn(self, rule: Rule) -> bool:
+        was_tried = rule.id in self._spent
+        self._spent.add(rule.id)
+        return was_tried or any(step.rule == rule.id for step in self.trace.steps)
 
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
         general = [rule for rule in rules if ANY in rule.roots]
@@ -200,11 +212,11 @@ class Engine:
         self._begin(rule, node.graph)
         tally.tries += 1
         try:
-            self._plan_replacement(node, rule.function(node, op))
+            self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
         except Refusal as refusal:
             self._refused(rule, node, refusal)
-        except _Banned:
+        except (_Banned, Meddled):
             raise
         except Exception as error:
             self._crashed(rule, node, error)
@@ -262,7 +274,7 @@ class Engine:
         op._placement = op._gradient_path = None
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
-            self.facts = op._facts = Facts(self.model, self._kept)
+            self.facts = op._facts = Facts(self.model, self.kept)
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
@@ -301,6 +313,4 @@ class Engine:
         self.trace.record_refusal(rule, subject, f"it raised {error!r}", error)
         logger.debug("rule %s raised at %s", rule.id, label_of(subject), exc_info=error)
         self._op._discard()
-        cause = traceback.format_exception_only(error)[-1].strip()
-        message = f"The rule raised {cause}. The node is unchanged; it is malformed, or the rule has a bug."
-        self._faults[rule.id, subject] = Finding(rule.id, Severity.WARNING, label_of(subject), message)
+        self._faults[rule.id, subject] = crash(rule, label_of(subject), error)

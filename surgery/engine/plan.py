@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from .journal import Change
+from .journal import Change, store
 from .walk import detach, sources_of
 
 
@@ -50,3 +50,8 @@ class Edit:
     removed: list[ir.Node] = field(default_factory=list)
     rewired: list[ir.Node] = field(default_factory=list)
     changes_inputs: bool = False
+
+    @property
+    def stored(self) -> list[ir.Value]:
+        """The initializers that it added."""
+        return [change.subject[1] for change in self.changes if change.action is store and change.after]

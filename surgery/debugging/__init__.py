@@ -1,0 +1,5 @@
+"""Steps through a trace, and answers questions about it."""
+
+from .debugger import Debugger, debug
+
+__all__ = ["Debugger", "debug"]

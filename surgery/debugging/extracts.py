@@ -1,0 +1,127 @@
+"""A step as a small model, samples and a command: a test, or a bug report."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..engine import Effect, Step, installed_rules
+from ..errors import UsageError
+from ..files import Sample, load, write_folder
+from ..job import Choices, Job, listed
+from ..runtime import Failure, Runner
+from .pieces import smallest_piece
+from .values import probe
+
+_MODEL, _SAMPLES = "model.onnx", "samples"
+_MOST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Extract:
+    model: Path
+    nodes: int
+    samples: list[Path]
+    """With the outputs from before the step, unless the step is to change them."""
+    command: list[str]
+    """The arguments of `surgery` that take the step again."""
+
+
+def extract(step: Step, job: Job, choices: Choices, samples: Sequence[Sample], runner: Runner, folder: Path) -> Extract:
+    """The job's model is in its state before the step."""
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty; name another folder")
+    piece, chosen = _smallest(step, job, choices, runner)
+    files = _samples(piece, job.engine.model, samples, runner, expects=step.effect is not Effect.CORRECTIVE)
+    write_folder(folder, {})
+    job.document.with_model(piece).save(folder / _MODEL)
+    command = ["fix", str(folder / _MODEL), "-o", str(folder / "fixed.onnx"), *_options(_fitted(chosen, piece))]
+    if files:
+        write_folder(folder / _SAMPLES, files)
+        command += ["--samples", str(folder / _SAMPLES)]
+    return Extract(folder / _MODEL, len(piece.graph), [folder / _SAMPLES / name for name in files], command)
+
+
+def _smallest(step: Step, job: Job, choices: Choices, runner: Runner) -> tuple[ir.Model, Choices]:
+    """With the rule alone if that will do; some rules draw on others."""
+    installed = {rule.id for rule in installed_rules()}
+    others = [rule.id for rule in job.engine.rules if rule.id != step.rule and rule.id not in installed]
+    own = [rule for rule in choices.rules if not isinstance(rule, str)]
+    alone = replace(choices, rules=[*own, step.rule], skip=["all", *others], dynamic=False)
+    for chosen in (alone, choices):
+        piece = smallest_piece(step, job.engine.model, functools.partial(_happens, step, chosen, runner))
+        if piece is not None:
+            return piece, chosen
+    raise UsageError(f"step {step.number} draws on what earlier steps found out, so no model alone repeats it")
+
+
+def _fitted(choices: Choices, piece: ir.Model) -> Choices:
+    """Without the shapes of inputs that the piece lacks."""
+    inputs = {value.name for value in piece.graph.inputs}
+    return replace(choices, shapes=[entry for entry in _shapes(choices) if entry.rpartition("=")[0] in inputs])
+
+
+def _shapes(choices: Choices) -> Iterator[str]:
+    for entry in listed(choices.shapes):
+        yield from [entry] if isinstance(entry, str) else (f"{k}={','.join(map(str, v))}" for k, v in entry.items())
+
+
+def _happens(step: Step, choices: Choices, runner: Runner, piece: ir.Model) -> bool:
+    try:
+        engine = Job(load(piece), _fitted(choices, piece), runner, lambda _: None).engine
+    except UsageError:  # such as a glob that fits no weight of this piece
+        return False
+    return any((again.rule, again.node) == (step.rule, step.node) for again in engine.run())
+
+
+def _options(choices: Choices) -> list[str]:
+    settings: dict[str, Any] = {
+        "--target": [choices.target] * (choices.target != Choices.target),
+        "--opset": [choices.opset] * (choices.opset is not None),
+        "--forbid": choices.forbid,
+        "--shape": choices.shapes,
+        "--train": choices.train,
+        "--freeze": choices.freeze,
+        "--rules": map(os.fspath, choices.rule_files),
+        "--skip": choices.skip,
+        "--rule": [rule for rule in choices.rules if isinstance(rule, str)],
+    }
+    words = [word for option, given in settings.items() for each in given for word in (option, str(each))]
+    return words + ["--dynamic"] * choices.dynamic
+
+
+def _samples(
+    piece: ir.Model, whole: ir.Model, samples: Sequence[Sample], runner: Runner, expects: bool
+) -> dict[str, bytes]:
+    """Files with what the whole model feeds to the piece and, with `expects`, what it gets back."""
+    ports = [
+        value for value in (*piece.graph.inputs, *(piece.graph.outputs if expects else ())) if value.const_value is None
+    ]
+    names = list(dict.fromkeys(value.name or "" for value in ports))
+    inner = [name for name in names if name not in samples[0].inputs]
+    outcomes = probe(whole, inner, samples, runner) if inner else [{} for _ in samples]
+    files: dict[str, bytes] = {}
+    for sample, outcome in zip(samples, outcomes, strict=True):
+        if not isinstance(outcome, Failure) and len(files) < _MOST_SAMPLES:
+            tensors = {name: (sample.inputs | outcome)[name] for name in names}
+            if all(isinstance(each, np.ndarray) for each in tensors.values()):
+                files[f"{len(files)}.npz"] = _npz(tensors)
+    return files
+
+
+def _npz(tensors: dict[str, Any]) -> bytes:
+    """np.savez takes names as keywords, and a tensor may be called `file`."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+    return buffer.getvalue()
