@@ -16,7 +16,7 @@ _CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv")
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
-def _explicit_pads(node: ir.Node, op: Builder) -> Outputs:
+def explicit_pads(node: ir.Node, op: Builder) -> Outputs:
     pads = pads_of(node, op)
     if not all(isinstance(pad, int) for pad in pads):
         return _padded_in_front(node, op, pads)
@@ -92,11 +92,11 @@ ROUTES: dict[str, Way] = {
     "attention-masked-scores": attention,
     "attention-single-query": attention,
     "batch-first": _time_first,
-    "conv-dilated-same": _explicit_pads,
-    "conv-sparse-same": _explicit_pads,
+    "conv-dilated-same": explicit_pads,
+    "conv-sparse-same": explicit_pads,
     "empty-boolean-reduction": _reduce_as_integers,
     "per-channel-zero-points": _zero_points_apart,
-    "pool-dilated-same": _explicit_pads,
+    "pool-dilated-same": explicit_pads,
     "pool-wide-pads": _pads_beyond_kernel,
     "unpool-rank": max_unpool,
 }

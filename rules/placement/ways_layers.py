@@ -15,7 +15,7 @@ _SELECTING = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeez
 def even_conv_transpose(node: ir.Node, op: Builder) -> Outputs:
     """Its pads crop the output. The kernel crops what both ends share, and a Slice the rest."""
     require(not op.attr(node, "output_shape"), "its pads follow from output_shape")
-    pads = _crops(node, op)
+    pads = crops_of(node, op)
     begins, ends = np.split(np.array(pads), 2)
     shared = np.minimum(begins, ends)
     y = op.copy(node, *node.inputs, auto_pad=None, pads=shared.tolist() * 2).outputs[0]
@@ -23,7 +23,7 @@ def even_conv_transpose(node: ir.Node, op: Builder) -> Outputs:
     return op.Slice(y, starts=(begins - shared).tolist(), ends=stops, axes=list(range(2, 2 + len(shared))))
 
 
-def _crops(node: ir.Node, op: Builder) -> list[int]:
+def crops_of(node: ir.Node, op: Builder) -> list[int]:
     windows, mode = windows_of(node, op), op.attr(node, "auto_pad")
     if mode not in ("SAME_UPPER", "SAME_LOWER"):
         return list(op.attr(node, "pads") or [0] * 2 * len(windows))

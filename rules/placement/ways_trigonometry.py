@@ -24,7 +24,7 @@ def _atan_coefficients() -> list[float]:
 def _atan(op: Builder, x: ir.Value) -> ir.Value:
     require(op.dtype(x) == ir.DataType.FLOAT, "the polynomial is not as precise as float64")
     is_steep = op.Greater(op.Abs(x), 1)
-    ratio = op.Where(is_steep, op.Div(1, x), x)
+    ratio = op.Div(op.Where(is_steep, 1, x), op.Where(is_steep, x, 1))  # 1 / 0 would make the gradient NaN
     square = op.Mul(ratio, ratio)
     highest, *others = _atan_coefficients()
     total = op.constant(highest)
