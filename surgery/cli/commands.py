@@ -63,9 +63,10 @@ def _merge(terminal: Terminal, traces: list[str], **options: Any) -> Answer:
 
 
 def _train(terminal: Terminal, **options: Any) -> Answer:
-    from ..training import train
+    from ..training import require_apart, train
     from .training import Bar, of_training
 
+    require_apart(options.get("checkpoint"), {"-o": options["output"]})
     options["checkpoint_on_interrupt"] = f"{options['output']}.checkpoint"
     return _write(train, of_training, terminal, **options, on_step=Bar(terminal))
 

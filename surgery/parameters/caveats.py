@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from ..engine import Finding, Severity
+from ..engine.parameters import keeps_statistics
 from . import contents, roles
 from .exports import PARAMETER
 from .merged import may_be_merged
@@ -54,6 +55,12 @@ def _lost_its_bias(weight: Weight) -> bool:
     return bare and weight.export.kinds.get(f"{stem}bias") == PARAMETER
 
 
+def _lost_its_mode(weight: Weight) -> bool:
+    """Dynamo names the node after PyTorch's operator for training, but writes it in inference mode."""
+    norms = (read.node for read in weight.reads if read.node.op_type == "BatchNormalization")
+    return any("batch_norm_legit_functional" in (node.name or "") and not keeps_statistics(node) for node in norms)
+
+
 def _may_be_several(weight: Weight) -> bool:
     """Where modules are recorded, two calls of a standard layer are plain to see."""
     is_one_layer = weight.module and all(roles.slot_of(read) or weight.named for read in weight.reads)
@@ -83,6 +90,11 @@ _LOSSES: list[tuple[Callable[[Weight], bool], str]] = [
     (
         _lost_its_bias,
         f"the exporter dropped the bias beside {{}} for being zero, so it stays zero. {_EXPORT} to keep it.",
+    ),
+    (
+        _lost_its_mode,
+        "the BatchNorm that reads {} was in training mode, but the exporter wrote it in inference mode. It trains "
+        f"with fixed statistics. {_EXPORT} to use those of each batch.",
     ),
     (
         _may_be_several,

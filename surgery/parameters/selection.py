@@ -66,7 +66,7 @@ def _forced(glob: str, families: list[Family]) -> list[Family]:
 def _hint(glob: str, families: list[Family]) -> str:
     names = list(dict.fromkeys(name for family in families if not family.first.reason for name in _names_of(family)))
     wider = f"*{glob.strip('*')}*"
-    if any(matches(name, wider) for name in names):
+    if glob and any(matches(name, wider) for name in names):
         return f"A glob must match a whole name: try '{wider}'."
     near = difflib.get_close_matches(glob.replace("*", ""), names, cutoff=0.2) or names[:3]
     return f"The nearest names are {', '.join(near)}." if near else ""

@@ -1,8 +1,9 @@
 """Training on stock onnxruntime, with gradients as standard operators."""
 
+from .checkpoints import require_apart
 from .export import grad
 from .loop import Update, train
 from .on_device import artifacts
 from .trainer import Trainer
 
-__all__ = ["Trainer", "Update", "artifacts", "grad", "train"]
+__all__ = ["Trainer", "Update", "artifacts", "grad", "require_apart", "train"]

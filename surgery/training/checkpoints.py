@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -24,6 +25,13 @@ class Progress:
     """What a run must keep to resume exactly."""
     losses: list[float] = field(default_factory=list)
     validation_losses: list[tuple[int, float]] = field(default_factory=list)
+
+
+def require_apart(checkpoint: str | os.PathLike[str] | None, others: Mapping[str, Any]) -> None:
+    """`others` are the run's further files, of which a checkpoint must overwrite none."""
+    for role, other in others.items():
+        if checkpoint and isinstance(other, str | os.PathLike) and Path(other).resolve() == Path(checkpoint).resolve():
+            raise UsageError(f"--checkpoint and {role} both name {checkpoint}; give the checkpoint a file of its own")
 
 
 def write_checkpoint(path: Path, state: Mapping[str, Any], progress: Progress) -> None:

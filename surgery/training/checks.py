@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ..files import Sample
 from ..runtime import Runner
 from ..verify import Verification, where_not_finite
+from .loss_form import TARGET
 
 # Of the loss. Too large a step meets curvature, and too small a one rounding; where that is depends on the model.
 _CHANGES = (1e-2, 1e-3, 1e-1, 1e-4)
@@ -48,6 +50,9 @@ def check_gradient(slopes: Callable[[float], Sequence[float]]) -> Verification:
 
 def explain_not_finite(model: ir.Model, feed: Mapping[str, Any], runner: Runner, step: int, loss: float) -> str:
     what = "The gradients are not finite" if math.isfinite(loss) else f"The loss is {loss}"
-    bad = [name for name, array in feed.items() if array.dtype.kind == "f" and math.isnan(array.sum())]
-    cause = f"'{bad[0]}' holds NaN." if bad else where_not_finite(model, Sample(f"step {step}", dict(feed)), runner)
+    floats = {name: array for name, array in feed.items() if array.dtype.kind == "f"}
+    bad = [f"'{name}' holds NaN." for name, array in floats.items() if np.isnan(array).any()]
+    if np.isinf(floats.get(TARGET, 0)).any():  # in another input, such as a mask, that may be meant
+        bad.append(f"'{TARGET}' holds infinity.")
+    cause = bad[0] if bad else where_not_finite(model, Sample(f"step {step}", dict(feed)), runner)
     return f"{what} at step {step}. {cause}".strip()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,10 +17,13 @@ from ..files import ModelLike, require_place
 from ..job import Progress, for_report
 from ..pipeline import page_at
 from ..results import Trained, Training
-from .data import Batches, Data
+from ..words import some
+from .checkpoints import require_apart
+from .data import Batch, Batches, Data
 from .objective import TRAINING
 from .program import trained_of
 from .trainer import Trainer
+from .weights import spoiled
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +66,7 @@ def train(
     """
     _require_sense(data, steps, epochs, checkpoint, checkpoint_every)
     page = page_at(report, [model], progress)
+    require_apart(checkpoint, {"the model": model, "--data": data, "--validation": validation})
     if options.get("decay", "none") != "none":
         options["steps"] = 0  # until the data tells
     with Trainer(model, progress=progress, **options) as trainer:
@@ -140,20 +145,35 @@ class _Run:
     def go(self) -> None:
         trainer = self._trainer
         if trainer.steps >= self.total:
+            if self.total:
+                self.report(
+                    f"No step was taken: the checkpoint is at step {trainer.steps}, and the run has {self.total}."
+                )
             return
         self._tell(None)
         for batch, _ in itertools.islice(self._batches.after(trainer.steps), self.total - trainer.steps):
             loss = trainer._step(batch)
             if self._validation and (trainer.steps % self._batches.per_epoch == 0 or trainer.steps == self.total):
-                trainer._progress.validation_losses.append((trainer.steps, self._validate(self._validation)))
+                self._validate(self._validation)
             if trainer.steps % self._every == 0:
                 self.save()
             self._tell(loss)
+        self._try_last_update(batch)
 
-    def _validate(self, batches: Batches) -> float:
-        """The mean of the batches' losses, weighted by their rows."""
-        epoch = itertools.islice(batches.after(0), batches.per_epoch)
-        return sum(self._trainer.evaluate(batch) * rows for batch, rows in epoch) / (batches.rows - batches.left_over)
+    def _try_last_update(self, batch: Batch) -> None:
+        """Every other update is tried by the step after it."""
+        loss, _ = self._trainer._session.compute(0, self._trainer._with_draws(batch))
+        if not math.isfinite(loss):
+            self.report(f"After the last step, the loss on its batch is {loss}. Try a lower --lr.")
+
+    def _validate(self, batches: Batches) -> None:
+        """Records the mean of the batches' losses, weighted by their rows."""
+        trainer, epoch = self._trainer, itertools.islice(batches.after(0), batches.per_epoch)
+        loss = sum(trainer.evaluate(batch) * rows for batch, rows in epoch) / (batches.rows - batches.left_over)
+        if math.isfinite(loss):
+            trainer._progress.validation_losses.append((trainer.steps, loss))
+        else:
+            self.report(f"A validation loss was {loss}, and is left out. Look for such numbers in the validation data.")
 
     def _tell(self, loss: float | None) -> None:
         trainer = self._trainer
@@ -167,7 +187,9 @@ class _Run:
 
     def result(self, strict: bool) -> Training:
         trainer = self._trainer
-        verification = trainer._verification
+        verification, document = trainer._verification, trainer._stored()
+        if names := spoiled(document, trainer._program.state):
+            self.report(f"Training left numbers that are not finite in {some(names)}.", Severity.ERROR)
         if trainer._is_check_due and not verification.findings:
             verification.cannot_check("no gradient was checked.")
         return Training(
@@ -182,6 +204,6 @@ class _Run:
             device=trainer._session.device,
             interrupted=self.is_interrupted,
             checkpoint=None if self.checkpoint is None else str(self.checkpoint),
-            _document=trainer._stored(),
+            _document=document,
             _strict=strict,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,25 @@ def store(
             tensor.CopyFrom(onnx.numpy_helper.from_array(get(tensor.name), tensor.name))
 
 
+def spoiled(document: Document, before: Mapping[str, Any]) -> list[str]:
+    """The stored tensors that were finite and are no longer, if only because their type is too narrow."""
+    stored = document.model.graph.initializers
+    return [
+        name
+        for name, old in before.items()
+        if name in stored and not _is_finite(stored[name].const_value) and _is_finite(old)
+    ]
+
+
+def _is_finite(tensor: Any) -> bool:
+    return not tensor.dtype.is_floating_point() or bool(np.isfinite(tensor.numpy()).all())
+
+
 def _assign(value: ir.Value, array: Any) -> None:
     old = value.const_value
     assert old is not None
-    new = np.asarray(array, old.dtype.numpy(), order="C").reshape(old.shape.numpy())
+    with np.errstate(over="ignore"):  # `spoiled` tells of that
+        new = np.asarray(array, old.dtype.numpy(), order="C").reshape(old.shape.numpy())
     value.const_value = ir.Tensor(
         new, old.dtype, name=value.name, doc_string=old.doc_string, metadata_props=dict(old.metadata_props)
     )

@@ -69,6 +69,8 @@ def test_a_checkpoint_of_format_version_1_opens():
     options = {"loss": "mse", "batch_size": 4, "steps": 5, "shuffle": False}
     resumed = surgery.train(linear(), rows(), resume=CHECKPOINTS / "version_1.safetensors", **options)
     assert resumed.findings == []
+    past = surgery.train(linear(), rows(), resume=CHECKPOINTS / "version_1.safetensors", **options | {"steps": 1})
+    assert "No step was taken" in past.findings[0].message
     assert resumed.losses == pytest.approx(surgery.train(linear(), rows(), **options).losses, 1e-6)
 
 
@@ -146,6 +148,21 @@ def test_a_step_that_is_not_finite_names_the_node_and_changes_nothing(rest, word
         result.save(tmp_path / "out.onnx")
 
 
+def test_a_last_update_that_diverges_is_noticed():
+    result = surgery.train(linear(), rows(), loss="mse", lr=1e39)
+    assert not result.ok and "not finite in w, b" in result.findings[0].message
+    result = surgery.train(linear("y = Exp(z)"), rows(), loss="mse", lr=1e3)
+    assert "After the last step, the loss on its batch is inf" in result.findings[0].message
+
+
+def test_data_that_is_not_finite():
+    spoiled = rows() | {"target": np.full((10, 3), np.inf, np.float32)}
+    assert "'target' holds infinity" in surgery.train(linear(), spoiled, loss="mse").findings[0].message
+    result = surgery.train(linear(), rows(), loss="mse", validation=spoiled, epochs=2)
+    json.dumps(result.to_json(), allow_nan=False)
+    assert result.ok and ["validation loss was inf" in each.message for each in result.findings] == [True]
+
+
 def test_a_wrong_derivative_is_caught_before_the_first_step(monkeypatch):
     monkeypatch.setitem(table(), "Softsign", Entry(lambda op, site: site.g, 13, 1))
     result = surgery.train(linear("y = Softsign(z)"), rows(), loss="mse")
@@ -194,6 +211,12 @@ def test_the_command(command, capsys, tmp_path):
     assert main([*command, "--freeze", "nothing*"]) == 2
     assert main(["grad", command[1], "--loss", "l1", "--optimizer", "sgd", "-o", f"{tmp_path}/step.onnx"]) == 0
     assert "step.state.safetensors" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "data.npz", "out.onnx"])
+def test_a_checkpoint_overwrites_no_other_file_of_the_run(name, command, capsys, tmp_path):
+    assert main([*command, "--checkpoint", f"{tmp_path}/./{name}"]) == 2
+    assert "both name" in capsys.readouterr().err
 
 
 def test_ctrl_c_keeps_the_work(command, tmp_path):

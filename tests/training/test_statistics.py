@@ -7,6 +7,8 @@ from harness import parse
 from learners import weights
 
 import surgery
+from surgery.files import load
+from surgery.parameters import recover
 
 RANDOM = np.random.default_rng(0)
 BATCH = {name: RANDOM.normal(size=(6, 3)).astype(np.float32) for name in ("x", "target")}
@@ -87,3 +89,10 @@ def test_statistics_that_cannot_be_renewed_are_named():
         [norm] y, m2, v2 = BatchNormalization<training_mode=1>(x, s, b, m, v) }""")
     with surgery.Trainer(model, loss="mse", freeze="m") as trainer:
         assert any("statistics of norm cannot be renewed" in each.message for each in trainer.findings)
+
+
+def test_dynamo_losing_the_training_mode_is_reported():
+    model = network(producer="pytorch", mode=0)
+    model.graph.node[2].name = "node__native_batch_norm_legit_functional__0"
+    findings = recover(load(model).model).findings
+    assert any("reads a.weight, a.bias was in training mode" in each.message for each in findings)
