@@ -74,18 +74,17 @@ function chart(label, series, axis, describe) {
 function growthSection({ sample, points, obstacle }) {
   if (!points.length) return section("Error growth", obstacle);
   const distances = points.map((point) => point.distance);
+  const scope = `${counted(points.length, "tensor")} that both models compute`, input = `on the input [${sample}]. ${obstacle}`;
+  if (distances.every((distance) => distance === 0)) return section("Error growth", `None: the ${scope} are equal ${input}`);
   const account = (point) => `${point.tensor} ${point.description || "is equal"}`;
   const series = { kind: "main", points: distances.map((distance, index) => [index + 1, distance]), hasDots: true };
   const picture = chart("Error growth", [series], logarithmicAxis(distances), (x) => {
     const point = points[x - 1];
     return `${point.operator}, relative error ${real(point.distance)}: ${account(point)}`;
   });
-  const remark =
-    `The relative error of the ${counted(points.length, "tensor")} that both models compute, in graph order, on the input [${sample}]. ` +
-    (distances.every((distance) => distance === 0) ? "All are equal. " : "") + obstacle;
   const row = (point) => html("div.rise", html("b", real(point.distance)), html("span", point.operator), html("span.name", account(point)));
-  const rises = risesOf(points);
-  return section("Error growth", remark, picture, rises.length ? [html("h3", "Where it first appears, and each tenfold rise"), paged(rises, row, 10)] : []);
+  const rises = [html("h3", "Where it first appears, and each tenfold rise"), paged(risesOf(points), row, 10)];
+  return section("Error growth", `The relative error of the ${scope}, in graph order, ${input}`, picture, rises);
 }
 
 function risesOf(points) {

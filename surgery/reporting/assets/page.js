@@ -9,7 +9,7 @@ function tiles({ findings, operators, sides, steps, placements, growth, training
     ["Warnings", whole(count("warning"))],
     operators && ["Nodes", course(sides.map((_, side) => sum(operators.map(([, counts]) => counts[side]))))],
     steps && ["Steps", whole(steps.length)],
-    placements?.length && ["Memcpy nodes", course(placements.map(({ copies }) => copies.length))],
+    placements?.length && ["Memcpy, unoptimized", course(placements.map(({ copies }) => copies.length))],
     distances.length && ["Largest inner error", real(distances.includes(null) ? null : range(distances)[1])],
     training && ["Steps", whole(training.steps)],
     training?.losses.length && ["Loss", course([training.losses[0], training.losses.at(-1)], real)],

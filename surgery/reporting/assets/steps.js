@@ -1,5 +1,8 @@
 // The two sections in which a click draws a neighbourhood: steps and copies.
 
+/** On one line, and without its start if it is too long. */
+const clipped = (name) => html("span.name.clipped", { title: name }, html("bdi", name));
+
 function stepView({ number, rule, effect, node, fault, before, after, notes }) {
   const hasNodes = before.nodes.length + after.nodes.length > 0;
   return [
@@ -19,7 +22,7 @@ function stepsSection({ steps, command, dropped = [] }) {
   ].join(" ").trim();
   if (!steps.length) return section("Steps", remark);
   const { pane, choose, button } = chooser(stepView), list = html("div.list");
-  const row = (step) => button(step, html("span.number", step.number), html("span.name", step.node || "the whole model"));
+  const row = (step) => button(step, html("span.number", step.number), clipped(step.node || "the whole model"));
   function show(words) {
     const matches = (step) => String(step.number) === words || `${step.rule} ${step.node}`.toLowerCase().includes(words);
     const groups = groupsOf(steps.filter(matches), (step) => step.rule).map((group, index) => {
@@ -64,7 +67,7 @@ function placementSection({ placements, sides, release }) {
     const facts = `${whole(nodes - count)} on the GPU, ${whole(count)} on the CPU${most && ` (${most}${onCpu.length > 6 ? ", …" : ""})`}`;
     return [html("p", html("b", `${capital(sides[index])}: ${whole(copies.length)} Memcpy. `), html("span.remark", facts)), strip(placement, choose)];
   });
-  const row = (copy) => button(copy, html("span.number", copy.toHost ? "→ CPU" : "→ GPU"), html("span.name", copy.tensor));
+  const row = (copy) => button(copy, html("span.number", copy.toHost ? "→ CPU" : "→ GPU"), clipped(copy.tensor));
   const copying = placements.filter(({ copies }) => copies.length).reverse();
   if (copying.length) choose(copying[0].copies[0]);
   const groups = copying.map(({ copies }, index) =>
