@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, WARNING, Builder, rule
+from surgery.rulekit import EXACT, WARNING, Builder, require, rule
 
 from ..structure.annotations import claims_of
 from .faults import claim
@@ -34,6 +34,7 @@ def occasional_broadcast(node: ir.Node, op: Builder) -> ir.Node:
     one name makes that unnecessary.
     """
     claim(node, op, "occasional-broadcast")
+    require(op.opset >= 11, "that takes Range, which came with opset 11")
     path, operands = op.gradient_path(), list(node.inputs)
     for index in path.broadcast_operands(node):
         for axis in path.broadcasts.occasional(node, index):
@@ -60,9 +61,9 @@ def _size(op: Builder, value: ir.Value | None, axis: int) -> ir.Value:
     return op.Gather(op.Shape(value), op.constant(op.rank(value) + axis))
 
 
-@rule("unsummed-broadcast", root=("Pow", "Where"), effect=EXACT, severity=WARNING)
+@rule("unsummed-broadcast", root="Where", effect=EXACT, severity=WARNING)
 def unsummed_broadcast(node: ir.Node, op: Builder) -> ir.Node:
-    """This node broadcasts an operand, and onnxruntime-training's gradient for it has no sum at all.
+    """This Where broadcasts a value, and onnxruntime-training's gradient for it has no sum at all.
 
     An Expand does the broadcast instead.
     """

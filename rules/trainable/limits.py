@@ -24,7 +24,7 @@ def gradient_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """
     path = op.gradient_path()
     require(op.opset < _OLDEST_FOR_FORMULAS, "its opset is new enough")
-    names = ("old-revision", "old-clip", "no-builder", *ROUTES)
+    names = ("old-revision", "old-clip", "no-builder", "occasional-broadcast", "unused-part", *ROUTES)
     node = next((node for node in model.graph if path.fault(node, op.opset_of(node), *names)), None)
     claim(require(node, "no gradient needs a later opset"), op, *names)
     require(op.target.opset is None, f"--opset holds the model at opset {op.opset}")

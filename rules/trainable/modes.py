@@ -2,18 +2,19 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, EXACT, ROUNDING, WARNING, Builder, rule
+from surgery.rulekit import EXACT, ROUNDING, WARNING, Builder, rule
 
 from .faults import claim
 
 
-@rule("idle-dropout", root="Dropout", effect=EXACT, severity=ERROR)
+@rule("idle-dropout", root="Dropout", effect=EXACT, severity=WARNING)
 def idle_dropout(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     """This Dropout is not in training mode, and onnxruntime-training's gradient takes it to be.
 
     It is removed.
     """
     claim(node, op, "idle-dropout")
+    claim(node, op)  # without its mask it does not even build
     x = node.inputs[0]
     return [x, op.Expand(op.constant(True), op.Shape(x))]
 

@@ -31,13 +31,13 @@ def norm_bias(node: ir.Node, op: Builder) -> ir.Node:
     return op.copy(node, x, scale, op.ConstantOfShape(op.Shape(scale), value=zero))
 
 
-@rule("second-output", root=("Dropout", "MaxPool", "SoftmaxCrossEntropyLoss"), effect=EXACT, severity=ERROR)
+@rule("second-output", root=("Dropout", "SoftmaxCrossEntropyLoss"), effect=EXACT, severity=ERROR)
 def second_output(node: ir.Node, op: Builder) -> ir.Node:
-    """This node lacks the mask, the indices or the log-probabilities that onnxruntime-training's gradient reads.
+    """This node lacks the mask or the log-probabilities that onnxruntime-training's gradient reads.
 
     It gets that output.
     """
-    claim(node, op, "second-output")
+    claim(node, op, "dropout-mask", "log-probabilities")
     return op.with_outputs(node, 2)
 
 

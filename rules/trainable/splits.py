@@ -14,7 +14,7 @@ def split_to_slices(node: ir.Node, op: Builder) -> list[ir.Value]:
     Each part that is used becomes a Slice.
     """
     claim(node, op, "unused-part")
-    require(op.opset >= 10, "Slice takes no computed bounds before opset 10; give --opset 13")
+    require(op.opset >= 10, "Slice takes no computed bounds before opset 10")
     x, count, axes = node.inputs[0], len(node.outputs), op.constant([op.attr(node, "axis")])
     sizes = op.input(node, "split") or (op.constant(given) if (given := op.attr(node, "split")) else None)
     # Without sizes, the last part is the one that may be shorter.

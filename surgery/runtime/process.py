@@ -28,6 +28,7 @@ _HOME = str(Path(__file__).parents[2])
 # onnxruntime wraps the cause in its own error code, source paths and C++ signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? )?"
+    r"|onnxruntime::python::\w+\(pybind11::module&\)::<lambda\([^()]*\)> "
 )
 
 

@@ -12,6 +12,13 @@ def _never_drops(use: TrainedUse) -> bool:
     return not use.has_input(2) or use.input(2).items == (0,)
 
 
+def _is_kept(use: TrainedUse) -> bool:
+    """The runtime itself removes a Dropout that plainly does nothing, unless its mask is read."""
+    ratio = use.input(1).constant
+    is_plain = len(use.node.inputs) == 1 or (ratio is not None and not ratio.numpy().any())
+    return not is_plain or any(mask.uses() or mask.is_graph_output() for mask in use.node.outputs[1:])
+
+
 def _is_in_training_mode(use: TrainedUse) -> bool:
     return bool(use.attr("training_mode")) or len(use.node.outputs) > 1
 
@@ -29,18 +36,29 @@ FAULTS: dict[str, Row] = {
         "{op} has no bias (`i < node_->InputDefs().size() was false`)",
         lambda use: not use.has_input(2),
     ),
-    "idle-dropout": Row(("Dropout",), FAILS, "{op} is not in training mode", _never_drops),
-    "second-output": Row(
-        ("Dropout", "MaxPool", "SoftmaxCrossEntropyLoss"),
+    "log-probabilities": Row(
+        ("SoftmaxCrossEntropyLoss",),
         FAILS,
-        f"{{op}} lacks its second output {_NO_OUTPUT}",
+        f"{{op}} lacks its output log_prob {_NO_OUTPUT}",
         lambda use: not use.has_output(1),
+    ),
+    "dropout-mask": Row(
+        ("Dropout",),
+        FAILS,
+        f"{{op}} lacks its mask output {_NO_OUTPUT}",
+        lambda use: not use.has_output(1) and _is_kept(use),
+    ),
+    "idle-dropout": Row(
+        ("Dropout",),
+        SILENT,
+        "{op} is not in training mode, and its gradient is scaled all the same",
+        lambda use: _never_drops(use) and _is_kept(use),
     ),
     "switched-dropout": Row(
         ("Dropout",),
         SILENT,
         "the gradient of {op} is scaled even when its training mode is switched off",
-        lambda use: not _never_drops(use) and use.input(2).items != (1,),
+        lambda use: not _never_drops(use) and use.input(2).items != (1,) and _is_kept(use),
     ),
     "fixed-statistics": Row(
         ("BatchNormalization",),
@@ -56,7 +74,7 @@ FAULTS: dict[str, Row] = {
         lambda use: not all(map(use.receives, range(len(use.node.outputs)))),
     ),
     "unsummed-broadcast": Row(
-        ("Pow", "Where"),
+        ("Where",),
         SILENT,
         "the gradient of {op} is not summed over the axes along which an operand is broadcast",
         lambda use: any(
@@ -66,7 +84,7 @@ FAULTS: dict[str, Row] = {
     "undeclared-broadcast": Row(
         _SUMMED,
         SILENT,
-        "an operand of {op} is broadcast along an axis that is not declared as 1, so its gradient is not summed",
+        "an operand of {op} is broadcast along an axis that is not declared as 1, so the gradient may lack its sum",
         lambda use: any(
             use.path.broadcasts.undeclared(use.node, index) for index in use.path.broadcast_operands(use.node)
         ),

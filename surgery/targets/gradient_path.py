@@ -12,7 +12,6 @@ from .gradient_broadcasts import Broadcasts
 
 # How many of its first inputs an operator reads for their contents, where that is not all.
 _CONTENTS_READ = {"CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0, "Shape": 0, "Size": 0}
-_BROADCAST = {"Gemm": slice(2, 3), "Pow": slice(1)}
 
 
 class GradientPath:
@@ -42,7 +41,7 @@ class GradientPath:
 
     def broadcast_operands(self, node: ir.Node) -> list[int]:
         """Of a node that broadcasts, the inputs that take part in that and want a gradient."""
-        indices = range(len(node.inputs))[_BROADCAST.get(node.op_type, slice(None))]
+        indices = range(2 if node.op_type == "Gemm" else 0, len(node.inputs))
         return [index for index in indices if self.varies(node.inputs[index])]
 
     def _is_smooth(self, value: ir.Value) -> bool:

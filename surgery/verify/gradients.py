@@ -27,7 +27,8 @@ from .steps import WrongStep
 
 Gradients = dict[str, Any]
 
-_LOSS, _TARGET, _GRADIENT = "probe loss", "probe target of ", "gradient of "
+_LOSS, _TARGET, _GRADIENT, _RATIO = "probe loss", "probe target of ", "gradient of ", "probe ratio "
+_FLOAT = ir.DataType.FLOAT
 _GENERATED = 2
 _TOLERANCE = 5e-3  # of a gradient's norm
 _FLOOR = 1e-3  # of the largest norm; below it, a gradient such as a key's bias is all rounding
@@ -63,9 +64,10 @@ class GradientCheck:
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
             try:
                 model = self._runner.stage.embed(self._runner.stage.freeze(final.model)).SerializeToString()
-                self._worker.ask(
-                    "generate", folder, model, reached, running_statistics(final.model.graph), seconds=_SECONDS
-                )
+                # The runtime removes a Dropout whose ratio is a constant 0, and its faults with it.
+                ratios = [name for name in final.model.graph.initializers if name.startswith(_RATIO)]
+                frozen = [*running_statistics(final.model.graph), *ratios]
+                self._worker.ask("generate", folder, model, reached, frozen, seconds=_SECONDS)
                 for sample, feed, wanted in self._references(bench, own):
                     _, got = self._worker.ask("gradients", folder, feed, seconds=_SECONDS)
                     if not is_random and (wrong := self._really_wrong(got, wanted, own, feed)):
@@ -115,7 +117,9 @@ class GradientCheck:
         def draft(op: Builder) -> dict[str, ir.Value]:
             errors = (op.Sub(shop.outputs[name], target) for name, target in targets.items())
             means = (op.ReduceMean(op.Mul(error, error), keepdims=0) for error in errors)
-            return {_LOSS: functools.reduce(op.Add, (op.Cast(mean, to=ir.DataType.FLOAT) for mean in means))}
+            # A needless Cast would make the runtime optimize once more, which hides faults that its users meet.
+            single = (mean if op.dtype(mean) == _FLOAT else op.Cast(mean, to=_FLOAT) for mean in means)
+            return {_LOSS: functools.reduce(op.Add, single)}
 
         shop.extend("loss", draft, list(targets.values()))
         return shop
@@ -196,12 +200,19 @@ def _distance(got: Any, wanted: Any) -> float:
 
 def _stop_dropout(graph: ir.Graph) -> None:
     """The two runtimes cannot be given equal draws. At ratio 0 the node and its gradient still run."""
-    for index, node in enumerate([node for node in graph if operator_of(node) == "Dropout" and draws(node)]):
-        zero = ir.Value(name=f"probe ratio {index}", const_value=ir.tensor(np.float32(0)))
+    for index, node in enumerate([node for node in graph if operator_of(node) == "Dropout" and _may_draw(node)]):
+        zero = ir.Value(name=f"{_RATIO}{index}", const_value=ir.tensor(np.float32(0)))
         graph.register_initializer(zero)
         node.replace_input_with(1, zero)
 
 
+def _may_draw(node: ir.Node) -> bool:
+    """A Dropout that is switched off keeps its ratio, by which the runtime's gradient is wrongly scaled."""
+    mode = node.inputs[2] if operator_of(node) == "Dropout" and draws(node) else None
+    setting = mode and ir.convenience.get_const_tensor(mode)
+    return draws(node) and (setting is None or bool(setting.numpy().any()))
+
+
 def _draws_after_all(node: ir.Node) -> bool:
     ratio = node.inputs[1] if operator_of(node) == "Dropout" and len(node.inputs) > 1 else None
-    return draws(node) and not (ratio and (ratio.name or "").startswith("probe ratio"))
+    return _may_draw(node) and not (ratio and (ratio.name or "").startswith(_RATIO))
