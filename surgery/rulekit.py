@@ -3,6 +3,7 @@
 from .autodiff import backward
 from .engine.builder import Builder
 from .engine.editor import made_by
+from .engine.foreign import adopt
 from .engine.likeness import Contents, operands_of, signature_of
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
 from .engine.sizing import Axis, namesakes
@@ -67,6 +68,7 @@ __all__ = [
     "Size",
     "Slot",
     "Why",
+    "adopt",
     "ancestors",
     "atoms_in",
     "axes_in",

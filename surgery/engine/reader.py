@@ -119,7 +119,9 @@ class Reader:
             if len(numbers) == len(sizes) + len(items):
                 return np.array(numbers[len(sizes) :], fact.dtype.numpy()).reshape(numbers[: len(sizes)])
         tensor: ir.TensorProtocol = self._known(value, "constant", "is not a constant")
-        return tensor.numpy()
+        array: NDArray[Any] = tensor.numpy().view()
+        array.flags.writeable = False  # it may be the model's own memory
+        return array
 
     def _known(self, value: ir.Value | None, field: str, complaint: str) -> Any:
         answer = getattr(self.fact(value), field)

@@ -15,26 +15,48 @@ from types import ModuleType
 
 from ..errors import UsageError
 from ..files import import_file
+from .foreign import RuleLike, rules_among, rules_of
 from .rule import GROUPS, Effect, Rule
 
 EVERY_RULE = "all"
+_NO_RULES = (
+    "it has no rules. A top-level name must hold a @rule, an onnxscript RewriteRule (of a class: its .rule()) or "
+    "RewriteRuleSet, or a function with @adopt or with one parameter that is annotated gs.Graph"
+)
 _FOR_TRAINING = ("traced-dropout",)  # opt-in only for inference
+_FOR_INFERENCE = ("dropout-off",)  # what they find is no fault in a model that is to be trained
 
 
 @functools.cache
 def installed_rules() -> tuple[Rule, ...]:
     """The rules of every pack under the `surgery.rules` entry point, in the order in which they are tried."""
-    packs = sorted({entry.module for entry in metadata.entry_points(group="surgery.rules")})
-    modules = [module for pack in packs for module in _modules_of(pack)]
-    return _ordered(value for module in modules for value in vars(module).values() if isinstance(value, Rule))
+    entries = sorted(metadata.entry_points(group="surgery.rules"), key=lambda entry: entry.module)
+    return _ordered(rules_among(name for entry in entries for name in _names_in(entry)))
+
+
+def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
+    """An entry point names a module or a package, or after a colon one object in it."""
+    try:
+        target = entry.load()
+        modules = _modules_of(target.__name__) if isinstance(target, ModuleType) else None
+        names = [name for module in modules for name in vars(module).items()] if modules else [(entry.attr, target)]
+        if not rules_among(names):
+            raise UsageError(_NO_RULES)
+    except Exception as error:
+        package = entry.dist.name if entry.dist else entry.module
+        raise UsageError(
+            f"the entry point '{entry.name} = {entry.value}' in surgery.rules is broken: "
+            f"{type(error).__name__}: {error}. Repair or uninstall {package}."
+        ) from error
+    return names
 
 
 def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     """The rules among the top-level names of a Python file, which is run afresh."""
-    found = [value for value in vars(import_file(Path(path))).values() if isinstance(value, Rule)]
+    found = rules_among(vars(import_file(Path(path))).items(), (rule.id for rule in installed_rules()))
     if not found:
-        raise UsageError(f"{path} has no rules among its top-level names")
-    return list(dict.fromkeys(found))
+        raise UsageError(f"{path}: {_NO_RULES}")
+    return found
 
 
 def _modules_of(name: str) -> Iterator[ModuleType]:
@@ -66,7 +88,7 @@ def named(name: str, rules: Sequence[Rule]) -> list[Rule]:
 
 
 def select(
-    wanted: Iterable[str | Rule] = (),
+    wanted: Iterable[str | RuleLike] = (),
     skip: Iterable[str] = (),
     for_training: bool = False,
     files: Iterable[str | os.PathLike[str]] = (),
@@ -75,17 +97,19 @@ def select(
 
     The narrower choice wins: an id over its group, and a group over `all`.
     """
-    read = [rule for path in files for rule in read_rules(path)]
-    wanted, off = [*wanted, *(rule.id for rule in read if rule.default)], set(skip)
-    own = [item for item in wanted if isinstance(item, Rule)]
-    rules = _ordered([*own, *read, *installed_rules()])
-    on = {item.id if isinstance(item, Rule) else item for item in wanted}
+    wanted, off = list(wanted), set(skip)
+    read = [rule for path in dict.fromkeys(files) for rule in read_rules(path)]
+    others = [*read, *installed_rules()]
+    own = rules_of((item for item in wanted if not isinstance(item, str)), (rule.id for rule in others))
+    rules = _ordered([*own, *others])
+    on = {item for item in wanted if isinstance(item, str)} | {rule.id for rule in own}
+    on |= {rule.id for rule in read if rule.default}
     for name in sorted(on | off):
         named(name, rules)
     chosen = []
     for rule in rules:
         choice = next((name for name in (rule.id, rule.group, EVERY_RULE) if name in on or name in off), None)
-        if choice not in off:
+        if choice not in off and not (for_training and rule.id in _FOR_INFERENCE and choice != rule.id):
             is_on = choice or (for_training and rule.id in _FOR_TRAINING)
             chosen.append(replace(rule, default=True) if is_on and not rule.default else rule)
     return chosen

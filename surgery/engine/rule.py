@@ -70,6 +70,8 @@ class Rule:
     last: bool
     doc: str
     function: Callable[..., Any]
+    once: bool = False
+    """It is tried one time, and so need not settle."""
 
     @property
     def summary(self) -> str:

@@ -28,6 +28,8 @@ class Finding:
     severity: Severity
     node: str
     message: str
+    traceback: tuple[str, ...] = ()
+    """For a rule that raised: the lines that show its own frames."""
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,10 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import assert_same_outputs, assert_sound, engine_for, operators, parse
+from harness import assert_same_outputs, assert_sound
 
 import surgery
-from surgery.engine import select
-from surgery.files import load
-from surgery.runtime import Runner
+from surgery.testing import assert_fires, assert_refuses, parse
 
 
 def cases(*kinds):
@@ -39,14 +37,6 @@ def cases(*kinds):
     return found
 
 
-def run_alone(rule, text, options):
-    with Runner() as runner:
-        limits = {name: options[name] for name in ("target", "opset", "forbid", "train") if name in options}
-        engine = engine_for(load(parse(text)), select([rule], ["all"]), runner, **limits)
-        assert list(engine.run()) == []
-    return engine
-
-
 @pytest.mark.parametrize("kinds", [("fires", "reports"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
     assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
@@ -59,18 +49,14 @@ def test_fires(rule, left, text, options):
     helpers = {"structure", "legalize", group} if group in ("structure", "dynamic", "legalize", "trainable") else ()
     opt_in = [each.id for each in surgery.rules() if not each.default and each.group != "dynamic"]
     skip = ["all", *(each for each in opt_in if each != rule)]
-    result = assert_sound(parse(text), skip=skip, rules=[rule, *helpers], **options)
-    assert rule in {step.rule for step in result.steps}
-    assert left == "*" or operators(result.model) == left.split()
+    assert_fires(rule, text, leaves=None if left == "*" else left.split(), skip=skip, rules=helpers, **options)
 
 
 @pytest.mark.parametrize(("rule", "reason", "text", "options"), cases("refuses"))
 def test_refuses(rule, reason, text, options):
-    engine = run_alone(rule, text, options)
-    assert engine.findings == [] or reason in engine.findings[0].message
-    reasons = [refusal.reason for refusal in engine.trace.refusals[rule].values()]
-    # A pass that finds nothing has no place at which to refuse.
-    assert any(reason in each for each in reasons) if reason else not reasons, reasons
+    limits = {name: options[name] for name in ("target", "opset", "forbid", "train") if name in options}
+    reasons = assert_refuses(rule, text, reason, **limits)
+    assert reason or not reasons  # a pass that finds nothing has no place at which to refuse
 
 
 @pytest.mark.parametrize(("rule", "words", "text", "options"), cases("reports"))
