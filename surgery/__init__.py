@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import ModelError, RejectedError, SampleError, SurgeryError, TrainingError, UsageError, WriteError
 
 if TYPE_CHECKING:
+    from .bundles import Bundle, check_all, fix_all
     from .debugging import Debugger, debug
+    from .editing import Edited, edit
     from .engine import Finding, Step
     from .merging import merge
     from .pipeline import check, compare, fix, rules
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Artifacts",
+    "Bundle",
     "Comparison",
     "Debugger",
+    "Edited",
     "Finding",
     "Gradients",
     "ModelError",
@@ -41,9 +45,12 @@ __all__ = [
     "WriteError",
     "artifacts",
     "check",
+    "check_all",
     "compare",
     "debug",
+    "edit",
     "fix",
+    "fix_all",
     "grad",
     "merge",
     "rules",
@@ -57,7 +64,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
     homes = (
         importlib.import_module(f"{__name__}.{home}")
-        for home in ("pipeline", "results", "merging", "training", "debugging")
+        for home in ("pipeline", "results", "merging", "training", "debugging", "editing", "bundles")
     )
     return next(getattr(home, name) for home in homes if hasattr(home, name))
 

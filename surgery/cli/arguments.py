@@ -91,6 +91,18 @@ _ON_DEVICE = {
     **{option: _OPTIMIZER[option] for option in ("--betas", "--eps", "--weight-decay")},
     "--from-checkpoint": {"metavar": "PATH", "help": "write MODEL with the weights that were trained on the device"},
 }
+_EACH: dict[str, Any] = {"metavar": "NAME", "action": "append"}
+_EDITS: dict[str, dict[str, Any]] = {
+    "--from": _EACH | {"dest": "inputs", "help": "cut: this tensor becomes an input"},
+    "--to": _EACH | {"dest": "outputs", "help": "cut: only these tensors are outputs"},
+    "--expose": _EACH | {"help": "add an inner tensor to the outputs"},
+    "--drop": _EACH | {"help": "remove an output, or an input that nothing reads"},
+    "--weights": {"metavar": "DONOR", "help": "take the weights of another model, by name"},
+    "--constant": _EACH
+    | {"dest": "constants", "metavar": "NAME=VALUE", "help": "fix an input: a number, a list, an .npy or an .npz"},
+    "--retype": _EACH | {"metavar": "NAME=TYPE", "help": "cast an input or output, as in input_ids=int32"},
+    "--rename": _EACH | {"metavar": "OLD=NEW", "help": "rename an input or output"},
+}
 _UNCHECKED = {"--no-verify": _OPTIONS["--no-verify"] | {"help": "do not check the gradient"}}
 _BATCH = {"--samples": {"metavar": "PATH", "help": "one batch with its target, for the check (default: made up)"}}
 _CHOOSING = (
@@ -132,7 +144,7 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     check = command("check", "list a model's faults, and write no model", *_CHOOSING, "--strict", "--report")
-    check.add_argument("model", metavar="MODEL")
+    check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
     fix = command(
         "fix",
@@ -145,14 +157,20 @@ def parser() -> argparse.ArgumentParser:
         "--force",
         "--report",
     )
-    fix.add_argument("model", metavar="MODEL")
-    fix.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
+    fix.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
+    fix.add_argument(
+        "-o", "--output", metavar="OUT", required=True, help="a file, or a folder for several; may be MODEL"
+    )
 
     choosing = (option for option in _CHOOSING if option != "--dynamic")
     writing = (*_RUNNING, "--no-verify", "--strict", "--force")
     merge = command("merge", "join traces of one module into one dynamic model", "--when", *choosing, *writing)
     merge.add_argument("traces", metavar="TRACE", nargs="+")
     merge.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be one of the traces")
+
+    edit = command("edit", "cut a model, or change its inputs, outputs or weights", *writing, own=_EDITS)
+    edit.add_argument("model", metavar="MODEL")
+    edit.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
 
     compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict", "--report")
     compare.add_argument("first", metavar="A")

@@ -7,6 +7,7 @@ import functools
 import json
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import pipeline
@@ -46,14 +47,33 @@ def run(arguments: argparse.Namespace) -> int:
 Answer = tuple[dict[str, Any], summary.Lines]
 
 
-def _check(terminal: Terminal, **options: Any) -> Answer:
+def _is_bundle(models: list[str]) -> bool:
+    return len(models) > 1 or Path(models[0]).is_dir()
+
+
+def _check(terminal: Terminal, models: list[str], **options: Any) -> Answer:
+    if _is_bundle(models):
+        from . import bundles
+
+        return bundles.check(terminal, models, **options)
     with terminal.progress() as progress:
-        report = pipeline.check(**options, progress=progress)
+        report = pipeline.check(models[0], **options, progress=progress)
     return report.to_json(), summary.of_check(report)
 
 
-def _fix(terminal: Terminal, **options: Any) -> Answer:
-    return _write(pipeline.fix, summary.of_fix, terminal, **options)
+def _fix(terminal: Terminal, models: list[str], **options: Any) -> Answer:
+    if _is_bundle(models):
+        from . import bundles
+
+        return bundles.fix(terminal, models, **options)
+    return _write(pipeline.fix, summary.of_fix, terminal, model=models[0], **options)
+
+
+def _edit(terminal: Terminal, **options: Any) -> Answer:
+    from ..editing import edit
+    from .editing import of_edit
+
+    return _write(edit, of_edit, terminal, **options)
 
 
 def _merge(terminal: Terminal, traces: list[str], **options: Any) -> Answer:
@@ -133,6 +153,7 @@ def _rules(terminal: Terminal, **options: Any) -> Answer:
 _COMMANDS: dict[str, Any] = {
     "check": _check,
     "fix": _fix,
+    "edit": _edit,
     "merge": _merge,
     "compare": _compare,
     "train": _train,

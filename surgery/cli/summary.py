@@ -44,6 +44,11 @@ def of_comparison(comparison: Comparison) -> Lines:
 
 
 def of_fix(result: Result, written: str | None) -> Lines:
+    yield from of_steps(result)
+    yield from of_product(result, written)
+
+
+def of_steps(result: Result) -> Lines:
     steps = Counter((step.rule, step.effect) for step in result.steps)
     if steps:
         yield table(
@@ -60,12 +65,15 @@ def of_fix(result: Result, written: str | None) -> Lines:
         yield text(
             f"Folded or merged away {counted(len(gone), 'named parameter')}: {some(gone)}. --train GLOB keeps them."
         )
-    yield from of_product(result, written)
 
 
 def of_product(product: Comparison, written: str | None) -> Lines:
     yield from of_comparison(product)
-    yield text(f"Wrote {written}") if written else text("Nothing was written. --force writes it anyway.", "red")
+    yield of_writing(written)
+
+
+def of_writing(written: str | None) -> Text:
+    return text(f"Wrote {written}") if written else text("Nothing was written. --force writes it anyway.", "red")
 
 
 def of_rules(rules: Sequence[Rule]) -> Lines:

@@ -49,6 +49,8 @@ def copy_graph(graph: ir.Graph, values: Substitutes) -> ir.Graph:
         value: ir.Value(name=value.name, type=value.type, shape=value.shape, const_value=value.const_value)
         for value in (*graph.inputs, *graph.initializers.values())
     }
+    for value, copy in own.items():
+        copy.meta.update(value.meta)  # A sparse tensor is there.
     values.update(own.items())
     nodes = list(copy_nodes(in_order(graph), values))
     outputs = []

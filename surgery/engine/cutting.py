@@ -50,7 +50,7 @@ def cut(model: ir.Model, facts: Facts, inputs: Sequence[ir.Value], outputs: Sequ
         domain=model.domain,
         model_version=model.model_version,
         doc_string=model.doc_string,
-        functions=map(_copy_function, _called(model, nodes)),
+        functions=[_copy_function(function) for function in _called(model, nodes)],
         metadata_props=dict(model.metadata_props),
     )
 

@@ -3,6 +3,7 @@
 from surgery.files.document import Document, load
 from surgery.files.kinds import ModelLike
 from surgery.files.python import import_file
+from surgery.files.sample_files import read_array, sample_paths
 from surgery.files.samples import Sample, SampleSource, read_samples
 from surgery.files.save import require_place, write_folder, write_whole
 from surgery.files.shims import is_implied
@@ -18,8 +19,10 @@ __all__ = [
     "import_file",
     "is_implied",
     "load",
+    "read_array",
     "read_samples",
     "require_place",
+    "sample_paths",
     "tensor_chunks",
     "tensor_digest",
     "tensor_head",

@@ -40,6 +40,11 @@ class Document:
         return [file.path for file in self._sources.files]
 
     @property
+    def data_files(self) -> set[Path]:
+        """The directory entries of the external data."""
+        return set(self._sources.data)
+
+    @property
     def training_infos(self) -> list[onnx.TrainingInfoProto]:
         """The model's own ways to train. Changes to them are saved."""
         infos: list[onnx.TrainingInfoProto] = self.model.graph.meta[shims.TRAINING_INFO]
@@ -57,16 +62,22 @@ class Document:
     def with_model(self, model: ir.Model) -> "Document":
         """A model that was made from this one, to be exported and saved in the same way."""
         model.graph.meta[shims.TRAINING_INFO] = []
-        model.graph.meta.setdefault(shims.ANNOTATIONS, [])
+        graph = model.graph
+        names = {
+            *graph.initializers,
+            *(value.name for node in graph for value in (*node.inputs, *node.outputs) if value),
+        }
+        annotations = self.model.graph.meta[shims.ANNOTATIONS]
+        graph.meta.setdefault(shims.ANNOTATIONS, [each for each in annotations if _annotated(each) <= names])
         return Document(model, self._kind, self._sources)
 
     def export(self) -> Any:
         """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""
         return self._kind.export(self.model)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], data_name: str | None = None) -> None:
         """Writes the current model atomically, in the layout of the source. `path` may be the source."""
-        save(self.model, Path(path), self._sources)
+        save(self.model, Path(path), self._sources, data_name)
 
 
 def load(source: ModelLike) -> Document:
@@ -100,7 +111,7 @@ def _shield_losses(graph: ir.Graph) -> None:
 def _pinned(graph: ir.Graph) -> frozenset[str]:
     names = set(_training_names(graph.meta[shims.TRAINING_INFO]))
     for annotation in graph.meta[shims.ANNOTATIONS]:
-        names.update([annotation.tensor_name], (entry.value for entry in annotation.quant_parameter_tensor_names))
+        names.update(_annotated(annotation))
     for node in graph.all_nodes():
         if (node.domain, node.op_type) == _GRADIENT:
             for value in (node.attributes[key].value for key in _GRADIENT_NAMES if key in node.attributes):
@@ -110,6 +121,10 @@ def _pinned(graph: ir.Graph) -> frozenset[str]:
         return frozenset()
     values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
     return frozenset(value.name for value in values if value.name and value.name in names)
+
+
+def _annotated(annotation: onnx.TensorAnnotation) -> set[str]:
+    return {annotation.tensor_name, *(entry.value for entry in annotation.quant_parameter_tensor_names)}
 
 
 def _training_names(infos: Iterable[onnx.TrainingInfoProto]) -> Iterator[str]:

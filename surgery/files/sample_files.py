@@ -1,5 +1,6 @@
 """Reads the files that samples come in. Nothing here unpickles."""
 
+import contextlib
 import re
 import zipfile
 import zlib
@@ -28,16 +29,42 @@ class RawSample(NamedTuple):
 
 
 def read_path(path: Path, graph: ir.Graph) -> Iterator[RawSample]:
+    for each in sample_paths(path):
+        with _reading(each):
+            yield _read_data_set(each, graph) if each.is_dir() else _read_npz(each)
+
+
+def sample_paths(path: Path) -> list[Path]:
+    """One path for each sample."""
+    with _reading(path):
+        if not path.is_dir() or _is_data_set(path):
+            return [path]
+        return [each for child in _samples_in(path) for each in sample_paths(child)]
+
+
+def read_array(path: Path, name: str) -> Any:
+    """The array in an .npy file; of an .npz file, the only one or the one of this name."""
+    with _reading(path):
+        if path.suffix.lower() == ".npy":
+            try:
+                with path.open("rb") as file:
+                    return np.lib.format.read_array(file, allow_pickle=False)
+            except (ValueError, MemoryError) as error:
+                is_pickle = "allow_pickle" in str(error)
+                why = "holds pickled Python objects, which are never loaded" if is_pickle else f"is no array: {error}"
+                raise SampleError(f"{path} {why}") from error
+        arrays = _read_npz(path).named
+    if name not in arrays and len(arrays) != 1:
+        raise SampleError(f"{path} has no array named '{name}'; it has {', '.join(arrays) or 'none'}")
+    return arrays.get(name, next(iter(arrays.values())))
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if not path.exists():
             raise SampleError(f"{path} does not exist")
-        if not path.is_dir():
-            yield _read_npz(path)
-        elif _is_data_set(path):
-            yield _read_data_set(path, graph)
-        else:
-            for child in _samples_in(path):
-                yield from read_path(child, graph)
+        yield
     except OSError as error:
         raise SampleError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
 

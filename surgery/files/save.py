@@ -18,7 +18,7 @@ from surgery.files.sources import Sources, entry
 from surgery.files.tensors import DataFile, FileTensor
 
 
-def save(model: ir.Model, path: Path, sources: Sources) -> None:
+def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = None) -> None:
     try:
         target = entry(path)
         if problem := _why_not(target, sources):
@@ -26,7 +26,8 @@ def save(model: ir.Model, path: Path, sources: Sources) -> None:
         if not sources.data and (pieces := single_file(model)) is not None:
             _replace(target, pieces, sources)
         else:
-            _save_two_files(TwoFiles(model), target, sources)
+            data = target.with_name(data_name) if data_name else _data_path(target, sources)
+            _save_two_files(TwoFiles(model), target, data, sources)
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -71,8 +72,7 @@ def _why_not(target: Path, sources: Sources) -> str | None:
     return None
 
 
-def _save_two_files(layout: TwoFiles, target: Path, sources: Sources) -> None:
-    data = _data_path(target, sources)
+def _save_two_files(layout: TwoFiles, target: Path, data: Path, sources: Sources) -> None:
     if not layout.data:
         _replace(target, layout.model(data.name), sources)
     elif not (target.exists() and data.exists()):

@@ -23,6 +23,8 @@ class Terms:
     only_finite: bool = False
     narrowed: bool = False
     """Some float64 is now computed in float32."""
+    same_nodes: bool = False
+    """No node was rewritten, so no difference is put down to rounding that the model amplifies."""
 
 
 @dataclass
@@ -100,7 +102,7 @@ class Baseline:
     def _plain_objection(self, candidate: Snapshot, terms: Terms, tolerance: Tolerance, ruling: Ruling) -> str | None:
         outcomes = self._run(candidate, terms)
         objection, misses = misses_of(self.samples, outcomes, self.outputs, tolerance, terms.only_finite)
-        if tolerance.is_users or terms.only_finite or self.backend is not Backend.PLAIN:
+        if tolerance.is_users or terms.only_finite or terms.same_nodes or self.backend is not Backend.PLAIN:
             return objection
         if objection and not (misses and self.sensitivity.explains(misses, even_broken=True)):
             return objection

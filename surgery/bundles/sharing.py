@@ -1,0 +1,89 @@
+"""Options that name inputs or weights go to the models that have them. One that fits no model is an error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import onnx_ir as ir
+
+from ..engine import declared_as, read_shapes, values_to_keep
+from ..errors import SampleError, SurgeryError, UsageError
+from ..files import SampleSource, read_samples, sample_paths
+from ..job import listed
+from ..targets import ORT_TRAINING
+
+Models = Mapping[str, ir.Model]
+T = TypeVar("T")
+_REASONS = 3
+
+
+def share_out(options: Mapping[str, Any], models: Models) -> dict[str, dict[str, Any]]:
+    """The keywords for each model."""
+    # Each model must see every item, which an iterator would give only to the first.
+    options = {key: list(value) if isinstance(value, Iterator) else value for key, value in options.items()}
+    shares = {name: dict(options) for name in models}
+
+    def share(key: str, items: Iterable[T], attempt: Callable[[T, str], object]) -> None:
+        takers = [(item, _takers(key, item, models, attempt)) for item in items]
+        for name in models:
+            shares[name][key] = [item for item, names in takers if name in names]
+
+    def try_sample(sample: SampleSource, name: str) -> None:
+        graph = models[name].graph
+        with declared_as(graph, read_shapes(shares[name]["shapes"], graph)):
+            read_samples([sample], models[name])
+
+    shapes = list(_single_shapes(listed(options.get("shapes", ()))))
+    share("shapes", shapes, lambda shape, name: read_shapes([shape], models[name].graph))
+    for name, model in models.items():
+        # A model that has the input must take the shape: another rank is an error there, and no reason to skip it.
+        inputs = {value.name for value in model.graph.inputs}
+        with about(name):
+            read_shapes([shape for shape in shapes if _input_of(shape) in inputs], model.graph)
+    if options.get("target") != ORT_TRAINING:  # There a model without a glob would train every weight.
+        share("train", listed(options.get("train", ())), lambda glob, name: values_to_keep(models[name], (), [glob]))
+    if "samples" in options:
+        share("samples", _single_samples(listed(options["samples"])), try_sample)
+    return shares
+
+
+def _takers(key: str, item: T, models: Models, attempt: Callable[[T, str], object]) -> list[str]:
+    refusals: dict[str, SurgeryError] = {}
+    for name in models:
+        try:
+            attempt(item, name)
+        except (UsageError, SampleError) as error:
+            refusals[name] = error
+    if len(refusals) < len(models):
+        return [name for name in models if name not in refusals]
+    reasons = {str(error): name for name, error in reversed(refusals.items())}
+    told = [f"{name}: {reason.rstrip('.')}." for reason, name in reversed(reasons.items())][:_REASONS]
+    kind = SampleError if key == "samples" else UsageError
+    raise kind(f"this fits none of the models. {' '.join(told)}")
+
+
+def _single_shapes(given: Iterable[Any]) -> Iterator[Any]:
+    for entry in given:
+        yield from ({name: sizes} for name, sizes in entry.items()) if isinstance(entry, Mapping) else [entry]
+
+
+def _input_of(shape: str | Mapping[str, Any]) -> str:
+    return shape.rpartition("=")[0] if isinstance(shape, str) else next(iter(shape))
+
+
+def _single_samples(given: Iterable[SampleSource]) -> Iterator[SampleSource]:
+    for source in given:
+        yield from sample_paths(Path(source)) if isinstance(source, str | os.PathLike) else [source]
+
+
+@contextlib.contextmanager
+def about(name: str) -> Iterator[None]:
+    """Errors say which model they are about."""
+    try:
+        yield
+    except SurgeryError as error:
+        raise type(error)(f"{name}: {error}") from error

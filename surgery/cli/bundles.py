@@ -1,0 +1,59 @@
+"""`check` and `fix` for several models, or for a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import pipeline
+from ..bundles.bundle import Bundle, R, require_folder
+from ..bundles.command import run_on
+from ..bundles.layout import find_models
+from ..results import Result
+from ..words import counted, some
+from . import summary
+from .summary import Lines, indented
+from .terminal import Terminal, text
+
+
+def check(terminal: Terminal, models: list[str], **options: Any) -> tuple[dict[str, Any], Lines]:
+    with terminal.progress() as progress:
+        bundle = run_on(find_models(models), pipeline.check, **options, progress=progress)
+    return bundle.to_json(), _of_each(bundle, summary.of_check)
+
+
+def fix(
+    terminal: Terminal, models: list[str], output: str, force: bool = False, **options: Any
+) -> tuple[dict[str, Any], Lines]:
+    require_folder(output)
+    with terminal.progress() as progress:
+        bundle = run_on(find_models(models, output), pipeline.fix, **options, progress=progress)
+        written, carried = output if bundle.ok or force else None, []
+        if written:
+            progress("Writing")
+            carried = bundle.save(written, force=True)
+    document = bundle.to_json()
+    for name, entry in document["models"].items():
+        entry["written"] = str(Path(written, name)) if written else None
+    return document | {"written": written, "carried": carried}, _of_fix(bundle, written, carried)
+
+
+def _of_each(bundle: Bundle[R], describe: Callable[[R], Lines]) -> Lines:
+    for name, result in bundle.results.items():
+        yield text(name, "bold underline")
+        yield from map(indented, describe(result))
+    failed = [name for name, result in bundle.results.items() if not result.ok]
+    total = counted(len(bundle.results), "model")
+    yield text(f"{len(failed)} of {total} failed: {some(failed)}." if failed else f"{total}, all ok.", "bold")
+
+
+def _of_fix(bundle: Bundle[Result], written: str | None, carried: list[str]) -> Lines:
+    def describe(result: Result) -> Lines:
+        yield from summary.of_steps(result)
+        yield from summary.of_comparison(result)
+
+    yield from _of_each(bundle, describe)
+    yield summary.of_writing(written)
+    if carried:
+        yield indented(text(f"with {counted(len(carried), 'other file')}: {some(carried)}"))

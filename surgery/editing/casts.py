@@ -1,0 +1,105 @@
+"""Inputs and outputs of another element type, through a Cast at the boundary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..engine import Severity, graphs_of, nodes_of
+from ..engine.names import Names
+from ..engine.walk import defined_in
+from ..errors import UsageError
+from .constants import put_first
+from .draft import Draft, Pairs, read_pairs
+
+_OPTION = "--retype"
+_CAST_SINCE = 6
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+_TYPES = {name: ir.DataType.from_numpy(np.dtype(name)) for name in _NAMES.split()}
+
+
+def retype(draft: Draft, given: Pairs) -> None:
+    ports, model = draft.ports, draft.document.model
+    names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
+    node_names = Names(node.name for node in nodes_of(model))
+    for name, spelling in read_pairs(_OPTION, given, ports).items():
+        port = draft.find(_OPTION, name, ports, "input or output")
+        old, new = _type_of(draft, port), _read_type(name, spelling)
+        if old == new:
+            draft.remark(Severity.INFO, f"It is {_word(new)} already.", name)
+            continue
+        draft.require_opset(_OPTION, _CAST_SINCE)
+        is_input = port.is_graph_input()
+        _say_what_is_lost(draft, name, old, new, is_input)
+        _add_cast(draft.graph, port, new, names.fresh(f"{name}/{_word(old)}"), node_names.fresh(f"{name}/Cast"))
+        draft.retyped[name] = old, new
+        draft.edits.append(f"Retyped {name} from {_word(old)} to {_word(new)}.")
+
+
+def _word(dtype: ir.DataType) -> str:
+    return dtype.numpy().name
+
+
+def _read_type(name: str, spelling: Any) -> ir.DataType:
+    """From a name, or from a type of NumPy or ONNX."""
+    for word, dtype in _TYPES.items():
+        if spelling in (word, dtype, dtype.name, dtype.name.lower(), dtype.numpy().type) or str(spelling) == word:
+            return dtype
+    raise UsageError(f"{_OPTION} {name}: '{spelling}' is none of {', '.join(_TYPES)}")
+
+
+def _type_of(draft: Draft, port: ir.Value) -> ir.DataType:
+    draft.require_unpinned(_OPTION, port.name or "")
+    if not isinstance(port.type, ir.TensorType) or port.dtype not in (*_TYPES.values(), ir.DataType.BFLOAT16):
+        raise UsageError(f"{_OPTION}: '{port.name}' is no tensor of real numbers, but {port.type}")
+    if port.is_graph_input() and (port.is_graph_output() or port.is_initializer()):
+        why = "is also an output" if port.is_graph_output() else "has a default of its present type"
+        raise UsageError(f"{_OPTION}: the input '{port.name}' {why}")
+    return port.type.dtype
+
+
+def _add_cast(graph: ir.Graph, inner: ir.Value, dtype: ir.DataType, inner_name: str, node_name: str) -> None:
+    """The name, and the place among the inputs or outputs, go to a value of the new type."""
+    outer = ir.Value(name=inner.name, type=ir.TensorType(dtype), shape=inner.shape, doc_string=inner.doc_string)
+    outer.metadata_props.update(inner.metadata_props)
+    if inner.is_graph_input():
+        converted = ir.Value(name=inner_name, type=inner.type, shape=inner.shape)
+        inner.replace_all_uses_with(converted)
+        graph.inputs[graph.inputs.index(inner)] = outer
+        put_first(graph, [ir.node("Cast", [outer], {"to": int(inner.dtype or 0)}, outputs=[converted], name=node_name)])
+    else:
+        inner.name = inner_name
+        graph.append(ir.node("Cast", [inner], {"to": int(dtype)}, outputs=[outer], name=node_name))
+        for index in [index for index, value in enumerate(graph.outputs) if value is inner]:
+            graph.outputs[index] = outer
+
+
+def _say_what_is_lost(draft: Draft, name: str, old: ir.DataType, new: ir.DataType, is_input: bool) -> None:
+    source, goal = (new, old) if is_input else (old, new)
+    if loss := loss_in(source, goal):
+        draft.remark(Severity.WARNING, f"The cast from {_word(source)} to {_word(goal)} loses {loss}.", name)
+    elif is_input and (loss := loss_in(old, new)):
+        draft.remark(Severity.INFO, f"A caller who converts {_word(old)} to {_word(new)} loses {loss}.", name)
+
+
+def loss_in(source: ir.DataType, goal: ir.DataType) -> str:
+    """What a cast does not keep."""
+    if source == ir.DataType.BOOL:
+        return ""
+    if goal == ir.DataType.BOOL:
+        return "all but whether a value is zero"
+    losses = []
+    if goal.is_integer() and source.is_floating_point():
+        losses.append("fractions")
+    elif goal.is_floating_point() and _digits(goal) < _digits(source):
+        losses.append(f"all but {_digits(goal)} significant bits")
+    if float(source.min) < float(goal.min) or float(source.max) > float(goal.max):
+        low, high = (limit if goal.is_integer() else f"{float(limit):g}" for limit in (goal.min, goal.max))
+        losses.append(f"values outside {low} to {high}")
+    return ", and ".join(losses)
+
+
+def _digits(dtype: ir.DataType) -> int:
+    return dtype.mantissa_bitwidth + 1 if dtype.is_floating_point() else dtype.bitwidth - dtype.is_signed()

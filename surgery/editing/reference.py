@@ -1,0 +1,126 @@
+"""What the edited model must give: the unedited one, run on the same values, with NumPy doing the edits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..files import Sample
+from ..runtime import Backend, Failure, Outcome, Outputs
+from ..verify import Bench, Tolerance
+from ..verify.baseline import Baseline
+from ..verify.snapshot import Snapshot, copy_of, reads_of
+from .draft import Draft, by_name
+
+
+class Translation:
+    """Translates values from the names and types of the given model to those of the edited one."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        old = {new: old for old, new in draft.renamed.items()}
+        self.inputs, self.outputs = (
+            {old.get(name, name): name for name in by_name(ports)}
+            for ports in (draft.graph.inputs, draft.graph.outputs)
+        )
+
+    def settle(self, feed: dict[str, Any], names: Collection[str]) -> None:
+        """Give these inputs of the given model the values that the edited one works with."""
+        for name in names:
+            if (constant := self.draft.constants.get(name)) is not None:
+                feed[name] = constant if constant.ndim else np.full(np.shape(feed.get(name, 0)), constant)
+            elif name in self.draft.defaulted:
+                feed.pop(name, None)
+            elif name in self.draft.retyped and name in self.inputs:
+                old, new = self.draft.retyped[name]
+                feed[name] = converted(converted(feed[name], new), old)
+
+    def sample(self, sample: Sample, feed: Mapping[str, Any]) -> Sample:
+        return Sample(sample.label, self.carried(feed, self.inputs), self.carried(sample.outputs, self.outputs))
+
+    def carried(self, values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+        retyped = self.draft.retyped
+        return {
+            new: converted(values[old], retyped[old][1]) if old in retyped else values[old]
+            for old, new in names.items()
+            if old in values
+        }
+
+
+def converted(array: Any, dtype: ir.DataType) -> Any:
+    with np.errstate(all="ignore"):
+        return np.asarray(array).astype(dtype.numpy())
+
+
+class SettledBench(Bench):
+    """Its samples hold the constants, and only such values as a retyped input can carry."""
+
+    def __init__(
+        self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance, translation: Translation
+    ) -> None:
+        super().__init__(model, given, tolerance)
+        self._translation, self._names = translation, by_name(model.graph.inputs)
+
+    def rounds(self) -> Iterator[list[Sample]]:
+        for samples in super().rounds():
+            for sample in samples:
+                self._translation.settle(sample.inputs, self._names)
+            yield samples
+
+
+def for_values(snapshot: Snapshot, names: Collection[str], fed: Collection[str] = ()) -> Snapshot:
+    """The model with other outputs, and with the inner values `fed` as inputs.
+
+    Nodes that the outputs do not need go, since a part may have been cut away because it does not load.
+    """
+    proto = copy_of(snapshot.proto)
+    graph = proto.graph
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
+    needed, pending = set(), list(names)
+    while pending:
+        if (index := makers.get(pending.pop())) is not None and index not in needed:
+            needed.add(index)
+            pending += reads_of(graph.node[index])
+    for index in sorted(set(range(len(graph.node))) - needed, reverse=True):
+        del graph.node[index]
+    for node in graph.node if fed else ():
+        node.output[:] = [f"{name} (replaced)" if name in fed else name for name in node.output]
+    listed = {value.name for value in graph.input}
+    for name in (name for name in fed if name not in listed):
+        graph.input.append(onnx.helper.make_tensor_value_info(name, snapshot.all_types[name], None))
+        proto.ir_version = max(proto.ir_version, 4)
+    declared = {value.name: value for value in snapshot.proto.graph.output}
+    del graph.output[:]
+    graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in dict.fromkeys(names))
+    return snapshot.variant(proto)
+
+
+class Reference(Snapshot):
+    """Takes the edited model's samples, and answers in its terms."""
+
+    def __init__(self, whole: Snapshot, first: Baseline, translation: Translation) -> None:
+        """`first` has run `whole` for the edited model's inputs and outputs."""
+        vars(self).update(vars(first.snapshot))
+        draft, self._translation, self._source = translation.draft, translation, first.snapshot
+        replaced = [name for name in draft.inner if name in whole.all_types]
+        if is_changed := any(name in draft.constants or name in draft.retyped for name in replaced):
+            self._source = for_values(whole, translation.outputs, replaced)
+        self.samples: list[Sample] = []
+        self._origins: dict[int, Sample] = {}
+        for sample, values in zip(first.samples, first.outputs, strict=True):
+            feed = sample.inputs | {name: values[name] for name in draft.inner}
+            translation.settle(feed, draft.inner)
+            self.samples.append(own := translation.sample(sample, feed))
+            for_source = sample.inputs | {name: feed[name] for name in replaced}
+            self._origins[id(own)] = Sample(sample.label, for_source) if is_changed else sample
+
+    def run(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
+        outcomes = self._source.run([self._origins[id(sample)] for sample in samples], backend)
+        return [outcome if isinstance(outcome, Failure) else self._answer(outcome) for outcome in outcomes]
+
+    def _answer(self, outputs: Outputs) -> Outputs:
+        return self._translation.carried(outputs, self._translation.outputs)
