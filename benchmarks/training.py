@@ -1,6 +1,6 @@
 """Time training beside PyTorch eager, and compare peak memory.
 
-    python benchmarks/training.py --torch-python PATH [--models minilm resnet] [--threads 1] [--rounds 30]
+    python benchmarks/training.py --torch-python PATH [--models minilm resnet] [--threads 1] [--rounds 10]
 
 It needs Linux and huggingface_hub. PATH is a Python with torch, transformers and onnx. One thread is timed in CPU
 seconds; more are timed by the wall clock, and need an idle machine.
@@ -72,7 +72,7 @@ def main():
     parser.add_argument("--torch-python", required=True)
     parser.add_argument("--models", nargs="+", choices=["minilm", "resnet"], default=["minilm", "resnet"])
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:

@@ -83,6 +83,8 @@ def train(
         except TrainingError as error:
             run.report(str(error), Severity.ERROR)
         except KeyboardInterrupt:
+            if not trainer._session.close.alive:  # a second Ctrl-C did not wait for the step
+                raise
             run.is_interrupted, run.checkpoint = True, checkpoint or checkpoint_on_interrupt
             run.report(f"Interrupted after step {trainer.steps} of {run.total}.")
         progress("Collecting the weights")
