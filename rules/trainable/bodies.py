@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, ERROR, EXACT, Builder, Refusal, Size, require, rule
+from surgery.rulekit import ANY, ERROR, EXACT, Builder, Refusal, Size, bodies_of, nested, require, rule
 
 from ..legalize.functions import inlined
 from .faults import claim
@@ -68,6 +68,29 @@ def unroll_scan(node: ir.Node, op: Builder) -> Values:
     columns = zip(zip(*rows, strict=True), _ways(node, op, "output", len(rows[0])), strict=True)
     stacks = (_stacked(op, column[:: -1 if is_reversed else 1], axis) for column, (axis, is_reversed) in columns)
     return [*filter(None, states), *stacks]
+
+
+@rule("concat-in-body", root="Concat", effect=EXACT, severity=ERROR, last=True)
+def concat_in_body(node: ir.Node, op: Builder) -> ir.Value:
+    """onnxruntime-training gives each Concat a further output, and in a body reuses the name from the graph around it.
+
+    That stops the build even where no gradient passes. The parts are joined as a sequence instead.
+    """
+    path, main = op.gradient_path(), op.model.graph
+    require(op.graph is not main, "it is in the main graph")
+    holder = require(
+        next((each for each in main if bodies_of(each) and node in nested([each])), None), "it is in a function"
+    )
+    require(not path.matters(holder), "its body must be written out in any case")
+    around = {each.graph for each in nested([holder]) if each is not node and node in nested([each])}
+    require(
+        any(each.op_type == "Concat" for graph in around for each in graph or ()), "no graph around it has a Concat"
+    )
+    op.found(
+        "Will not build: Concat in a body may clash with one outside (`Graph must be in single static assignment`)."
+    )
+    # A sequence hides sizes, which is why the rules that need them come first.
+    return op.ConcatFromSequence(op.SequenceConstruct(*node.inputs), axis=op.attr(node, "axis"))
 
 
 def _count(sizes: Sequence[Size] | None, body: ir.Graph) -> int:

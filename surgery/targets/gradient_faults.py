@@ -97,5 +97,11 @@ FAULTS: dict[str, Row] = {
             use.path.broadcasts.occasional(use.node, index) for index in use.path.broadcast_operands(use.node)
         ),
     ),
+    "shared-frozen-operand": Row(
+        ("BatchNormalization", "Concat", "LayerNormalization"),
+        FAILS,
+        "{op} shares an operand that is not trained with another such node (`Duplicate definition of name`)",
+        lambda use: use.path.shared_frozen_operands(use.node),
+    ),
     "branch": Row(("If",), FAILS, "onnxruntime-training cannot differentiate through {op}", lambda use: True),
 }

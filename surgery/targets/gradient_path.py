@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator
 
 import onnx_ir as ir
@@ -12,6 +13,8 @@ from .gradient_broadcasts import Broadcasts
 
 # How many of its first inputs an operator reads for their contents, where that is not all.
 _CONTENTS_READ = {"CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0, "Shape": 0, "Size": 0}
+# For how many of its first inputs a builder writes a gradient, wanted or not.
+_ALWAYS_DIFFERENTIATED = {"BatchNormalization": 3, "Concat": math.inf, "LayerNormalization": 3}
 
 
 class GradientPath:
@@ -43,6 +46,19 @@ class GradientPath:
         """Of a node that broadcasts, the inputs that take part in that and want a gradient."""
         indices = range(2 if node.op_type == "Gemm" else 0, len(node.inputs))
         return [index for index in indices if self.varies(node.inputs[index])]
+
+    def shared_frozen_operands(self, node: ir.Node) -> list[int]:
+        """The inputs that want no gradient, and get one of the same name both here and at another reader."""
+
+        def gets_gradient(reader: ir.Node, index: int) -> bool:
+            return index < _ALWAYS_DIFFERENTIATED.get(reader.op_type, 0) and self.matters(reader)
+
+        frozen = ((index, value) for index, value in enumerate(node.inputs) if value and not self.varies(value))
+        return [
+            index
+            for index, value in frozen
+            if gets_gradient(node, index) and any(use != (node, index) and gets_gradient(*use) for use in value.uses())
+        ]
 
     def _is_smooth(self, value: ir.Value) -> bool:
         fact = self.facts[value]

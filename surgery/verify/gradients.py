@@ -122,6 +122,7 @@ class GradientCheck:
             return {_LOSS: functools.reduce(op.Add, single)}
 
         shop.extend("loss", draft, list(targets.values()))
+        shop.outputs[_LOSS].shape = ir.Shape([])  # the runtime wants a rank, proved or not
         return shop
 
     def _differentiated(self, position: int) -> Workshop:
