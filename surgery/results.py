@@ -17,6 +17,10 @@ from .memcpy import Memcpy
 from .verify import Verdict
 
 
+def _as_json(finding: Finding) -> dict[str, Any]:
+    return {name: value for name, value in asdict(finding).items() if name != "traceback" or value}
+
+
 @dataclass(kw_only=True)
 class Report:
     """The findings of `check`."""
@@ -38,7 +42,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        document: dict[str, Any] = {"ok": self.ok, "findings": [asdict(finding) for finding in self.findings]}
+        document: dict[str, Any] = {"ok": self.ok, "findings": [*map(_as_json, self.findings)]}
         if self.memcpy:
             document["memcpy"] = self.memcpy.counts
             document["memcpy_estimate"] = self.memcpy.estimate or None
