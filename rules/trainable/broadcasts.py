@@ -61,9 +61,9 @@ def _size(op: Builder, value: ir.Value | None, axis: int) -> ir.Value:
     return op.Gather(op.Shape(value), op.constant(op.rank(value) + axis))
 
 
-@rule("unsummed-broadcast", root="Where", effect=EXACT, severity=WARNING)
+@rule("unsummed-broadcast", root=("Pow", "Where"), effect=EXACT, severity=WARNING)
 def unsummed_broadcast(node: ir.Node, op: Builder) -> ir.Node:
-    """This Where broadcasts a value, and onnxruntime-training's gradient for it has no sum at all.
+    """This Where or Pow broadcasts a value, and onnxruntime-training's gradient for it has no sum at all.
 
     An Expand does the broadcast instead.
     """

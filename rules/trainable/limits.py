@@ -37,7 +37,7 @@ def _in_float32(node: ir.Node, op: Builder) -> list[ir.Value]:
     return results(retyped(node, {variable: ir.DataType.FLOAT}, op), {variable: op.dtype(operand(node))}, op)
 
 
-@rule("widen-for-gradient", root=("AveragePool", "Concat", "MaxPool", "Slice"), effect=ROUNDING, severity=ERROR)
+@rule("widen-for-gradient", root=("AveragePool", "Concat", "MaxPool"), effect=ROUNDING, severity=ERROR)
 def widen_for_gradient(node: ir.Node, op: Builder) -> list[ir.Value]:
     """onnxruntime-training has no float16 gradient for this operator.
 
@@ -49,7 +49,18 @@ def widen_for_gradient(node: ir.Node, op: Builder) -> list[ir.Value]:
 
 @rule(
     "narrow-for-gradient",
-    root=("Concat", "LeakyRelu", "LogSoftmax", "MaxPool", "Relu", "ScatterElements", "ScatterND", "Sin", "Softmax"),
+    root=(
+        "Concat",
+        "LeakyRelu",
+        "LogSoftmax",
+        "MaxPool",
+        "ReduceL2",
+        "Relu",
+        "ScatterElements",
+        "ScatterND",
+        "Sin",
+        "Softmax",
+    ),
     effect=NARROWING,
     severity=ERROR,
 )

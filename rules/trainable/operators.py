@@ -21,6 +21,12 @@ def _lowered(node: ir.Node, op: Builder) -> Outputs:
     return outputs
 
 
+def _average_pool(node: ir.Node, op: Builder) -> Outputs:
+    """Unlike the pool, a Conv refuses an image that is smaller than its kernel."""
+    is_fixed = all(isinstance(size, int) for size in op.shape(node.inputs[0])[2:])
+    return _lowered(node, op) if is_fixed else images.average_by_axis(node, op)
+
+
 # Any other operator is lowered. These have no lowering, or one whose gradient is NaN or wrong at some point.
 WAYS: dict[str, Way] = {
     **elementwise.ELEMENTWISE,
@@ -35,21 +41,21 @@ _WITHOUT_KERNEL: dict[str, Way] = {"ConvTranspose": images.transposed_as_convolu
 ROUTES: dict[str, Way] = {
     "no-kernel": lambda node, op: _WITHOUT_KERNEL[node.op_type](node, op),
     "automatic-padding": explicit_pads,
-    "average-pool-sizes": _lowered,
-    "average-pool-windows": _lowered,
+    "average-pool-sizes": _average_pool,
+    "average-pool-windows": _average_pool,
     "max-pool-sizes": indexing.max_pool_by_gather,
     "max-pool-order": indexing.max_pool_by_gather,
     "scatter-reduction": indexing.scatter_into_zeros,
     "vector-product": reductions.product_of_matrices,
     "zero-factor": reductions.factors_apart,
     "backward-slice": indexing.slice_by_gather,
+    "half-slice": indexing.slice_by_gather,
     "pad-mode": indexing.pad_by_gather,
     "pad-axes": indexing.pad_every_axis,
     "pad-value": indexing.pad_by_selection,
     "clip-bounds": elementwise.clip_by_selection,
     "exponent-type": elementwise.exponent_in_base_type,
     "trained-exponent": elementwise.power_by_logarithm,
-    "broadcast-base": elementwise.power_of_whole_base,
     "zero-exponent": elementwise.power_of_guarded_base,
     "idle-reduction": reductions.over_no_axes,
     "dropped-axes": reductions.keeping_axes,
@@ -78,8 +84,8 @@ def missing_gradient(node: ir.Node, op: Builder) -> Outputs:
 def partial_gradient(node: ir.Node, op: Builder) -> Outputs:
     """onnxruntime-training's gradient for this operator fails or is wrong with these attributes or inputs.
 
-    The node takes a form whose gradient is right. Automatic padding becomes explicit, ConvTranspose and AveragePool
-    become Conv, Resize a product with a matrix for each axis, a reflecting Pad or a backward Slice a Gather, and a
-    bidirectional LSTM two forward ones.
+    The node takes a form whose gradient is right. Automatic padding becomes explicit, ConvTranspose a Conv, a
+    reflecting Pad or a backward Slice a Gather, and a bidirectional LSTM two forward ones. An interpolating Resize, and
+    an AveragePool over dynamic axes, become a product with a matrix for each axis, which needs finite inputs.
     """
     return ROUTES[claim(node, op, *ROUTES).name](node, op)

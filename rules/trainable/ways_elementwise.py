@@ -92,11 +92,6 @@ def power_by_logarithm(node: ir.Node, op: Builder) -> Outputs:
     return cast(op, op.Mul(size, op.Add(sign(op, unit), non_finite_part(op, unit))), op.dtype(x))
 
 
-def power_of_whole_base(node: ir.Node, op: Builder) -> Outputs:
-    x, exponent = operand(node), operand(node, 1)
-    return op.Pow(op.Expand(x, op.Shape(exponent)), exponent)
-
-
 def power_of_guarded_base(node: ir.Node, op: Builder) -> Outputs:
     x, exponent = operand(node), operand(node, 1)
     return op.Pow(op.Where(op.array(exponent) == 0, 1, x), exponent)

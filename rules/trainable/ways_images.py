@@ -98,6 +98,17 @@ def _resized_rows(node: ir.Node, op: Builder, rows: ir.Value, axes: list[int], s
     return op.Squeeze(op.Gather(resized, op.constant(0), axis=2), axes=[0])
 
 
+def average_by_axis(node: ir.Node, op: Builder) -> Outputs:
+    """As for Resize, pooling the unit vectors gives the weights along each axis."""
+    y, count = operand(node), len(op.attr(node, "kernel_shape"))
+    listed = [name for name in ("dilations", "kernel_shape", "pads", "strides") if name in node.attributes]
+    for slot in range(count):
+        units = op.Unsqueeze(identity_matrix(op, y, slot + 2), axes=[0])
+        pooled = op.copy(node, units, **{name: op.attr(node, name)[slot::count] for name in listed}).outputs[0]
+        y = times_matrix(op, y, slot + 2, cast(op, op.Squeeze(pooled, axes=[0]), op.dtype(y)))
+    return y
+
+
 def _lp_pool(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
     require(not op.attr(node, "ceil_mode"), "it has ceil_mode")
     p, settings = op.attr(node, "p"), {name: op.attr(node, name) for name in node.attributes if name != "p"}

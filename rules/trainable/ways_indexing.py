@@ -41,11 +41,11 @@ def _space_to_depth(node: ir.Node, op: Builder) -> Outputs:
 
 
 def slice_by_gather(node: ir.Node, op: Builder) -> Outputs:
-    y, settings = operand(node), [operand(node, index) for index in (1, 2, 4)]
+    y, settings = operand(node), [operand(node, 1), operand(node, 2), optional(node, 4)]
     count = op.shape(settings[0])[0]
     axes = op.attr(node, "axes") or range(count if isinstance(count, int) else 0)
     for slot, axis in enumerate(require(axes, "its axes are unknown")):
-        start, end, step = (op.Gather(each, [slot]) for each in settings)
+        start, end, step = (each and op.Gather(each, [slot]) for each in settings)
         y = op.Gather(y, op.Slice(axis_positions(op, y, axis), start, end, [0], step), axis=axis)
     return y
 

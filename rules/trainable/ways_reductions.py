@@ -66,6 +66,12 @@ def _lp_normalized(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
     return op.Div(x, op.Where(op.Equal(norm, 0), 1, norm))
 
 
+def _standardized(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    """Like onnxruntime's kernel, and unlike ONNX's function body, it has no epsilon."""
+    centred = op.Sub(x, op.ReduceMean(x, axes=_axes(node, op)))
+    return op.Div(centred, op.Sqrt(op.ReduceMean(op.Mul(centred, centred), axes=_axes(node, op))))
+
+
 def keeping_axes(node: ir.Node, op: Builder) -> Outputs:
     axes = _axes(node, op)
     return _dropped(node, op, op.copy(node, operand(node), keepdims=1).outputs[0], axes)
@@ -91,6 +97,7 @@ _FORMULAS: dict[str, Formula] = {
     "CumSum": _running_sum,
     "GlobalMaxPool": lambda node, op, x: _first_extreme(op, x, list(range(2, op.rank(x)))),
     "LpNormalization": _lp_normalized,
+    "MeanVarianceNormalization": _standardized,
     "ReduceMax": _extreme,
     "ReduceMin": _extreme,
     "ReduceProd": _product,

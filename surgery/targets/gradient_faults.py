@@ -74,7 +74,7 @@ FAULTS: dict[str, Row] = {
         lambda use: not all(map(use.receives, range(len(use.node.outputs)))),
     ),
     "unsummed-broadcast": Row(
-        ("Where",),
+        ("Pow", "Where"),
         SILENT,
         "the gradient of {op} is not summed over the axes along which an operand is broadcast",
         lambda use: any(

@@ -72,6 +72,14 @@ def _reverses_rows(use: TrainedUse) -> bool:
     )
 
 
+def _slices_halves(use: TrainedUse) -> bool:
+    """The runtime moves a Slice in front of a Cast."""
+    x = use.node.inputs[0]
+    producer = x.producer() if x else None
+    sources = [x, *(producer.inputs if producer and producer.op_type == "Cast" else ())]
+    return any(use.facts[each].dtype == ir.DataType.FLOAT16 for each in sources if each)
+
+
 def _loses_axes(use: TrainedUse) -> bool:
     """The builders put the axes back with an Unsqueeze, which they write wrongly for these forms."""
     if use.attr("keepdims") or use.has_input(1):
@@ -79,15 +87,6 @@ def _loses_axes(use: TrainedUse) -> bool:
     if len(use.node.inputs) > 1:
         return True
     return use.node.op_type in ("ReduceL2", "ReduceLogSumExp") and (use.opset >= 13 or not use.attr("axes"))
-
-
-def _stretches_base(use: TrainedUse) -> bool:
-    base, exponent = use.input(0).shape, use.input(1).shape
-    if base is None or exponent is None:
-        return exponent != ()
-    pairs = zip(reversed(base), reversed(exponent), strict=False)
-    fits = all(other in (1, size) or bounds(size)[0] > 1 for size, other in pairs)
-    return len(exponent) > len(base) or not fits
 
 
 def _raises_to_zero(use: TrainedUse) -> bool:
@@ -119,13 +118,14 @@ FAULTS: dict[str, Row] = {
     ),
     "no-kernel": Row(("ConvTranspose", "Resize"), FAILS, "the gradient of {op} has no CPU kernel", lambda use: True),
     "half-gradient": Row(
-        ("AveragePool", "Concat", "MaxPool", "Slice"),
+        ("AveragePool", "Concat", "MaxPool"),
         FAILS,
         "the gradient of {op} does not run in float16",
         lambda use: use.input(0).dtype == ir.DataType.FLOAT16,
     ),
+    "half-slice": Row(("Slice",), FAILS, "the gradient of {op} does not run in float16", _slices_halves),
     "double-gradient": Row(
-        ("Concat", "LeakyRelu", "LogSoftmax", "MaxPool", "Relu", *_SCATTERS, "Sin", "Softmax"),
+        ("Concat", "LeakyRelu", "LogSoftmax", "MaxPool", "ReduceL2", "Relu", *_SCATTERS, "Sin", "Softmax"),
         FAILS,
         "the gradient of {op} does not run in float64",
         lambda use: use.input(0).dtype == ir.DataType.DOUBLE and (use.node.op_type not in _SCATTERS or use.varies(0)),
@@ -183,9 +183,6 @@ FAULTS: dict[str, Row] = {
         lambda use: len({use.input(0).dtype, use.input(1).dtype} - {None}) > 1,
     ),
     "trained-exponent": Row(("Pow",), SILENT, "{op} passes no gradient to its exponent", lambda use: use.varies(1)),
-    "broadcast-base": Row(
-        ("Pow",), SILENT, "the gradient of {op} is not summed over a broadcast base", _stretches_base
-    ),
     "zero-exponent": Row(("Pow",), SILENT, "the gradient of {op} is NaN at 0 to the power of 0", _raises_to_zero),
     "dropped-axes": Row(_REDUCTIONS, FAILS, "the gradient of {op} cannot put back the axes that it drops", _loses_axes),
     "idle-reduction": Row(
@@ -217,6 +214,7 @@ FAULTS: dict[str, Row] = {
         FAILS,
         "{op} trains only forwards, and without sequence_lens, activations, clip or input_forget",
         _is_special_cell,
+        is_everywhere=True,
     ),
     "cell-inputs": Row(
         _CELLS,

@@ -45,4 +45,6 @@ class Row:
     words: str
     """Completes "Will not build: " or "Builds, and is silently wrong: ", with no full stop. `{op}` is the operator."""
     applies: Callable[[TrainedUse], Any]
-    """Asked only of a node with an input that varies."""
+    """Asked only of a node with an input that varies, unless `is_everywhere`."""
+    is_everywhere: bool = False
+    """The runtime swaps in a training kernel even where no gradient passes."""

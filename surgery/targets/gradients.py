@@ -49,16 +49,16 @@ class GradientPath(gradient_path.GradientPath):
 
     def fault(self, node: ir.Node, opset: int, *names: str) -> GradientFault | None:
         """The node's first fault, or its first among `names`. One that stops the build comes before a silent one."""
-        found = min(self._faults(node, opset, names), key=lambda fault: fault.is_silent, default=None)
-        return found if found and self.matters(node) else None
+        faults = self._faults(node, opset, names)
+        standing = (fault for fault in faults if FAULTS[fault.name].is_everywhere or self.matters(node))
+        return min(standing, key=lambda fault: fault.is_silent, default=None)
 
     def _faults(self, node: ir.Node, opset: int, names: tuple[str, ...]) -> Iterator[GradientFault]:
-        if not self.is_fed(node):
-            return
+        is_fed = self.is_fed(node)
         use = TrainedUse(node, opset, self.facts, self)
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         for name in names or FAULTS:
             row = FAULTS[name]
-            if (operator in row.operators or not row.operators) and row.applies(use):
+            if (operator in row.operators or not row.operators) and (is_fed or row.is_everywhere) and row.applies(use):
                 kind = "Builds, and is silently wrong" if row.is_silent else "Will not build"
                 yield GradientFault(name, row.is_silent, f"{kind}: {row.words.replace('{op}', operator)}.")
