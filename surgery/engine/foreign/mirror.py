@@ -16,6 +16,8 @@ from ..builder import Builder
 from ..rule import Refusal
 from .drafting import dimensions
 
+_EMPTY = ir.Graph((), (), nodes=())
+
 
 class Mirror:
     def __init__(self, op: Builder) -> None:
@@ -87,23 +89,24 @@ class Node(ir.Node):
         super().__init__(real.domain, real.op_type, (), attributes, num_outputs=0, name=real.name, metadata_props=notes)
         self.overload = real.overload
 
-    @property
+    @property  # type: ignore[misc]
     def inputs(self) -> Any:  # type: ignore[override]
         return tuple(self._mirror[value] for value in self.real.inputs)
 
-    @property
+    @property  # type: ignore[misc]
     def outputs(self) -> Any:  # type: ignore[override]
         return tuple(self._mirror[value] for value in self.real.outputs)
 
-    @property
+    @property  # type: ignore[misc]
     def graph(self) -> Any:
         return self._mirror[self.real.graph]
 
 
 class Graph(ir.Graph):
     def __init__(self, mirror: Mirror, real: ir.Graph) -> None:
-        self._mirror, self.real = mirror, real
+        self._mirror, self.real = mirror, _EMPTY  # or the constructor would have every initializer mirrored
         super().__init__((), (), nodes=(), name=real.name, opset_imports=dict(mirror.op.imports))
+        self.real = real
 
     def __iter__(self) -> Iterator[ir.Node]:
         return (self._mirror[node] for node in self.real)

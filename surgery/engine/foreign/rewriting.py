@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import MatchingTracer, MatchStatus, RewriteRule, RewriteRuleClassBase
 from onnxscript.rewriter._matcher import SimplePatternMatcher
+from onnxscript.rewriter._pattern_ir import StringConstantPattern
 
 from ...errors import UsageError
 from ..builder import Builder
@@ -57,8 +58,7 @@ class _Form:
         if type(rule._matcher) is SimplePatternMatcher:
             rule._matcher = _Matcher(rule._target_pattern)
         roots = rule._target_pattern.output_nodes
-        domain, op_type, _ = (roots and roots[0].op_identifier()) or ("", ANY, "")
-        self.root = f"{domain}::{op_type}" if domain else op_type
+        self.root = _operator_in(roots[0]) if roots else ANY
         owner = getattr(self._replace, "__self__", None)
         is_class = isinstance(owner, RewriteRuleClassBase)
         self.pattern = getattr(owner, "pattern", None) if is_class else self._find_pattern()
@@ -118,6 +118,13 @@ class _Form:
         return None
 
 
+def _operator_in(pattern: Any) -> str:
+    """Unlike `op_identifier`, this knows it in a commuted pattern too."""
+    if not all(isinstance(each, StringConstantPattern) for each in (pattern.domain, pattern.op)):
+        return ANY
+    return f"{pattern.domain}::{pattern.op}".removeprefix("::")
+
+
 def _plan(delta: Any, op: Builder) -> None:
     import_domains(op, sorted(delta.used_opsets, key=str))
     values: dict[ir.Value, ir.Value] = {}
@@ -150,8 +157,8 @@ class _LastOutcome(MatchingTracer):
 
 class _Matcher(SimplePatternMatcher):
     def match(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **options: Any) -> Any:
-        wanted = {each.op_identifier() for each in self.pattern.output_nodes[1:]}
-        among: Any = graph_or_function if None in wanted else _Candidates(graph_or_function, wanted)
+        wanted = {_operator_in(each) for each in self.pattern.output_nodes[1:]}
+        among: Any = graph_or_function if ANY in wanted else _Candidates(graph_or_function, wanted)
         return super().match(model, among, node, **options)
 
     def _match_constant(self, pattern_constant: Any, value: ir.Value) -> bool:
@@ -165,8 +172,8 @@ class _Matcher(SimplePatternMatcher):
 class _Candidates:
     """For a pattern's further outputs the matcher goes through the graph, which need not be mirrored whole."""
 
-    def __init__(self, graph: mirror.Graph, operators: set[Any]) -> None:
+    def __init__(self, graph: mirror.Graph, operators: set[str]) -> None:
         self.graph, self._operators = graph, operators
 
     def __iter__(self) -> Iterator[ir.Node]:
-        return (self.graph._mirror[node] for node in self.graph.real if node.op_identifier() in self._operators)
+        return (self.graph._mirror[node] for node in self.graph.real if operator_of(node) in self._operators)
