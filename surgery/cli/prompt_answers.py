@@ -55,11 +55,12 @@ def of_step(view: StepView) -> Lines:
 
 def of_reasons(reasons: Sequence[Reason]) -> Lines:
     for reason in reasons[:_MOST_MISSES]:
-        places = some([reason.node or "the model", *reason.alike])
-        yield text(f"{places}: ", "bold") + text(reason.words, "green" if reason.fired else "")
+        yield text(reason.words, "green" if reason.fired else "bold")
         for line in reason.source:
             style = "yellow" if line is reason.source[-1] else "dim"
             yield indented(text(f"{_near(line.file)}:{line.number}  ", "dim") + text(line.code, style))
+        if reason.node:
+            yield indented(text(f"at {some([reason.node, *reason.alike], 2)}", "dim"))
     if len(reasons) > _MOST_MISSES:
         yield text(f"and {counted(len(reasons) - _MOST_MISSES, 'earlier condition')}", "dim")
 

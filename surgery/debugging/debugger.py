@@ -154,7 +154,7 @@ class Debugger:
         with self._at() as engine:
             met = [step for step in self.steps if _meets(step, name)]
             is_rule = any(name in (rule.id, rule.group) for rule in (*self.rules, *installed_rules()))
-            if not (met or is_rule or any(lookup.matches(name, node) for node in nodes_of(engine.model))):
+            if not (met or is_rule or lookup.bearers(name, nodes_of(engine.model))):
                 raise UsageError(f"'{name}' is no rule or group, and {lookup.absent(name, engine)}")
         self.breakpoints += [name] * (name not in self.breakpoints)
         return met
@@ -196,7 +196,7 @@ class Debugger:
     def find(self, pattern: str) -> list[NodeView]:
         """The nodes with this operator, with this in a name, or with a name that fits this glob."""
         with self._at() as engine:
-            return [view_node(node) for node in nodes_of(engine.model) if lookup.matches(pattern, node)]
+            return [view_node(node) for node in lookup.search(pattern, engine.model)]
 
     def show(self, node: str) -> nodes.Surroundings:
         with self._at() as engine:

@@ -45,12 +45,14 @@ def sources_named(name: str, model: ir.Model) -> list[ir.Value]:
     return [value for value in values if value.name == name]
 
 
-def matches(pattern: str, node: ir.Node) -> bool:
-    """An operator, a part of a name, or a glob."""
-    names = names_of(node)
-    if pattern in (node.op_type, operator_of(node)) or any(pattern in name for name in names):
-        return True
-    return any(fnmatch.fnmatchcase(name, pattern) for name in (operator_of(node), *names))
+def search(pattern: str, model: ir.Model) -> list[ir.Node]:
+    """By operator; or else by a part of a name, or a glob."""
+    nodes = nodes_of(model)
+    return [node for node in nodes if pattern in (node.op_type, operator_of(node))] or [
+        node
+        for node in nodes
+        if any(pattern in name or fnmatch.fnmatchcase(name, pattern) for name in (operator_of(node), *names_of(node)))
+    ]
 
 
 def absent(name: str, engine: Engine) -> UsageError:

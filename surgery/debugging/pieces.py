@@ -11,7 +11,7 @@ from ..engine import Step, ancestors, cut, label_of, nested, sources_of
 from ..facts import Facts
 from ..files import load
 
-_MOST_TRIALS = 80
+_EFFORT = 6000  # nodes, summed over the smaller pieces that are tried
 Nodes = Collection[ir.Node]
 
 
@@ -57,11 +57,12 @@ def _grown(region: set[ir.Node]) -> Iterator[set[ir.Node]]:
 
 def _shrunk(core: set[ir.Node], spare: list[ir.Node], works: Callable[[Nodes], bool]) -> set[ir.Node]:
     """Leaves out ever shorter stretches of the spare nodes."""
-    trials = itertools.count()
+    effort = 0
     for length in (1 << power for power in reversed(range(len(spare).bit_length()))):
         for start in reversed(range(0, len(spare), length)):
             fewer = spare[:start] + spare[start + length :]
-            if next(trials) < _MOST_TRIALS and works({*core, *fewer}):
+            effort += len(core) + len(fewer)
+            if effort < _EFFORT and works({*core, *fewer}):
                 spare = fewer
     return {*core, *spare}
 
