@@ -76,8 +76,13 @@ def missing_gradient(node: ir.Node, op: Builder) -> Outputs:
     CumSum becomes a product with a square matrix, and a rounding passes through integers, so that its gradient is zero.
     """
     require(not bodies_of(node) and node.op_identifier() not in op.model.functions, "it has a body")
-    claim(node, op, "no-builder")
-    return WAYS.get(operator_of(node), _lowered)(node, op)
+    if way := WAYS.get(operator_of(node)):
+        claim(node, op, "no-builder")
+        return way(node, op)
+    require(op.gradient_path().fault(node, op.opset_of(node), "no-builder"), "its gradient has no such fault")
+    outputs = _lowered(node, op)
+    claim(node, op, "no-builder")  # only now, as `untrainable` reports what has no other form
+    return outputs
 
 
 @rule("partial-gradient", root=ANY, effect=ROUNDING, severity=ERROR)

@@ -87,6 +87,7 @@ def _scales(node: ir.Node, op: Builder) -> ir.Value | None:
 def _resized_rows(node: ir.Node, op: Builder, rows: ir.Value, axes: list[int], slot: int) -> ir.Value:
     """Each row of a float32 matrix, resized as the node does one of its axes."""
     empty = op.constant(np.zeros(0, np.float32)) if op.opset < 13 else None
+    settings: list[ir.Value | None]
     if scales := _scales(node, op):
         # onnxruntime only copies when no size changes, whatever the scales. A spare axis grows just if some size does.
         sizes = op.Cast(op.Gather(op.Shape(operand(node)), axes), to=ir.DataType.FLOAT)

@@ -70,7 +70,7 @@ def pad_every_axis(node: ir.Node, op: Builder) -> Outputs:
     x, axes = operand(node), _pad_slots(node, op)
     places = [*axes, *(axis + op.rank(x) for axis in axes)]
     pads = op.ScatterElements(op.constant([0] * 2 * op.rank(x)), op.constant(places), operand(node, 1))
-    return op.copy(node, x, pads, *filter(None, [optional(node, 2)]))
+    return op.copy(node, x, pads, *filter(None, [optional(node, 2)])).outputs
 
 
 def pad_by_selection(node: ir.Node, op: Builder) -> Outputs:

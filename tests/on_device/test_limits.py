@@ -179,6 +179,7 @@ VARIANTS = {
         case('v = Pad<mode="wrap">(z, p, "", a)', given="p=1,2; a=-2"),
         case('v = Pad<mode="edge">(z, p)', "N,M,4", "p=0,1,2,0,2,0"),
         case("v = MatMul(w2, z)", given="float[3] w2 = ?"),
+        case("q = SequenceConstruct(z, x); u = ConcatFromSequence<axis=0, new_axis=1>(q); v = Mul(u, z)"),
         case("v = Pow(w, e)", given="float[2,1,3,4] e = ?"),
         case('v = ReduceLogSumExp<keepdims=0>(z, "")'),
         *(scatter("Elements", reduction) for reduction in ("add", "max", "min")),
