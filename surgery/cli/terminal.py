@@ -17,7 +17,7 @@ _PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text(printable(words), style)
+    return Text.styled(printable(words), style)
 
 
 class Terminal:
