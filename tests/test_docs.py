@@ -14,7 +14,7 @@ def test_the_rule_reference_is_current():
     assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == reference()
 
 
-@pytest.mark.parametrize("page", ["usage.md", "own-rules.md", "training.md", "debugging.md"])
+@pytest.mark.parametrize("page", ["usage.md", "edit.md", "folders.md", "own-rules.md", "training.md", "debugging.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)

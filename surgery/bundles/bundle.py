@@ -47,7 +47,8 @@ class Bundle(Generic[R]):
             raise RejectedError(f"{folder} was not written. {name}: {result._objections[0].message}")
         require_folder(goal := Path(folder))
         source = self._layout.folder
-        data = {path for document in documents.values() for path in document.data_files}
+        # A model may read its weights from a safetensors file, which other frameworks still need.
+        data = {path for each in documents.values() for path in each.data_files if path.suffix != ".safetensors"}
         is_in_place = source is not None and source.resolve() == goal.resolve()
         others = {} if source is None or is_in_place else _other_files(source, goal, data)
         obsolete = [path for path in data if is_in_place and path.is_relative_to(goal.resolve())]
@@ -84,8 +85,9 @@ def require_folder(path: str | os.PathLike[str]) -> None:
 
 def _other_files(source: Path, goal: Path, data: set[Path]) -> dict[str, Path]:
     """All but the models and external data, whether or not a model still uses it."""
+    data = {path.resolve() for path in data}
     return {
         name: path
         for name, path in files_of(source, goal).items()
-        if not is_model_name(path) and entry(path) not in data and not _DATA_NAME.fullmatch(path.name)
+        if not is_model_name(path) and path.resolve() not in data and not _DATA_NAME.fullmatch(path.name)
     }

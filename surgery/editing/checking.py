@@ -50,6 +50,8 @@ def verify_edits(
         verification.cannot_check(bench.why_no_reference(baseline if first.samples else first, subject))
     else:
         verification.checked += bench.describe(first, subject) + ruling.notes
+        if not edited.load_failure:
+            verification.checked.append("Ran the result on onnxruntime with optimizations off and on.")
         if draft.inner:
             verification.checked.append(f"Fed {some(draft.inner)} with the values that {subject} computes there.")
         if baseline.unseen:

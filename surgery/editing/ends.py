@@ -30,7 +30,8 @@ def choose_ends(
     if not kept:
         raise UsageError("--drop would leave the model without an output")
     draft.inner = list(by_name(value for value in starts if not value.is_graph_input()))
-    unwanted = list(by_name(value for value in dropped if value.is_graph_input()))
+    # Of an input that is also an output, and that nodes read, only the output goes.
+    unwanted = list(by_name(v for v in dropped if v.is_graph_input() and not (v.is_graph_output() and v.uses())))
     if inputs or outputs:
         _cut(draft, starts, kept)
     elif any(value.is_graph_output() for value in dropped):

@@ -28,6 +28,8 @@ class Transfer:
     taken: list[str]
     kept: list[str]
     """The model's own, for which the donor has none."""
+    tied: list[str]
+    """The donor has none, but they are aliases of a weight that was taken, and change with it."""
     unused: list[str]
     """The donor's, for which the model has no place."""
 
@@ -43,19 +45,23 @@ def take_weights(draft: Draft, donor: Document) -> Transfer:
     if not taken:
         theirs, ours = (some(list(names)) or "none" for names in (offered, by_name(own)))
         raise UsageError(f"{_OPTION}: the models have no weight in common. The donor has {theirs}; the model, {ours}")
+    aliases = {value: node for value in own if (node := value.producer()) and node.inputs}
+    tied = list(by_name(v for v, node in aliases.items() if v not in matched and node.inputs[0] in matched))
     put(model, donor.model, taken)
     draft.document.adopt(donor)
-    kept, unused = ([name for name in names if name not in taken] for names in (by_name(own), offered))
-    draft.edits.append(f"Took {len(taken)} of {counted(len(taken) + len(kept), 'weight')} from the donor.")
+    kept = [name for name in by_name(own) if name not in taken and name not in tied]
+    unused = [name for name in offered if name not in taken]
+    draft.edits.append(f"Took {len(taken)} of {counted(len(by_name(own)), 'weight')} from the donor.")
     remarks = (
         (Severity.WARNING, [name for name in kept if name not in doubtful], "Not taken, since the donor has none"),
         (Severity.WARNING, doubtful, "Not taken, since the name is an exporter's and other nodes read the donor's"),
+        (Severity.WARNING, tied, "Not in the donor, but changed as aliases of weights that were taken"),
         (Severity.INFO, [name for name in unused if name not in doubtful], "The model has no place for the donor's"),
     )
     for severity, names, words in remarks:
         if names:
             draft.remark(severity, f"{words}: {some(names)}.")
-    return Transfer(list(taken), kept, unused)
+    return Transfer(list(taken), kept, tied, unused)
 
 
 def _stored(model: ir.Model) -> Stored:

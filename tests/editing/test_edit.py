@@ -15,7 +15,7 @@ NET = """g (float[N,2] x, int64[N,2] mask) => (float[N,2] y, float[N,2] z) <floa
     [scale] a = Mul(x, w)  m = Cast<to=1>(mask)  b = Add(a, m)  y = Relu(b)  z = Neg(a) }"""
 BRANCH = """g (float[N] x, bool c) => (float[N] y) {
     p = If(c) <then_branch = t () => (float[N] o) { inside = Neg(x)  o = Add(inside, x) },
-               else_branch = e () => (float[N] x) { }>
+               else_branch = e () => (float[N] q) { q = Identity(x) }>
     inside = Exp(p)  y = Sqrt(inside) }"""
 X, MASK = np.float32([[1, -1]]), np.int64([[1, 0]])
 
@@ -141,8 +141,37 @@ def test_names_are_swapped_and_inner_namesakes_step_aside():
     ids=str,
 )
 def test_bodies_go_on_reading_the_right_values(edits):
-    text = BRANCH.replace("(float[N] x) { }", "(float[N] q) { q = Identity(x) }")
-    edit(text, **edits)
+    edit(BRANCH, **edits)
+
+
+ODD = {
+    "passed through": "g (float[N] x) => (float[N] x, float[N] y) { y = Neg(x) }",
+    "sequence": "g (float[N] x) => (float[K] y) { s = SequenceConstruct(x, x)  y = ConcatFromSequence<axis=0>(s) }",
+    "default": "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {2, 3}> { a = Neg(w)  y = Mul(x, a) }",
+    "stored": "g (float[2] x) => (float[2] y) <float[2] w = {2, 3}> { y = Mul(x, w) }",
+    "random": "g (float[N] x) => (float[N] y) { r = RandomNormalLike(x)  s = RandomNormalLike(r)  y = Add(r, s) }",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "edits"),
+    [
+        ("passed through", {"drop": "x"}),
+        ("passed through", {"rename": "x=y2"}),
+        ("passed through", {"constants": "x=1,2", "rename": "x=k"}),
+        ("sequence", {"inputs": "s"}),
+        ("sequence", {"expose": "s"}),
+        ("default", {"constants": "w=7"}),
+        ("default", {"rename": "w=a"}),
+        ("default", {"expose": "a", "drop": "y"}),
+        ("stored", {"inputs": "w"}),
+        ("stored", {"inputs": "w", "retype": "w=int32"}),
+        ("random", {"inputs": "r"}),
+    ],
+    ids=str,
+)
+def test_unusual_ends(kind, edits):
+    edit(ODD[kind], **edits)
 
 
 def test_all_edits_at_once_are_held_to_expected_outputs():

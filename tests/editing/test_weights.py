@@ -24,7 +24,7 @@ def test_where_the_graphs_agree_the_donor_is_the_reference():
 
 def test_where_they_differ_it_says_what_was_not_taken():
     result = surgery.edit(OURS, weights=net("float[2] w = {2, 3}, float[2] c = {9, 9}", "a = Sub(x, w)  y = Add(a, c)"))
-    assert result.to_json()["weights"] == {"taken": ["w"], "kept": ["b"], "unused": ["c"]}
+    assert result.to_json()["weights"] == {"taken": ["w"], "kept": ["b"], "tied": [], "unused": ["c"]}
     assert (result.verdict, [finding.severity for finding in result.findings]) == ("passed", ["warning", "info"])
     assert "not compared with the donor's" in result.checked[1]
     assert run(result.model, X)[0].tolist() == [2, 3]
@@ -52,6 +52,12 @@ def test_parameters_that_were_stored_once_part():
     result = surgery.edit(ours, weights=net("float[2] w = {2, 3}, float[2] b = {5, 5}"))
     assert (result.verdict, run(result.model, X)[0].tolist()) == ("passed", [7, 8])
     assert run(surgery.edit(OURS, weights=ours).model, X)[0].tolist() == [2, 2]
+
+
+def test_an_alias_that_the_donor_lacks_follows_its_source():
+    ours = net("float[2] w = {1, 1}", "b = Identity(w)  a = Mul(x, w)  y = Add(a, b)")
+    result = surgery.edit(ours, weights=net("float[2] w = {2, 3}", "a = Mul(x, w)  y = Add(a, w)"))
+    assert (result.weights.kept, result.weights.tied, run(result.model, X)[0].tolist()) == ([], ["b"], [4, 6])
 
 
 def test_a_serial_number_is_no_name_for_another_layer():
