@@ -15,10 +15,11 @@ from .engine import (
     Effect,
     Engine,
     Finding,
-    Rule,
+    RuleLike,
     Severity,
     declared_as,
     frees_an_axis,
+    label_of,
     named_parameters,
     nodes_of,
     operator_of,
@@ -32,7 +33,7 @@ from .files import Document, Sample, SampleSource, read_samples
 from .memcpy import Guard
 from .results import Result
 from .runtime import Failure, Runner, Unavailable, clashing_builds, training_worker
-from .targets import ORT_TRAINING, make_target
+from .targets import ORT_TRAINING, GradientPath, make_target
 from .verify import Bench, StepVerifier, Tolerance, Verification, check_on_gpu, settle_unverified
 
 Progress = Callable[[str], None]
@@ -47,7 +48,7 @@ class Choices:
     forbid: Iterable[str] = ()
     dynamic: bool = False
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = ()
-    rules: Iterable[str | Rule] = ()
+    rules: Iterable[str | RuleLike] = ()
     skip: Iterable[str] = ()
     train: Iterable[str] = ()
     freeze: Iterable[str] = ()
@@ -99,6 +100,21 @@ class Job:
     @property
     def findings(self) -> list[Finding]:
         return [*self._remarks, *self.engine.findings]
+
+    def gradient_faults(self) -> list[Finding]:
+        """Those of the model as it is now, whichever rule will do away with them."""
+        if self.target.trained is None:
+            return []
+        model = self.document.model
+        path, opsets = GradientPath(model, self.engine.facts, self.target.trained), model.opset_imports
+        faults = ((node, path.fault(node, opsets[node.domain])) for node in model.graph if node.domain in opsets)
+        return [
+            Finding(
+                "untrainable", Severity.WARNING if fault.is_silent else Severity.ERROR, label_of(node), fault.message
+            )
+            for node, fault in faults
+            if fault
+        ]
 
     def read_samples(self, samples: SampleSource | Iterable[SampleSource]) -> list[Sample]:
         with declared_as(self.document.model.graph, self._sizes):

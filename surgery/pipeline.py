@@ -6,11 +6,14 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .engine import (
     Finding,
     Rule,
+    RuleLike,
+    Severity,
     installed_rules,
     named,
 )
@@ -36,7 +39,7 @@ def check(
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     dynamic: bool = False,
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
-    rules: Iterable[str | Rule] = (),
+    rules: Iterable[str | RuleLike] = (),
     rule_files: Iterable[str | os.PathLike[str]] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),
@@ -55,12 +58,19 @@ def check(
         failure, guard = runner.load(runner.stage.freeze(job.document.model)), job.guard
         if failure and guard and guard.needs_device():
             failure = None
+        gradient_faults = job.gradient_faults() if "trainable" in {rule.group for rule in job.engine.rules} else []
         job.apply_rules()
         if guard:
             guard.hold(job.engine)
     findings = job.findings + [
         Finding(step.rule, step.severity, step.node, f"{step.fault} `surgery fix` repairs it.")
         for step in job.engine.trace.steps
+    ]
+    explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
+    findings += [
+        replace(fault, message=f"{fault.message} `surgery fix` repairs it.")
+        for fault in gradient_faults
+        if fault.node not in explained
     ]
     memcpy = guard.original if guard else None
     findings += [*unforeseen(failure, findings), *(memcpy.findings if memcpy else ())]
@@ -79,7 +89,7 @@ def fix(
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     dynamic: bool = False,
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
-    rules: Iterable[str | Rule] = (),
+    rules: Iterable[str | RuleLike] = (),
     rule_files: Iterable[str | os.PathLike[str]] = (),
     skip: Iterable[str] = (),
     train: Iterable[str] = (),

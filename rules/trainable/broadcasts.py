@@ -49,7 +49,7 @@ def occasional_broadcast(node: ir.Node, op: Builder) -> ir.Node:
 def _rival_sizes(node: ir.Node, op: Builder, index: int, axis: int) -> list[ir.Value]:
     """The sizes against which this axis of an operand is broadcast."""
     if node.op_type == "Expand":
-        return [op.Gather(node.inputs[1], op.constant(op.shape(node.inputs[1])[0] + axis))]
+        return [op.Gather(node.inputs[1], op.constant(axis))]
     if node.op_type == "Gemm":
         factor, flag = (0, "transA") if axis == -2 else (1, "transB")
         return [_size(op, node.inputs[factor], -3 - axis if op.attr(node, flag) else axis)]
@@ -71,6 +71,6 @@ def unsummed_broadcast(node: ir.Node, op: Builder) -> ir.Node:
     path, operands = op.gradient_path(), list(node.inputs)
     for index in path.broadcast_operands(node):
         if path.broadcasts.is_stretched(node, index):
-            for other in node.inputs[:index] + node.inputs[index + 1 :]:
+            for other in (*node.inputs[:index], *node.inputs[index + 1 :]):
                 operands[index] = op.Expand(operands[index], op.Shape(other))
     return op.copy(node, *operands)

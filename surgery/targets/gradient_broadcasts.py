@@ -98,7 +98,7 @@ class Broadcasts:
         numbers = setting.constant.numpy().ravel().tolist() if setting and setting.items and setting.constant else []
         if node.op_type == "Reshape":
             return [axis - rank for axis, size in enumerate(numbers) if size == 1]
-        keeps_axes = node.op_type.startswith("Reduce") and node.attributes.get_int("keepdims", 1)
+        keeps_axes = node.op_type.startswith("Reduce") and node.attributes.get_int("keepdims") != 0
         if keeps_axes or node.op_type == "Unsqueeze":
             return [axis % rank - rank for axis in node.attributes.get_ints("axes") or numbers]
         return []

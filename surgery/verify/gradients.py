@@ -210,7 +210,7 @@ def _stop_dropout(graph: ir.Graph) -> None:
 def _may_draw(node: ir.Node) -> bool:
     """A Dropout that is switched off keeps its ratio, by which the runtime's gradient is wrongly scaled."""
     mode = node.inputs[2] if operator_of(node) == "Dropout" and draws(node) else None
-    setting = mode and ir.convenience.get_const_tensor(mode)
+    setting = ir.convenience.get_const_tensor(mode) if mode else None
     return draws(node) and (setting is None or bool(setting.numpy().any()))
 
 

@@ -24,14 +24,16 @@ def case(rule, index=0):
 UNUSED_PART = """g (float[N,3] x) => (float[N,2] y) <float[3,6] w = ?> {
     z = MatMul(x, w)
     unused, y, idle = Split<axis=-1, num_outputs=3>(z) }"""
-POSITIONS = """g (float[N,S,2] x) => (float[N,S,2] y) <float[64,2] w = ?, int64[1] zero = {0}, int64[1] one = {1},
-        int64[1] two = {2}> {
-    length = Shape<start=1, end=2>(x)
-    rows = Slice(w, zero, length)
-    shape = Concat<axis=0>(one, length, two)
-    positions = Reshape(rows, shape)
-    bent = Tanh(positions)
-    y = Add(x, bent) }"""
+POSITIONS = """g (float[N,S,2] x) => (float[N,S,2] y) <float[64,2] w = ?, int64 zero = {0}, int64 one = {1},
+        int64[1] first = {1}> {
+    sizes = Shape(x)
+    length = Gather(sizes, one)
+    count = Range(zero, length, one)
+    last = Shape<start=1, end=2>(x)
+    shape = Concat<axis=0>(first, last)
+    row = Reshape(count, shape)
+    positions = Gather(w, row)
+    y = Add(x, positions) }"""
 SHOWN = [
     ("norm-statistics", case("norm-statistics")),
     ("norm-bias", case("norm-bias")),
@@ -128,14 +130,17 @@ def test_an_opset_that_is_too_old_for_the_repairs():
 
 
 def test_only_frozen_biases_fold_and_a_second_run_changes_nothing():
-    path, options = TESTS.parent / "fixtures" / "train" / "deberta.ts.onnx", {"target": "ort-training", "verify": False}
+    path, options = (
+        TESTS.parent / "fixtures" / "deberta" / "v1.symbolic.onnx",
+        {"target": "ort-training", "verify": False},
+    )
 
     def biases(result):
         return [each.name for each in result.model.graph.initializer if each.name.endswith(("q_bias", "v_bias"))]
 
     trained = surgery.fix(path, **options)
-    assert len(biases(trained)) == 4 and set(biases(trained)) <= set(trained.requires_grad)
+    assert len(biases(trained)) == 2 and set(biases(trained)) <= set(trained.requires_grad)
     again = surgery.fix(trained.model, **options)
     assert (again.steps, sorted(again.requires_grad)) == ([], sorted(trained.requires_grad))
     frozen = surgery.fix(path, target="ort-training", freeze=["*q_bias", "*v_bias"])
-    assert (frozen.verdict, biases(frozen)) == ("passed", [])
+    assert (frozen.ok, biases(frozen)) == (True, []) and "all 19 gradients equal our own" in frozen.checked[-1]
