@@ -69,6 +69,10 @@ class SettledBench(Bench):
         for samples in super().rounds():
             for sample in samples:
                 self._translation.settle(sample.inputs, self._names)
+                # A generated label tells the value of a flag, which a constant has just replaced.
+                parts = sample.label.split(", ")
+                kept = [part for part in parts if part.rpartition("=")[0] not in self._translation.draft.constants]
+                sample.label = ", ".join(kept) or "the constants"
             yield samples
 
 

@@ -218,6 +218,12 @@ def test_a_wrong_cut_is_caught(monkeypatch):
     assert (result.verdict, result.ok) == ("failed", False)
 
 
+def test_a_failing_input_is_not_named_by_a_flag_that_became_constant(monkeypatch):
+    monkeypatch.setattr(constants, "_tensor", lambda array: ir.Tensor(np.array(~array)))
+    error = messages(surgery.edit(parse(BRANCH), constants="c=false"), "error")
+    assert ("[N=" in error, "c=" in error) == (True, False)
+
+
 def test_a_wrong_constant_is_caught(monkeypatch):
     monkeypatch.setattr(constants, "_tensor", lambda array: ir.Tensor(array + 1))
     assert surgery.edit(parse(NET), constants={"mask": MASK}).verdict == "failed"
