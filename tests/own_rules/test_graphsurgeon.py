@@ -56,6 +56,12 @@ def test_a_node_with_bodies_changes_only_if_they_do(inner, changed):
     assert "k" not in {each.name for body in result.model.graph.node[-1].attribute for each in body.g.initializer}
 
 
+def test_a_graph_that_is_out_of_order():
+    model = parse(BRANCHES.replace("INNER", "Neg"))
+    model.graph.node.reverse()
+    assert_fires(as_max, model)
+
+
 def test_a_function_that_never_settles_runs_once():
     def negate_twice(graph):
         node, before, between = graph.nodes[1], gs.Variable("before"), gs.Variable("between")

@@ -21,7 +21,7 @@ from ...files.tensors import describe, write_inline
 from ..builder import Builder
 from ..rule import Refusal, Severity, require
 from ..trace import Subject
-from ..walk import nested
+from ..walk import in_order, nested
 from .drafting import code_of, dimensions, import_domains, refusal, source_of
 from .graft import Graft
 
@@ -113,6 +113,7 @@ class _Loan:
         self._op, self._tensors, self.is_out = op, list[ir.TensorProtocol](), False
         proto = encode(op.model, self._lend)
         del proto.functions[:]
+        _sort(proto.graph, op.model.graph)
         self._hide_variables(proto.graph)
         self.graph = gs.import_onnx(proto)
         self._annotate()
@@ -162,6 +163,14 @@ class _Loan:
         self.is_out = True
         _hoist(proto.graph, set(self._op.model.graph.initializers))
         return decode(proto, self.tensor_of)
+
+
+def _sort(proto: onnx.GraphProto, graph: ir.Graph) -> None:
+    """GraphSurgeon does not connect a body to a value that is made further down."""
+    if (order := in_order(graph)) != list(graph):
+        protos_by_node = dict(zip(graph, proto.node, strict=True))
+        del proto.node[:]
+        proto.node.extend(protos_by_node[node] for node in order)
 
 
 def _tensors_in(graph: Any) -> Iterator[Any]:
