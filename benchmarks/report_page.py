@@ -1,4 +1,4 @@
-"""How long the page of `--report` takes to write, to load and to draw a step, at 5,000 steps.
+"""How long the page of `--report` takes to load and to draw a step, at 5,000 steps.
 
 python benchmarks/report_page.py
 """
@@ -17,10 +17,8 @@ import surgery
 STEPS, WIDE = 5000, 300
 # Until the frame after the click has been painted.
 CLICK = """async (button) => {
-    const start = performance.now();
     button.click();
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    return performance.now() - start;
 }"""
 
 
@@ -33,25 +31,33 @@ def untidy_model():
     return onnx.parser.parse_model(f"{header} {{ {' '.join(body)} }}")
 
 
+def timed(page, action, argument):
+    """By the clock, and in CPU time, which other work on the machine does not stretch."""
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    start = time.perf_counter()
+    action(argument)
+    clock = time.perf_counter() - start
+    metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+    tools.detach()
+    return clock, metrics["TaskDuration"]
+
+
 def main(report):
-    model, seconds = untidy_model(), []
-    for path in (None, report):
-        start = time.perf_counter()
-        result = surgery.fix(model, report=path)
-        seconds.append(time.perf_counter() - start)
-    print(f"{len(result.steps)} steps: fix takes {seconds[0]:.1f} s, and {seconds[1]:.1f} s with the page")
-    print(f"{report.stat().st_size / 1e6:.1f} MB")
+    result = surgery.fix(untidy_model(), report=report)
+    print(f"{len(result.steps)} steps, {report.stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         loads = []
         for _ in range(5):
-            page.goto(report.as_uri())
-            loads.append(page.evaluate("performance.getEntriesByType('navigation')[0].domComplete"))
-        clicks = [button.evaluate(CLICK) for button in page.locator("#steps .choice").all()]
+            page = browser.new_page()
+            loads.append(timed(page, page.goto, report.as_uri()))
+        clicks = [timed(page, button.evaluate, CLICK) for button in page.locator("#steps .choice").element_handles()]
         page.fill("#steps input", "wide")
-        wide = [page.locator("#steps .choice").evaluate(CLICK) for _ in range(5)]
+        wide = [timed(page, page.query_selector("#steps .choice").evaluate, CLICK) for _ in range(5)]
     for name, times in (("load", loads), ("click", clicks), (f"click, {WIDE} readers", wide)):
-        print(f"{name}: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
+        clock, busy = (1000 * statistics.median(each) for each in zip(*times, strict=True))
+        print(f"{name}: median {clock:.0f} ms by the clock, {busy:.0f} ms of CPU on the page's thread")
 
 
 if __name__ == "__main__":

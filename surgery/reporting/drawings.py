@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ..engine import NodeView, StepView, Trace, view_steps
 
-_MOST_NODES, _MOST_READERS, _MOST_OPERANDS, _MOST_NOTES = 40, 4, 8, 12
-_UNTOUCHED = "kept"
+_MOST_NODES, _MOST_OPERANDS, _MOST_NOTES = 40, 8, 12
+_MOST_OF_KIND = {"kept": 4, "changed": 8}  # one value may have hundreds of readers
 
 
 def drawing(nodes: Sequence[tuple[NodeView, str]]) -> dict[str, Any]:
     """Each node comes with its kind, which the page shows by a colour."""
-    changed = [index for index, (_, kind) in enumerate(nodes) if kind != _UNTOUCHED]
-    readers = [index for index, (_, kind) in enumerate(nodes) if kind == _UNTOUCHED]
-    shown = [nodes[index] for index in sorted([*changed, *readers[:_MOST_READERS]][:_MOST_NODES])]
+    seen: Counter[str] = Counter()
+    shown: list[tuple[NodeView, str]] = []
+    for view, kind in nodes:
+        seen[kind] += 1
+        if len(shown) < _MOST_NODES and seen[kind] <= _MOST_OF_KIND.get(kind, _MOST_NODES):
+            shown.append((view, kind))
     made = {name for view, _ in shown for name in view.outputs}
     return {"nodes": [_node(view, kind, made) for view, kind in shown], "omitted": len(nodes) - len(shown)}
 
@@ -63,7 +67,7 @@ def _step(view: StepView) -> dict[str, Any]:
 
 def _against(views: list[NodeView], others: list[NodeView], alone: str) -> list[tuple[NodeView, str]]:
     equal, alike = set(others), set(map(_identity, others))
-    return [(view, _UNTOUCHED if view in equal else "changed" if _identity(view) in alike else alone) for view in views]
+    return [(view, "kept" if view in equal else "changed" if _identity(view) in alike else alone) for view in views]
 
 
 def _identity(view: NodeView) -> tuple[str, str]:

@@ -6,12 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from .. import __version__
 from ..engine import Engine, Finding, Severity
 from ..errors import UsageError, WriteError
 from ..files import require_place, write_whole
@@ -111,7 +111,7 @@ class Page:
         head = {
             "command": command,
             "models": self._names,
-            "version": __version__,
+            "version": metadata.version("onnx-surgery"),
             "ok": report.ok,
             "findings": [asdict(finding) for finding in report.findings],
         }

@@ -48,7 +48,7 @@ def test_a_click_on_a_step_draws_it_before_and_after(visit, report):
     groups = zip(texts(page, "#steps summary .rule"), map(int, texts(page, "#steps .count")), strict=True)
     assert dict(groups) == Counter(step.rule for step in result.steps)
     assert texts(page, "div.operator:has-text('Transpose') .figure") == ["3 → 2", "\N{MINUS SIGN}1"]
-    assert "are equal on the input" in page.inner_text("#error-growth")
+    assert "No difference in the" in page.inner_text("#error-growth")
 
     step = next(step for step in result.steps if "transpose" in step.rule)
     assert step.number > 1
@@ -101,6 +101,16 @@ def test_names_are_text(name, visit, report):
     assert texts(page, "#steps .choice .name") == [shown]
     assert texts(page, "g.removed title") == [f"{shown}\n{shown} = Identity(x)"]
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_bytes_that_are_no_utf8_are_text(visit, report, tmp_path):
+    model = parse('g (float[2] x) => (float[2] y) { a = Identity(x) y = local.Own<note="????">(a) }')
+    path = tmp_path / "\udcff<b>.onnx"
+    path.write_bytes(model.SerializeToString().replace(b"????", b"\xff\xed\xa0\x80"))
+    surgery.check(path, report=report)
+    page = visit()
+    assert "\\udcff<b>.onnx" in page.inner_text("h1")
+    assert any(line.startswith("note = ") and "ff" in line for line in texts(page, "text.detail"))
 
 
 def test_the_policy_lets_no_other_script_run_and_nothing_load(browser, report):

@@ -75,7 +75,7 @@ function growthSection({ sample, points, obstacle }) {
   if (!points.length) return section("Error growth", obstacle);
   const distances = points.map((point) => point.distance);
   const scope = `${counted(points.length, "tensor")} that both models compute`, input = `on the input [${sample}]. ${obstacle}`;
-  if (distances.every((distance) => distance === 0)) return section("Error growth", `None: the ${scope} are equal ${input}`);
+  if (distances.every((distance) => distance === 0)) return section("Error growth", `No difference in the ${scope}, ${input}`);
   const account = (point) => `${point.tensor} ${point.description || "is equal"}`;
   const series = { kind: "main", points: distances.map((distance, index) => [index + 1, distance]), hasDots: true };
   const picture = chart("Error growth", [series], logarithmicAxis(distances), (x) => {

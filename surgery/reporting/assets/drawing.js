@@ -1,6 +1,6 @@
 // A neighbourhood as boxes and arrows. dagre places them, when the drawing is asked for.
 
-const LINE = 15, MARGIN = 9, LONGEST_LINE = 30, MOST_DETAILS = 3, SMALLEST_SCALE = 0.7;
+const LINE = 15, MARGIN = 9, LONGEST_LINE = 30, MOST_DETAILS = 3, SMALLEST_SCALE = 0.7, PADDING = 10;
 const FONTS = { operator: "600 13px system-ui, sans-serif", detail: "11px system-ui, sans-serif" };
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -81,5 +81,6 @@ function drawing(caption, { nodes, omitted }) {
     graph.nodes().map((key) => drawBox(graph.node(key))),
   );
   picture.style.minWidth = `${width * SMALLEST_SCALE}px`; // below that it scrolls
+  figure.style.flex = `${width} 1 ${width * SMALLEST_SCALE + 2 * PADDING}px`; // a pair shares one scale, or wraps
   return fill(figure, {}, [html("div.canvas", picture)]);
 }

@@ -1,15 +1,16 @@
 // The page: its head, the plain sections, and their order.
 
-function tiles({ findings, operators, sides, steps, placements, growth, training }) {
+function tiles({ command, findings, operators, sides, steps, placements, growth, training }) {
   const course = (numbers, format = whole) => numbers.map(format).join(" → ");
   const count = (severity) => findings.filter((finding) => finding.severity === severity).length;
   const distances = growth?.points.map((point) => point.distance) ?? [];
+  const when = command === "check" ? ", now and after fix" : "";
   const figures = [
     ["Errors", whole(count("error"))],
     ["Warnings", whole(count("warning"))],
-    operators && ["Nodes", course(sides.map((_, side) => sum(operators.map(([, counts]) => counts[side]))))],
+    operators && [`Nodes${when}`, course(sides.map((_, side) => sum(operators.map(([, counts]) => counts[side]))))],
     steps && ["Steps", whole(steps.length)],
-    placements?.length && ["Memcpy, unoptimized", course(placements.map(({ copies }) => copies.length))],
+    placements?.length && [`Memcpy with optimizations off${when}`, course(placements.map(({ copies }) => copies.length))],
     distances.length && ["Largest inner error", real(distances.includes(null) ? null : range(distances)[1])],
     training && ["Steps", whole(training.steps)],
     training?.losses.length && ["Loss", course([training.losses[0], training.losses.at(-1)], real)],
