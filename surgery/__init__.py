@@ -1,6 +1,6 @@
 """Repair exported ONNX models, and verify the repair.
 
-The names in `__all__`, and those of `surgery.rulekit`, are the public API. Every other module may change.
+The names in `__all__`, and those of `surgery.rulekit` and `surgery.testing`, are the public API. The rest may change.
 """
 
 import importlib
