@@ -29,6 +29,10 @@ def select_branch(node: ir.Node, op: Builder) -> list[ir.Value]:
     their results have one shape. What the other branch computes, even NaN, reaches no output and no gradient.
     """
     claim(node, op, "branch")
+    return _selected(node, op)
+
+
+def _selected(node: ir.Node, op: Builder) -> list[ir.Value]:
     if op.fact(node.inputs[0]).items in ((0,), (1,)):
         return list(known_condition.function(node, op))
     condition = op.Reshape(node.inputs[0], op.constant([]))
@@ -45,8 +49,12 @@ def _computed(node: ir.Node, op: Builder, branch: str, is_taken: ir.Value) -> li
     values = {value: op.Where(is_taken, value, op.constant(1, like=value)) for value in outer if path.varies(value)}
     results = op.inline(op.attr(node, branch))
     for inner in ancestors(results, outer):
-        require(_cannot_fail(inner, op), f"{inner.op_type} in its {branch} might fail when the other is meant")
-        values.update(zip(inner.outputs, op.clone(inner, values).outputs, strict=True))
+        twin = op.clone(inner, values)
+        is_nested = operator_of(twin) == "If" and all(size == 1 for size in op.shape(twin.inputs[0]))
+        require(
+            is_nested or _cannot_fail(twin, op), f"{twin.op_type} in its {branch} might fail when the other is meant"
+        )
+        values.update(zip(inner.outputs, _selected(twin, op) if is_nested else twin.outputs, strict=True))
     return [values.get(value, value) for value in results]
 
 

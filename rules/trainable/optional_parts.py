@@ -1,9 +1,11 @@
-"""Inputs, outputs and attributes that ONNX lets a node leave out, and that its gradient builder reads."""
+"""What a model may leave out for inference, and onnxruntime-training reads."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, EXACT, Builder, rule
+from surgery.rulekit import ERROR, EXACT, MODEL, Builder, rule
 
 from ..clean.no_ops import permutation
 from .faults import claim
@@ -49,3 +51,17 @@ def explicit_perm(node: ir.Node, op: Builder) -> ir.Node:
     """
     claim(node, op, "default-perm")
     return op.copy(node, *node.inputs, perm=permutation(node, op))
+
+
+@rule("declare-rank", root=MODEL, effect=EXACT, severity=ERROR)
+def declare_rank(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
+    """This input or output declares no shape, and onnxruntime-training first hands the model to onnx's checker.
+
+    An output is declared with the rank that is proved for it.
+    """
+    op.gradient_path()
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if isinstance(value.type, ir.TensorType) and value.shape is None:
+            op.found(f"Will not build: {value.name} declares no shape (`Field 'shape' of 'type' is required`).")
+            op.annotate(value, value.dtype, [size if isinstance(size, int) else None for size in op.shape(value)])
+            yield value

@@ -99,6 +99,8 @@ class Broadcasts:
         if node.op_type == "Reshape":
             return [axis - rank for axis, size in enumerate(numbers) if size == 1]
         keeps_axes = node.op_type.startswith("Reduce") and node.attributes.get_int("keepdims") != 0
+        if keeps_axes and setting is None and not {"axes", "noop_with_empty_axes"} & node.attributes.keys():
+            return list(range(-rank, 0))
         if keeps_axes or node.op_type == "Unsqueeze":
             return [axis % rank - rank for axis in node.attributes.get_ints("axes") or numbers]
         return []

@@ -64,8 +64,10 @@ def test_the_runtime_has_the_fault_and_the_repair_cures_it(row, text):
     assert found.startswith(kind) and FAULTS[row].words.split("{op}")[-1] in found
 
 
-@pytest.mark.parametrize("rule", ["inline-trained-function", "unroll-loop", "unroll-scan", "concat-in-body"])
-def test_bodies(rule):
+@pytest.mark.parametrize(
+    "rule", ["inline-trained-function", "unroll-loop", "unroll-scan", "concat-in-body", "declare-rank"]
+)
+def test_faults_that_need_no_row_of_their_own(rule):
     assert_repaired(case(rule), "fails", opset=21)
 
 
