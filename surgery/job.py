@@ -66,7 +66,9 @@ class Trial:
 
 
 class Job:
-    def __init__(self, document: Document, choices: Choices, runner: Runner, progress: Progress) -> None:
+    def __init__(
+        self, document: Document, choices: Choices, runner: Runner, progress: Progress, explains: bool = False
+    ) -> None:
         self.document, self._runner, self._progress = document, runner, progress
         model = document.model
         self._sizes = read_shapes(listed(choices.shapes), model.graph)
@@ -80,7 +82,7 @@ class Job:
         kept = values_to_keep(model, document.pinned, held) | trained
         self.target = target = make_target(choices.target, choices.opset, listed(choices.forbid), runner, trained)
         self.guard = Guard(model, target, runner, progress) if target.device else None
-        self.engine = Engine(model, rules, target, runner, kept, self._sizes)
+        self.engine = Engine(model, rules, target, runner, kept, self._sizes, explains=explains)
 
     def _recover(self, choices: Choices) -> set[ir.Value]:
         """For `ort-training`, the weights as `train` would find them."""

@@ -22,4 +22,6 @@ __all__ = [
 
 def engine_for(document, rules, runner, target="cpu", opset=None, forbid=(), train=""):
     trained = {value for name, value in document.model.graph.initializers.items() if fnmatchcase(name, train)}
-    return Engine(document.model, rules, make_target(target, opset, forbid, runner, trained), runner, trained)
+    return Engine(
+        document.model, rules, make_target(target, opset, forbid, runner, trained), runner, trained, explains=True
+    )

@@ -7,7 +7,14 @@ import onnx_ir as ir
 from surgery.rulekit import ANY, EXACT, GRAPH, Builder, Size, bounds, require, rule
 
 
-@rule("known-size", root=ANY, effect=EXACT)
+def _gives_numbers(node: ir.Node, op: Builder) -> bool:
+    facts = map(op.fact, node.outputs)
+    return any(
+        not fact.fixed and fact.items is not None and all(isinstance(n, int) for n in fact.items) for fact in facts
+    )
+
+
+@rule("known-size", root=ANY, effect=EXACT, screen=_gives_numbers)
 def known_size(node: ir.Node, op: Builder) -> ir.Value:
     """This shape arithmetic has the same result for every input.
 

@@ -17,7 +17,11 @@ _QUANTIZED = {dtype for dtype in ir.DataType if dtype.name.startswith(("FLOAT4",
 _BOUNDED = {"Compress", "NonZero", "Unique"}
 
 
-@rule("constant-subgraph", root=ANY, effect=ROUNDING)
+def _is_fixed(node: ir.Node, op: Builder) -> bool:
+    return node.op_type != "Constant" and any(op.fact(value).fixed for value in node.outputs)
+
+
+@rule("constant-subgraph", root=ANY, effect=ROUNDING, screen=_is_fixed)
 def constant_subgraph(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     """This node reads only constants, and computes the same on every run.
 

@@ -10,7 +10,7 @@ from surgery.rulekit import ANY, ERROR, EXACT, Builder, Cause, Refusal, Slot, re
 
 from .casts import wider_types
 from .dtypes import operands_by_variable, results, retyped
-from .faults import illegal
+from .faults import illegal, objection
 
 _T = DataType
 _FIRST_OPERAND_WINS = {"Pad", "Scatter", "ScatterElements", "ScatterND"}
@@ -64,7 +64,7 @@ def _is_mask(node: ir.Node, axis: int, op: Builder) -> bool:
     return require(is_alike, "they could be a mask or the numbers 0 and 1; cast them or use nonzero() before exporting")
 
 
-@rule("operand-types", root=ANY, effect=EXACT, severity=ERROR)
+@rule("operand-types", root=ANY, effect=EXACT, severity=ERROR, screen=objection)
 def operand_types(node: ir.Node, op: Builder) -> list[ir.Value]:
     """This node's operands differ in type, or have a type that the operator does not take.
 

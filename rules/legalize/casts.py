@@ -79,7 +79,7 @@ def choices(
         yield change, {variable: own[variable] for variable in change}
 
 
-@rule("widen-type", root=ANY, effect=ROUNDING, severity=ERROR)
+@rule("widen-type", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
 def widen_type(node: ir.Node, op: Builder) -> list[ir.Value]:
     """The target has no kernel for this operator in this type, but has one for a wider type.
 
@@ -115,7 +115,7 @@ def _before_own_cast(value: ir.Value, dtype: DataType, op: Builder) -> ir.Value:
     return value
 
 
-@rule("narrow-type", root=ANY, effect=NARROWING, severity=ERROR, last=True)
+@rule("narrow-type", root=ANY, effect=NARROWING, severity=ERROR, last=True, screen=objection)
 def narrow_type(node: ir.Node, op: Builder) -> list[ir.Value]:
     """The target has a kernel for this operator only in a smaller type.
 

@@ -44,7 +44,7 @@ _FLAWS: dict[str, tuple[str, Callable[[Fact], bool]]] = {
 }
 
 
-@rule("expand-function", root=ANY, effect=ROUNDING, severity=ERROR)
+@rule("expand-function", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
 def expand_function(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     """The target does not take this operator, which ONNX defines as a function of others.
 
@@ -130,7 +130,11 @@ def _type_of(value: ir.Value | None, op: Builder) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(op.dtype(value), shape)
 
 
-@rule("inline-function", root=ANY, effect=EXACT, severity=ERROR, last=True)
+def _calls_function(node: ir.Node, op: Builder) -> bool:
+    return node.op_identifier() in op.model.functions
+
+
+@rule("inline-function", root=ANY, effect=EXACT, severity=ERROR, last=True, screen=_calls_function)
 def inline_function(node: ir.Node, op: Builder) -> list[ir.Value]:
     """The target does not take a node of this local function, with the types and attributes of this call.
 

@@ -12,7 +12,7 @@ from .aten_in_place import require_unshared
 from .aten_promotion import as_tensor, types_for
 from .aten_signatures import SETTINGS, bind
 from .decompose_parts import cast
-from .faults import illegal
+from .faults import illegal, objection
 
 _ATEN_DOMAINS = ("aten", "org.pytorch.aten")
 _ATEN_LABELS = ("operator", "overload_name")
@@ -22,7 +22,7 @@ _TENSORFLOW_DOMAIN = "ai.onnx.converters.tensorflow"
 _TENSORFLOW_LABELS = ("T", "_class", "_output_shapes")
 
 
-@rule("aten-operator", root=ANY, effect=ROUNDING, severity=ERROR)
+@rule("aten-operator", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
 def aten_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     """PyTorch's exporter left this ATen operator, which only PyTorch can run.
 
@@ -49,7 +49,7 @@ def aten_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     return [cast(op, _replace(node, op, *entry, _ATEN_LABELS)[0], dtype)]
 
 
-@rule("tensorflow-operator", root=ANY, effect=ROUNDING, severity=ERROR)
+@rule("tensorflow-operator", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
 def tensorflow_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     """A converter left this TensorFlow operator, which ONNX does not have.
 
@@ -64,7 +64,7 @@ def tensorflow_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     return _replace(node, op, *entry, _TENSORFLOW_LABELS)
 
 
-@rule("retired-operator", root=ANY, effect=ROUNDING, severity=ERROR)
+@rule("retired-operator", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
 def retired_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     """This experimental operator was removed from ONNX, and the target does not take it.
 

@@ -115,12 +115,16 @@ def _is_asked_for(op: Builder) -> bool:
     return _unloadable(op) is None and any(op.target.opset_for(opset) != opset for opset in _declared(op))
 
 
-@rule("other-revision", root=ANY, effect=ROUNDING, severity=ERROR)
+def _misfit(node: ir.Node, op: Builder) -> bool:
+    written = require(written_in(node, op), "it fits no revision of a standard operator")
+    return require(written != op.opset or revision_of(node.op_type, written) is None, "it fits the declared opset")
+
+
+@rule("other-revision", root=ANY, effect=ROUNDING, severity=ERROR, screen=_misfit)
 def other_revision(node: ir.Node, op: Builder) -> list[ir.Value]:
     """This node is written for another opset than the model declares.
 
     It is read as the nearest revision that it fits, an older one first, and written for the declared opset.
     """
-    written = require(written_in(node, op), "it fits no revision of a standard operator")
-    require(written != op.opset or revision_of(node.op_type, written) is None, "it fits the declared opset")
+    _misfit(node, op)
     return list(require(respell(node, op, op.opset), "the declared opset has no other spelling of it"))

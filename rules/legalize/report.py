@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ANY, ERROR, EXACT, WARNING, Builder, Cause, Refusal, rule
 
-from .faults import illegal
+from .faults import illegal, objection
 
 _REMEDIES = {
     Cause.FORBIDDEN: "no rule writes it in the operators that are left; allow it, or write a rule for it",
@@ -18,7 +18,7 @@ _REMEDIES = {
 }
 
 
-@rule("unsupported", root=ANY, effect=EXACT, severity=ERROR, last=True)
+@rule("unsupported", root=ANY, effect=EXACT, severity=ERROR, last=True, screen=objection)
 def unsupported(node: ir.Node, op: Builder) -> None:
     """The target does not take this node, and no rule can replace it.
 
@@ -29,7 +29,7 @@ def unsupported(node: ir.Node, op: Builder) -> None:
     raise Refusal(_REMEDIES[found.cause])
 
 
-@rule("custom-operator", root=ANY, effect=EXACT, severity=WARNING, last=True)
+@rule("custom-operator", root=ANY, effect=EXACT, severity=WARNING, last=True, screen=objection)
 def custom_operator(node: ir.Node, op: Builder) -> None:
     """This operator belongs to a custom domain.
 

@@ -87,7 +87,7 @@ class Debugger:
 
     def _start(self, choices: Choices, skipped: frozenset[tuple[str, str]]) -> None:
         """From a fresh copy of the model, so that a failure leaves the debugger as it was."""
-        job = Job(load(self._source), choices, self._runner, self._progress)
+        job = Job(load(self._source), choices, self._runner, self._progress, explains=True)
         job.engine.skipped = skipped
         job.apply_rules()
         job.settle()

@@ -15,14 +15,15 @@ from ..facts import Facts
 from ..runtime import Runner
 from ..targets import Target
 from .builder import Builder
+from .dispatch import Dispatch, Screens
 from .editor import Editor
 from .extract import declared
 from .guesses import Guesses, Reading
-from .mishaps import Meddled, call_watched, crash, once_per_cause, original_watched
-from .rule import ANY, GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
+from .mishaps import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
+from .rule import GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .sizing import Shapes, Sizing
 from .trace import Finding, Step, Subject, Trace
-from .walk import graphs_of, label_of, nested, nodes_of, operator_of
+from .walk import graphs_of, label_of, nested, nodes_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +48,11 @@ class Engine:
         kept: Collection[ir.Value] = (),
         shapes: Shapes | None = None,
         nesting: int = 0,
+        explains: bool = False,
     ) -> None:
+        """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals."""
         self.sizing, self.guesses = Sizing(shapes or {}), Guesses()
-        self.model, self.rules = model, list(rules)
+        self.model, self.rules, self._explains = model, list(rules), explains
         self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
         self._live = self._editor.journal.live
@@ -66,6 +69,7 @@ class Engine:
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self.kept)
         self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
+        self._screens = Screens(self._op)
         self._faults.clear()
         self._spent: set[str] = set()
 
@@ -152,24 +156,36 @@ class Engine:
 
     def _run_phases(self) -> Iterator[Step]:
         while True:
+            rules = [rule for rule in self.rules if self._serves_target(rule)]
             try:
-                for index, group in enumerate(GROUPS):
-                    active = [rule for rule in self.rules if GROUPS.index(rule.group) <= index]
-                    yield from self._phase([rule for rule in active if rule.group == group], active)
+                for group in GROUPS:
+                    yield from self._phase(group, rules)
+                # What only reports need not follow each change; it has its say again on the result.
+                yield from self._sweep([rule for rule in rules if not rule.default and self.trace.steps])
             except _Banned:
                 continue
             return
 
-    def _phase(self, new: list[Rule], active: list[Rule]) -> Iterator[Step]:
-        self._budget = len(self.trace.steps) + _SPARE_STEPS + _STEPS_PER_NODE * len(self._live)
-        rules = new
-        while rules:
-            start = len(self.trace.steps)
-            yield from self._sweep([rule for rule in rules if not rule.last])
-            if len(self.trace.steps) == start:
-                yield from self._sweep([rule for rule in rules if rule.last])
-            # A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left.
-            rules = active if len(self.trace.steps) > start else []
+    def _serves_target(self, rule: Rule) -> bool:
+        needs = {"placement": self._target.device, "trainable": self._target.trained}
+        return self._explains or is_stranger(rule) or needs.get(rule.group, True) is not None
+
+    def _phase(self, group: str, rules: list[Rule]) -> Iterator[Step]:
+        """A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left."""
+        steps = self.trace.steps
+        self._budget = len(steps) + _SPARE_STEPS + _STEPS_PER_NODE * len(self._live)
+        active = [rule for rule in rules if rule.default and GROUPS.index(rule.group) <= GROUPS.index(group)]
+        due = [rule for rule in rules if rule.group == group]
+        busy = {group}
+        while due:
+            # The groups that have just fired are the likely ones to fire again; the last resorts wait for all others.
+            usual = [rule for rule in due if not rule.last]
+            turn, start = [rule for rule in usual if rule.group in busy] or usual or due, len(steps)
+            yield from self._sweep(turn)
+            if len(steps) > start:
+                due, busy = active, {group, *(step._rule.group for step in steps[start:])}
+            else:
+                due = [rule for rule in due if rule not in turn]
 
     def _sweep(self, rules: list[Rule]) -> Iterator[Step]:
         for rule in rules:
@@ -183,9 +199,7 @@ class Engine:
         return was_tried or any(step.rule == rule.id for step in self.trace.steps)
 
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
-        general = [rule for rule in rules if ANY in rule.roots]
-        roots = {root for rule in rules for root in rule.roots}
-        by_root = {root: [rule for rule in rules if root in rule.roots or rule in general] for root in roots}
+        dispatch = Dispatch(rules, None if self._explains else self._screens)
         worklist = deque(nodes_of(self.model) if rules else ())
         waiting = set(worklist)
         while worklist:
@@ -193,7 +207,7 @@ class Engine:
             waiting.discard(node)
             if node not in self._live:
                 continue
-            for rule in by_root.get(operator_of(node), general):
+            for rule in dispatch.rules_for(node):
                 if step := self._try(rule, node):
                     touched = [each for each in dict.fromkeys(self._touched) if each not in waiting]
                     worklist.extendleft(reversed(touched))
@@ -275,9 +289,11 @@ class Engine:
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self.kept)
+            self._screens.forget(self._live)
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
+        self._screens.forget((*self._touched, *edit.removed))
         step = self.trace.record(rule, label, fault, op._severity or rule.severity, edit)
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         self._descent.update(dict.fromkeys(nested(edit.added), descent))
@@ -296,10 +312,12 @@ class Engine:
         raise _Banned
 
     def _refused(self, rule: Rule, subject: Subject, refusal: Refusal) -> None:
-        op, reason = self._op, str(refusal)
+        op = self._op
         op._discard()
-        self.trace.record_refusal(rule, subject, reason, refusal)
+        if self._explains:
+            self.trace.record_refusal(rule, subject, str(refusal), refusal)
         if op._fault:
+            reason = str(refusal)
             was_asked_for = rule.group == "dynamic" and rule.default
             severity = Severity.ERROR if was_asked_for else op._severity or rule.severity
             hint = f", and it would need `{rule.switch}`" if not rule.default and rule.switch not in reason else ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
 T = TypeVar("T")
+Screen = Callable[[Any, Any], object]
 
 # Phases, in order. Repairs come before tidying, because folding hides what they need to see.
 GROUPS: Final = ("structure", "user", "dynamic", "legalize", "numerics", "clean", "fold", "placement", "trainable")
@@ -72,6 +73,8 @@ class Rule:
     function: Callable[..., Any]
     once: bool = False
     """It is tried one time, and so need not settle."""
+    screen: Screen | None = None
+    """A quick test without which the rule would refuse anyway."""
 
     @property
     def summary(self) -> str:
@@ -104,6 +107,7 @@ def rule(
     keeps: Keeps = Keeps.NOTHING,
     group: str | None = None,
     last: bool = False,
+    screen: Screen | None = None,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. `docs/writing-rules.md` explains each argument."""
 
@@ -115,6 +119,7 @@ def rule(
         if phase not in GROUPS:
             raise ValueError(f"rule {id} has the unknown group {phase}; the groups are {', '.join(GROUPS)}")
         roots = (root,) if isinstance(root, str) else tuple(root)
-        return Rule(id, roots, Effect(effect), phase, Severity(severity), default, Keeps(keeps), last, doc, function)
+        kinds = Effect(effect), phase, Severity(severity), default, Keeps(keeps), last
+        return Rule(id, roots, *kinds, doc, function, screen=screen)
 
     return declare

@@ -105,7 +105,9 @@ def _proto(model: ModelLike) -> onnx.ModelProto:
 
 def _try_alone(rules: list[Rule], model: onnx.ModelProto, options: Mapping[str, Any]) -> Job:
     with Runner() as runner:
-        job = Job(load(model), Choices(rules=rules, skip=["all"], **options), runner, logging.getLogger(__name__).debug)
+        job = Job(
+            load(model), Choices(rules=rules, skip=["all"], **options), runner, logging.getLogger(__name__).debug, True
+        )
         job.apply_rules()
     return job
 
