@@ -12,7 +12,7 @@ from typing import Any
 
 from .engine import Finding, Severity, Step
 from .errors import RejectedError
-from .files import Document, write_folder
+from .files import Document, write_folder, written_after
 from .memcpy import Memcpy
 from .verify import Verdict
 
@@ -155,13 +155,14 @@ class Gradients(Trainable):
 
     state: dict[str, Any] | None
     """With an optimizer, the first value of each input `NAME` that the step renews as `NAME.next`."""
-    _write_state: Callable[[Path, dict[str, Any]], None] = field(repr=False)
+    _encode_state: Callable[[dict[str, Any]], bytes] = field(repr=False)
 
     def _write(self, path: Path) -> None:
         """The state goes beside the model, in a file that ends in `.state.safetensors`."""
-        super()._write(path)
-        if self.state is not None:
-            self._write_state(state_path(path), self.state)
+        if self.state is None:
+            return super()._write(path)
+        with written_after(state_path(path), self._encode_state(self.state)):
+            super()._write(path)
 
 
 @dataclass(kw_only=True)

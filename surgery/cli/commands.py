@@ -86,7 +86,7 @@ def _train(terminal: Terminal, **options: Any) -> Answer:
     from ..training import require_apart, train
     from .training import Bar, of_training
 
-    require_apart(options.get("checkpoint"), {"-o": options["output"]})
+    require_apart(options.get("checkpoint"), {"-o": options["output"], "its data": f"{options['output']}.data"})
     options["checkpoint_on_interrupt"] = f"{options['output']}.checkpoint"
     return _write(train, of_training, terminal, **options, on_step=Bar(terminal))
 

@@ -1,11 +1,13 @@
 """Models and samples, from and to disk. Weights stay where they are."""
 
 from surgery.files.document import Document, load
+from surgery.files.folders import write_folder
 from surgery.files.kinds import ModelLike
 from surgery.files.python import import_file
 from surgery.files.sample_files import read_array, sample_paths
 from surgery.files.samples import Sample, SampleSource, read_samples
-from surgery.files.save import require_place, write_folder, write_whole
+from surgery.files.save import require_place, write_whole, written_after
+from surgery.files.scratch import off_memory
 from surgery.files.shims import is_implied
 from surgery.files.stage import Stage
 from surgery.files.tensors import tensor_chunks, tensor_digest, tensor_head
@@ -19,6 +21,7 @@ __all__ = [
     "import_file",
     "is_implied",
     "load",
+    "off_memory",
     "read_array",
     "read_samples",
     "require_place",
@@ -28,4 +31,5 @@ __all__ = [
     "tensor_head",
     "write_folder",
     "write_whole",
+    "written_after",
 ]

@@ -32,7 +32,7 @@ class Document:
     def adopt(self, other: "Document") -> None:
         """Lets this model hold tensors of another: saving then spares that one's files as it spares its own."""
         self._sources.files += [file for file in other._sources.files if file not in self._sources.files]
-        self._sources.data |= other._sources.data
+        self._sources.adopted += [other._sources, *other._sources.adopted]
 
     @property
     def paths(self) -> list[Path]:

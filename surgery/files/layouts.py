@@ -91,6 +91,8 @@ class TwoFiles:
         self._proto = encode(model, self._place)
 
     def model(self, data_name: str) -> list[Piece]:
+        if not protos.is_text(data_name):
+            raise WriteError(f"a model cannot refer to the data file {data_name}, whose name is not UTF-8")
         for proto, offset, length in self._placed:
             proto.ClearField("external_data")
             protos.Reference(data_name, offset, length).write(proto)

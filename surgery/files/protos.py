@@ -1,6 +1,7 @@
 """Small operations on tensors in protobuf form."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from google.protobuf.message import Message
 
 from surgery.errors import ModelError
 
+_BYTE_COUNT = re.compile(r"[0-9]{1,20}")
 _KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 _PACKED_TYPES = frozenset(dtype for dtype in _KNOWN_TYPES - {ir.DataType.STRING} if dtype.bitwidth in (2, 4))
 _COMPLEX_TYPES = frozenset({ir.DataType.COMPLEX64, ir.DataType.COMPLEX128})
@@ -39,7 +41,7 @@ class Reference(NamedTuple):
     def of(cls, proto: onnx.TensorProto) -> "Reference":
         entries = {entry.key: entry.value for entry in proto.external_data}
         offset, length = entries.get("offset") or "0", entries.get("length")
-        if not all(number.isdecimal() for number in (offset, length or "0")):
+        if not all(_BYTE_COUNT.fullmatch(str(number)) for number in (offset, length or "0")):
             raise ModelError(f"tensor '{proto.name}' has a bad offset or length for its external data")
         return cls(entries.get("location", ""), int(offset), int(length) if length else None)
 
@@ -48,6 +50,11 @@ class Reference(NamedTuple):
         for key, value in zip(self._fields, self, strict=True):
             if value is not None:
                 proto.external_data.add(key=key, value=str(value))
+
+
+def is_text(name: str) -> bool:
+    """Whether a proto can hold this file name. One that is not UTF-8 on disk has surrogates."""
+    return not any("\ud800" <= character <= "\udfff" for character in name)
 
 
 def is_external(proto: onnx.TensorProto) -> bool:

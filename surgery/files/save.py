@@ -5,15 +5,14 @@ import itertools
 import os
 import secrets
 import shutil
-import tempfile
-import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
 from surgery.errors import UsageError, WriteError
-from surgery.files.layouts import Offsets, Piece, TwoFiles, Weight, single_file, write_pieces
+from surgery.files.layouts import Offsets, Piece, TwoFiles, single_file, write_pieces
+from surgery.files.scratch import scratch_copy
 from surgery.files.sources import Sources, entry
 from surgery.files.tensors import DataFile, FileTensor
 
@@ -23,7 +22,7 @@ def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = 
         target = entry(path)
         if problem := _why_not(target, sources):
             raise WriteError(f"cannot write {path}: {problem}")
-        if not sources.data and (pieces := single_file(model)) is not None:
+        if not any(each.data for each in _inputs(sources)) and (pieces := single_file(model)) is not None:
             _replace(target, pieces, sources)
         else:
             data = target.with_name(data_name) if data_name else _data_path(target, sources)
@@ -34,22 +33,19 @@ def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = 
 
 def write_whole(path: Path, data: bytes) -> None:
     """Any other file, with the same promise."""
-    write_folder(path.parent, {path.name: data})
+    with written_after(path, data):
+        pass
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Writes all in full before any takes its place. The folder is made if need be."""
-    path = folder
+@contextlib.contextmanager
+def written_after(path: Path, data: bytes) -> Iterator[None]:
+    """Writes a file in full before the block, and puts it in its place only if the block succeeds."""
     try:
-        folder.mkdir(exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            drafts = []
-            for name, data in files.items():
-                if problem := _why_not(target := entry(path := folder / name), Sources()):
-                    raise WriteError(f"cannot write {path}: {problem}")
-                drafts.append(stack.enter_context(_Draft(target, [data])))
-            for draft in drafts:
-                draft.commit(Sources())
+        if problem := _why_not(target := entry(path), Sources()):
+            raise WriteError(f"cannot write {path}: {problem}")
+        with _Draft(target, [data]) as draft:
+            yield
+            draft.commit(Sources())
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -67,7 +63,7 @@ def _why_not(target: Path, sources: Sources) -> str | None:
         return "it is not a regular file"
     if not target.parent.is_dir():
         return f"the folder {target.parent} does not exist"
-    if _holds_input_data(target, sources):
+    if any(_holds_input_data(target, each) for each in _inputs(sources)):
         return "it holds the weights of the input"
     return None
 
@@ -80,7 +76,7 @@ def _save_two_files(layout: TwoFiles, target: Path, data: Path, sources: Sources
     else:
         # Two files cannot be replaced at once, and the old model may need the old data until it is gone itself.
         # So the new model first goes in with its data under another name.
-        interim = _unused_name(data, "data")
+        interim = unused_name(data, "data")
         _replace_pair(layout, target, interim, sources)
         with contextlib.suppress(OSError):  # The output is whole already; only the data's name is at stake.
             _replace(data, layout.data, sources)
@@ -106,7 +102,7 @@ class _Draft:
     def __init__(self, target: Path, pieces: list[Piece]) -> None:
         self._target = target
         self._pieces = pieces
-        self._path = _unused_name(target, "tmp")
+        self._path = unused_name(target, "tmp")
 
     def __enter__(self) -> "_Draft":
         try:
@@ -135,19 +131,8 @@ class _Draft:
 
 def _set_aside(tensors: list[FileTensor]) -> None:
     """Keeps readable the tensors that the new file lacks: an undo, or a weight computed from them, may need them."""
-    if not tensors:
-        return
-    descriptor, name = tempfile.mkstemp(prefix="surgery-", suffix=".data")
-    path = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            offsets = write_pieces(map(Weight, tensors), file)
-    except BaseException:
-        path.unlink()
-        raise
-    kept = DataFile(path)
-    weakref.finalize(kept, path.unlink, missing_ok=True)
-    _move(tensors, kept, offsets)
+    for tensor in tensors:
+        tensor.move(scratch_copy(tensor), 0)
 
 
 def _move(tensors: Iterable[FileTensor], file: DataFile, offsets: Offsets) -> None:
@@ -158,15 +143,21 @@ def _move(tensors: Iterable[FileTensor], file: DataFile, offsets: Offsets) -> No
 
 def _data_path(target: Path, sources: Sources) -> Path:
     """Where the output's data goes. Only a file named after the output is ever replaced; others may be shared."""
-    usual = target.with_name(f"{target.name}.data")
-    if _is_input_model(target, sources):
-        own = (target.with_name(target.name + ending) for ending in ("_data", ".data"))
-        return next((path for path in own if path in sources.data), usual)
+    inputs = _inputs(sources)
+    replaced = [each for each in inputs if _is_input_model(target, each)]
+    named = [target.with_name(target.name + ending) for ending in ("_data", ".data")]
+    own = [path for path in named if any(path in each.data for each in replaced)]
     numbered = (target.with_name(f"{target.name}.{number}.data") for number in itertools.count(1))
-    candidates = itertools.chain([usual], numbered)
-    return next(
-        path for path in candidates if not _holds_input_data(path, sources) and not _is_input_model(path, sources)
-    )
+
+    def is_needed(path: Path) -> bool:
+        kept = (each for each in inputs if each not in replaced)
+        return any(_holds_input_data(path, each) or _is_input_model(path, each) for each in kept)
+
+    return next(itertools.filterfalse(is_needed, itertools.chain(own, named[1:], numbered)))
+
+
+def _inputs(sources: Sources) -> list[Sources]:
+    return [sources, *sources.adopted]
 
 
 def _is_input_model(path: Path, sources: Sources) -> bool:
@@ -184,5 +175,5 @@ def _same(first: Path, second: Path) -> bool:
     return first == second or (first.exists() and second.exists() and os.path.samestat(first.lstat(), second.lstat()))
 
 
-def _unused_name(beside: Path, ending: str) -> Path:
+def unused_name(beside: Path, ending: str) -> Path:
     return beside.with_name(f"{beside.stem[:40]}.{secrets.token_hex(4)}.{ending}")

@@ -18,6 +18,7 @@ _PACKED_LIKE_RAW = {
     frames.FLOAT_DATA: (TensorProto.FLOAT, TensorProto.COMPLEX64),
     frames.DOUBLE_DATA: (TensorProto.DOUBLE, TensorProto.COMPLEX128),
 }
+_STORE_MARK = ".huggingface-shared-blobs"
 
 
 def entry(path: Path) -> Path:
@@ -32,6 +33,7 @@ class Sources:
         self.model: Path | None = None
         self.files: list[DataFile] = []  # every file that a tensor may read from
         self.data: dict[Path, DataFile] = {}  # the external data, by directory entry
+        self.adopted: list[Sources] = []  # those of other inputs, which lent tensors
         self._own_location = secrets.token_hex(16)  # No file can name the model file this way by itself.
         self._found: dict[tuple[Path, str], DataFile] = {}
 
@@ -103,7 +105,13 @@ class Sources:
         # In Hugging Face's cache, the model and its data are both links into one folder of blobs.
         if self.model is None or not self.model.is_symlink() or not path.is_symlink():
             return False
-        return entry(path).is_relative_to(folder) and _link_folder(path) == _link_folder(self.model)
+        return entry(path).is_relative_to(folder) and _is_blob(path.resolve(), _link_folder(self.model))
+
+
+def _is_blob(file: Path, blobs: Path) -> bool:
+    """A blob may be a link itself, into a store that all the repositories of the cache share."""
+    store = blobs.parent.parent / "blobs"
+    return file.parent == blobs or (file.parent.parent == store and (store / _STORE_MARK).is_file())
 
 
 def _link_folder(link: Path) -> Path:

@@ -27,6 +27,7 @@ class Stage:
         self._scratch = scratch.resolve()
         self.folder: str = self._scratch.anchor
         self._spilled: weakref.WeakKeyDictionary[ir.TensorProtocol, Reference] = weakref.WeakKeyDictionary()
+        self._referred: set[DataFile] = set()  # A scratch copy must not go while a proto names it.
 
     def freeze(self, model: ir.Model) -> onnx.ModelProto:
         """The model as it is now. The proto stays valid while the scratch folder and the source files do."""
@@ -62,8 +63,10 @@ class Stage:
     def _locate(self, file: DataFile) -> str | None:
         """How a proto names a file, or None for one that onnxruntime does not take as external data."""
         file.check()
-        if file.hard_linked or file.path.anchor != self.folder or ".." in str(file.path):
+        name = str(file.path)
+        if file.hard_linked or file.path.anchor != self.folder or ".." in name or not protos.is_text(name):
             return None
+        self._referred.add(file)
         return file.path.relative_to(self.folder).as_posix()
 
     def _spill(self, tensor: ir.TensorProtocol) -> Reference:

@@ -76,6 +76,7 @@ class Worker:
             process.kill()
 
         timer = threading.Timer(seconds, expire)
+        timer.daemon = True  # an interrupt may come before it can be cancelled
         timer.start()
         try:
             pickle.dump((request, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)

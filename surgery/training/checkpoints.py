@@ -35,8 +35,11 @@ def require_apart(checkpoint: str | os.PathLike[str] | None, others: Mapping[str
 
 
 def write_checkpoint(path: Path, state: Mapping[str, Any], progress: Progress) -> None:
-    header = json.dumps({"version": VERSION, **asdict(progress)})
-    write_whole(path, safetensors.numpy.save(dict(state), {_KEY: header}))
+    write_whole(path, encode_checkpoint(state, progress))
+
+
+def encode_checkpoint(state: Mapping[str, Any], progress: Progress) -> bytes:
+    return safetensors.numpy.save(dict(state), {_KEY: json.dumps({"version": VERSION, **asdict(progress)})})
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], Progress]:

@@ -20,7 +20,7 @@ from ..results import Gradients
 from ..runtime import Runner
 from ..verify import Verification
 from ..workers import GRADIENT, NEXT
-from .checkpoints import Progress, write_checkpoint
+from .checkpoints import Progress, encode_checkpoint
 from .checks import check_gradient
 from .data import Data
 from .draws import POOL, draw_from_pool, pool
@@ -82,7 +82,7 @@ def grad(
         trained=trained_of(objective.parameters),
         frozen=objective.frozen,
         state=state,
-        _write_state=lambda path, state: write_checkpoint(path, state, Progress()),
+        _encode_state=lambda state: encode_checkpoint(state, Progress()),
         _document=document.with_model(shop.model),
         _strict=strict,
     )

@@ -70,6 +70,8 @@ def train(
     if options.get("decay", "none") != "none":
         options["steps"] = 0  # until the data tells
     with Trainer(model, progress=progress, **options) as trainer:
+        for path in trainer._document.paths:
+            require_apart(checkpoint, {"the model's external data": path})
         if page:
             page.spare([*trainer._document.paths, checkpoint, checkpoint_on_interrupt, resume])
         run = _Run(trainer, checkpoint, on_step)

@@ -44,6 +44,8 @@ def choose_loss(choice: LossChoice, shop: Workshop) -> Loss:
     name = choice.prediction or next(iter(facts))
     if name not in facts:
         raise UsageError(f"--prediction: the model has no output '{name}'; it has {', '.join(facts)}")
+    if loss != "cross-entropy" or loss in facts:
+        _require_no_classes(choice)
     if isinstance(loss, str) and loss in facts:  # an output's name wins, as the user cannot rename it
         Prediction(shop, loss, facts[loss]).require_floats()
         return Loss(lambda op: mean(op, shop.outputs[loss]))
@@ -54,6 +56,12 @@ def choose_loss(choice: LossChoice, shop: Workshop) -> Loss:
     if isinstance(loss, str) and "." not in loss:
         raise UsageError(f"there is no loss '{loss}'; give {_options(facts)}")
     return own_loss(loss, prediction)
+
+
+def _require_no_classes(choice: LossChoice) -> None:
+    if choice.class_axis is not None or choice.ignore_label != LossChoice.ignore_label:
+        option = "--ignore-label" if choice.class_axis is None else "--class-axis"
+        raise UsageError(f"{option} is only for --loss cross-entropy; this loss would not use it")
 
 
 def _options(outputs: dict[str, Fact]) -> str:
