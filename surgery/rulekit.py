@@ -34,7 +34,7 @@ from .facts import (
     product,
     terms_of,
 )
-from .files import is_implied, tensor_digest, tensor_head
+from .files import is_implied, tensor_chunks, tensor_digest, tensor_head
 from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, Why, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
@@ -97,6 +97,7 @@ __all__ = [
     "rule",
     "signature_of",
     "sources_of",
+    "tensor_chunks",
     "tensor_digest",
     "tensor_head",
     "terms_of",

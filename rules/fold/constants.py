@@ -10,6 +10,7 @@ from surgery.rulekit import ANY, ROUNDING, Builder, is_used, require, rule, sour
 _MOST_NODES = 64
 _NODE_BYTES = 128  # about what a node takes in a file, so about what removing it saves
 _MOST_SCRATCH_BYTES = 1 << 26
+_MOST_BYTES = 1 << 28  # the worker and we each hold a result while it passes between us
 _QUANTIZED = {dtype for dtype in ir.DataType if dtype.name.startswith(("FLOAT4", "FLOAT6", "FLOAT8"))} | {
     dtype for dtype in ir.DataType if dtype.is_integer() and dtype.bitwidth <= 8
 }
@@ -38,7 +39,7 @@ def constant_subgraph(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     budget = _freed_bytes(nodes, stored, op)
     require(sum(_bytes(value, op) for value in outputs) <= budget, "the file would grow")
     largest = max(_bytes(value, op) for each in nodes for value in each.outputs if value.name)
-    require(largest <= max(budget, _MOST_SCRATCH_BYTES), "computing it would take too much memory")
+    require(largest <= min(max(budget, _MOST_SCRATCH_BYTES), _MOST_BYTES), "computing it would take too much memory")
     if all(_is_spelt_out(value, op) for value in outputs):
         arrays = [op.array(value) for value in outputs]
     else:

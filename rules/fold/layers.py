@@ -11,6 +11,7 @@ from surgery.rulekit import Builder, Refusal, operator_of, require
 
 Floats = NDArray[np.float64]
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_MOST_SCALED = 1 << 25  # numbers, each of which takes about 20 bytes on the way
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 
 
@@ -72,6 +73,8 @@ def rebuild(layer: Layer, op: Builder, scale: Floats | None = None, shift: Float
     if scale is not None:
         is_own = weights and len(weights.uses()) == 1 and not weights.is_graph_output()
         require(is_own, "the weights are shared, so the file would grow")
+        held = op.fact(weights).constant
+        require(held is None or held.size <= _MOST_SCALED, "scaling the weights would take too much memory")
         weights = _store(_scale_weights(layer, op, scale), weights, layer, op)
         bias = None if bias is None else bias * scale
     if shift is not None:
@@ -104,7 +107,7 @@ def _scale_weights(layer: Layer, op: Builder, scale: Floats) -> Any:
 
 def _store(exact: NDArray[Any], original: ir.Value | None, layer: Layer, op: Builder) -> ir.Value:
     dtype = op.dtype(layer.output).numpy()
-    limits, largest = np.finfo(dtype), np.abs(exact).max(initial=0)
+    limits, largest = np.finfo(dtype), np.maximum(exact.max(initial=0), -exact.min(initial=0))
     require(largest <= limits.max, f"the folded values are not finite in {dtype}")
     require(largest == 0 or largest >= 64 * limits.tiny, f"the folded values are too small for {dtype}")
     return op.constant(exact.astype(dtype), named_after=original)

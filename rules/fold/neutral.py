@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, Builder, Refusal, require, rule, tensor_head
+from surgery.rulekit import EXACT, Builder, Refusal, require, rule, tensor_chunks, tensor_head
 
 
 @rule("zero-bias", root=("Add", "Sub", "Conv", "ConvTranspose", "Gemm"), effect=EXACT)
@@ -45,4 +45,5 @@ def _is_all(value: ir.Value | None, op: Builder, number: int) -> bool:
         return False
     # The first element settles nearly every case without reading a weight.
     first = np.frombuffer(tensor_head(tensor, int(tensor.dtype.itemsize)), tensor.dtype.numpy())
-    return bool(first[0] == number and (tensor.numpy() == number).all())
+    pieces = (np.frombuffer(chunk, first.dtype) for chunk in tensor_chunks(tensor))
+    return bool(first[0] == number) and all((piece == number).all() for piece in pieces)

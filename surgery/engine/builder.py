@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..facts import Facts, Size, axes_in
 from ..facts import evaluate as size_at
+from ..files import off_memory
 from ..runtime import Runner
 from ..targets import Revision, Target, revision_of
 from .calls import call_as_model, function_of
@@ -57,6 +58,16 @@ class Builder(Reader):
             self._plans[self.graph] = Plan(self.graph)
         return self._plans[self.graph]
 
+    @functools.cached_property
+    def _graphs(self) -> list[ir.Graph]:
+        return graphs_of(self.model)
+
+    def _move_on(self) -> None:
+        """The plans were carried out, so what was computed of the whole model no longer holds."""
+        self._plans.clear()
+        self._placement = self._gradient_path = None
+        vars(self).pop("_graphs", None)
+
     def _discard(self) -> None:
         while self._plans:
             _, plan = self._plans.popitem()
@@ -66,7 +77,7 @@ class Builder(Reader):
 
     def graphs(self) -> Iterator[ir.Graph]:
         """For a pass over the model: work in each graph in turn, inner ones before those that hold them."""
-        for graph in reversed(graphs_of(self.model)):
+        for graph in reversed(self._graphs):
             self.graph = graph
             yield graph
 
@@ -190,7 +201,7 @@ class Builder(Reader):
             array = np.asarray(data, dtype.numpy() if dtype else None)
             if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray | np.generic):
                 array = array.astype(np.float32 if array.size else np.int64)
-            tensor = ir.tensor(array)
+            tensor = off_memory(ir.tensor(array))
         name = f"{named_after.name}_folded" if named_after is not None and named_after.name else None
         shape = ir.Shape(tensor.shape.numpy())
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)

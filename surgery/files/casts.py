@@ -25,7 +25,7 @@ def cast(array: Array, dtype: ir.DataType, what: str) -> Array:
         raise SampleError(f"{what} has type {array.dtype}, but the model needs {wanted}")
     with np.errstate(all="ignore"):
         result = array.astype(wanted)
-        if source == "integer":
+        if "integer" in (source, _family(wanted)):
             changed = (result.astype(array.dtype) != array) | ((result.astype(np.float64) < 0) != (array < 0))
         else:
             changed = np.isfinite(array) & ~np.isfinite(result)
@@ -36,10 +36,9 @@ def cast(array: Array, dtype: ir.DataType, what: str) -> Array:
     return result
 
 
-# For each family of types, those that may be cast to it. Floats are never taken for integers, even when whole:
-# that is how inputs get swapped unnoticed.
+# For each family of types, those that may be cast to it. Masks from numpy.ones and labels from a table are floats.
 _SOURCES = {
-    "integer": ("integer",),
+    "integer": ("integer", "float"),
     "float": ("integer", "float"),
     "complex": ("integer", "float", "complex"),
 }

@@ -2,22 +2,19 @@
 
 import contextlib
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from surgery.errors import SampleError
 from surgery.files import protos, sniff
+from surgery.files.arrays import read_npy, read_npz
 
 _Message = TypeVar("_Message", bound=Message)
-_NPZ_ADVICE = "write it with numpy.savez(path, input_name=array, ...)"
 
 
 class RawSample(NamedTuple):
@@ -31,7 +28,7 @@ class RawSample(NamedTuple):
 def read_path(path: Path, graph: ir.Graph) -> Iterator[RawSample]:
     for each in sample_paths(path):
         with _reading(each):
-            yield _read_data_set(each, graph) if each.is_dir() else _read_npz(each)
+            yield _read_data_set(each, graph) if each.is_dir() else RawSample(str(each), read_npz(each), {})
 
 
 def sample_paths(path: Path) -> list[Path]:
@@ -46,14 +43,8 @@ def read_array(path: Path, name: str) -> Any:
     """The array in an .npy file; of an .npz file, the only one or the one of this name."""
     with _reading(path):
         if path.suffix.lower() == ".npy":
-            try:
-                with path.open("rb") as file:
-                    return np.lib.format.read_array(file, allow_pickle=False)
-            except (ValueError, MemoryError) as error:
-                is_pickle = "allow_pickle" in str(error)
-                why = "holds pickled Python objects, which are never loaded" if is_pickle else f"is no array: {error}"
-                raise SampleError(f"{path} {why}") from error
-        arrays = _read_npz(path).named
+            return read_npy(path)
+        arrays = read_npz(path)
     if name not in arrays and len(arrays) != 1:
         raise SampleError(f"{path} has no array named '{name}'; it has {', '.join(arrays) or 'none'}")
     return arrays.get(name, next(iter(arrays.values())))
@@ -91,29 +82,6 @@ def _numbered(folder: Path, role: str) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def _read_npz(path: Path) -> RawSample:
-    with path.open("rb") as file:
-        head = file.read(sniff.HEAD)
-        if sniff.is_lfs_pointer(head):
-            raise SampleError(f"{path} is {sniff.LFS_ADVICE}")
-        if not head.startswith(b"PK"):
-            raise SampleError(f"{path} is not an .npz file; {_NPZ_ADVICE}")
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                arrays = {name: archive[name] for name in archive.files}
-        except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            if "allow_pickle" in str(error):
-                raise SampleError(
-                    f"{path} holds pickled Python objects, which are never loaded; {_NPZ_ADVICE}, "
-                    "with strings as dtype=str"
-                ) from error
-            raise SampleError(f"{path} is damaged or cut off: {error}") from error
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise SampleError(f"{path} is a zip archive, but not one of arrays; {_NPZ_ADVICE}")
-    return RawSample(str(path), arrays, {})
-
-
 def _read_data_set(folder: Path, graph: ir.Graph) -> RawSample:
     # Files without names count the required inputs first, as onnxruntime's test runner does.
     inputs = sorted(graph.inputs, key=lambda value: value.is_initializer())
@@ -127,7 +95,9 @@ def _read_role(folder: Path, role: str, values: Sequence[ir.Value]) -> dict[str,
         if position >= len(values):
             raise SampleError(f"{path} is one file too many: the model has {len(values)} {role}(s)")
         name, content = _read_message(path, values[position].type)
-        contents[name if name in names else values[position].name or ""] = content
+        if (name := name if name in names else values[position].name or "") in contents:
+            raise SampleError(f"{path} and an earlier file both stand for the {role} '{name}'")
+        contents[name] = content
     return contents
 
 

@@ -52,7 +52,10 @@ def _checked(raw: RawSample, graph: ir.Graph) -> Sample:
     inputs = {value.name or "": value for value in graph.inputs}
     outputs = {value.name or "": value for value in graph.outputs}
     try:
-        named = {_known_name(str(name), inputs, outputs): content for name, content in raw.named.items()}
+        known = [_known_name(str(name), inputs, outputs) for name in raw.named]
+        named = dict(zip(known, raw.named.values(), strict=True))
+        if len(named) < len(known):
+            raise SampleError(f"'{max(known, key=known.count)}' is there twice, spelt in two ways")
         _check_complete(named, inputs)
         fed = {name: _input(named[name], value) for name, value in inputs.items() if name in named}
         expected = {name: content for name, content in named.items() if name not in inputs} | raw.expected
@@ -115,6 +118,8 @@ def _conform(content: Any, declared: ir.TypeProtocol | None, shape: ir.Shape | N
         raise SampleError(f"{what} is not an array: {error}") from error
     array = cast(array, declared.dtype, what)
     if shape is not None:
+        if {array.shape, tuple(shape)} == {(), (1,)}:  # A number, and a list of one, stand for each other.
+            array = array.reshape(shape.numpy())
         _check_shape(array, shape, what)
     return array
 

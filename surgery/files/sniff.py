@@ -6,11 +6,12 @@ HEAD = 256
 """How many of a file's first bytes tell what it is."""
 
 _LFS_POINTER = b"version https://git-lfs"
+_PICKLE = rb"\x80[\x02-\x05]"
 LFS_ADVICE = "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
 
 _LOOKS = {
     rb"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX first",
-    rb"\x80[\x02-\x05]": "a Python pickle, such as an old PyTorch checkpoint; export the model to ONNX first",
+    _PICKLE: "a Python pickle, such as an old PyTorch checkpoint; export the model to ONNX first",
     rb"\x89HDF": "an HDF5 file, such as a Keras checkpoint; export the model to ONNX first",
     rb"\x1f\x8b": "a gzip archive; unpack it first",
     rb"GGUF": "a GGUF file",
@@ -25,6 +26,10 @@ _LOOKS = {
 
 def is_lfs_pointer(head: bytes) -> bool:
     return head.startswith(_LFS_POINTER)
+
+
+def is_pickle(head: bytes) -> bool:
+    return bool(re.match(_PICKLE, head))
 
 
 def why_not_a_model(head: bytes, cut_off: bool) -> str:

@@ -89,7 +89,7 @@ class Worker:
                 raise OutOfTime(f"no answer within {seconds:g} seconds") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerLost(f"the runtime died ({cause})") from None
-        except KeyboardInterrupt:  # the answer would be taken for that of the next request
+        except BaseException:  # such as Ctrl-C or no memory; the rest of the answer would be taken for the next one
             self.stop()
             raise
         finally:

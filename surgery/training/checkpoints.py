@@ -51,4 +51,4 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], Progress]:
                 raise UsageError(f"{path} has format version {version}, and needs a newer release of surgery")
             return {name: file.get_tensor(name) for name in file.keys()}, Progress(**header)  # noqa: SIM118
     except (OSError, ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
-        raise UsageError(f"cannot read the checkpoint {path}: {error}") from error
+        raise UsageError(f"cannot read the checkpoint {path}, which must be a safetensors file: {error}") from error

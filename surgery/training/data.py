@@ -49,6 +49,8 @@ class DataForm:
         return ir.Value(name=name, type=value.type, shape=ir.Shape(sizes))
 
     def _joined(self, name: str, parts: list[Any]) -> Any:
+        if name not in self.axes and any(part != parts[0] for part in parts[1:]):
+            raise SampleError(f"the files give '{name}' different values, but a scalar is the same for every batch")
         try:
             return np.concatenate(parts, self.axes[name]) if len(parts) > 1 and name in self.axes else parts[0]
         except ValueError:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-import signal
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
 
 from ..errors import TrainingError, UsageError
 from ..runtime import RunError, Runner, Worker, has_cuda_build
+from ..signals import uninterrupted
 from ..verify import has_working_gpu
 from .objective import LOSS
 from .program import NORM, Program, Zeros
@@ -22,22 +21,6 @@ from .program import NORM, Program, Zeros
 _DEVICES = ("auto", "cpu", "cuda")
 _EVALUATION = "evaluation"
 _LARGE_STATE = 1 << 22  # entries; from there the idle worker's memory counts for more than the time to restart it
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ctrl-C takes effect at the end, when the state is whole. A second one does not wait."""
-    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not is_ours or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
-    try:
-        yield
-    finally:
-        was_pressed = signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler
-    if was_pressed:
-        raise KeyboardInterrupt
 
 
 def _entries_of(held: ir.TensorProtocol | Zeros) -> int:

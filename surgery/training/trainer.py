@@ -20,6 +20,7 @@ from ..errors import TrainingError, UsageError
 from ..files import Document, ModelLike, load
 from ..job import for_report, listed
 from ..runtime import Runner
+from ..signals import uninterrupted
 from ..verify import Verdict, Verification
 from ..words import some
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
@@ -31,7 +32,7 @@ from .losses import LossChoice
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
 from .program import Program, build_program
-from .session import Session, uninterrupted
+from .session import Session
 from .weights import store
 
 logger = logging.getLogger(__name__)

@@ -97,7 +97,7 @@ def test_attributes_of_every_kind(models, survives):
 def test_names_used_outside_the_dataflow_are_pinned(models, survives):
     model = models.parse(
         """g (float x) => (float d) {
-            a = Mul(x, w)  b = Neg(a)  loss = Neg(b)  q = Neg(x)  free = Neg(x)
+            a = Mul(x, w)  b = Neg(a)  loss = Identity(b)  q = Neg(x)  free = Neg(x)
             d = ai.onnx.preview.training.Gradient <xs = ["x"], y = "loss"> (x)
         }""",
         *(numpy_helper.from_array(np.float32(1), name) for name in ("w", "scale")),
