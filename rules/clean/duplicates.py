@@ -56,7 +56,7 @@ def common_subexpression(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
 def _signature(node: ir.Node) -> Hashable:
     commutes = not node.domain and node.op_type in _COMMUTATIVE and not node.attributes
     inputs = frozenset(node.inputs) if commutes else tuple(node.inputs)
-    attributes = frozenset((name, _contents(attribute)) for name, attribute in node.attributes.items())
+    attributes = frozenset((name, _contents(attribute)) for name, attribute in node.attributes.data.items())
     return node.op_identifier(), inputs, attributes, tuple(bool(output.name) for output in node.outputs)
 
 

@@ -70,7 +70,7 @@ def newer_operators(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 def _faults(op: Builder) -> Faults:
     require(op.target.opset is None, "--opset names the opset")
     require(op.target.opset_for(op.opset) == op.opset, "the runtime does not load this opset")
-    found = ((node, objection(node, op)) for graph in op.graphs() for node in graph)
+    found = ((node, objection(node, op)) for graph in op.graphs() for node in graph if op.passes(objection, node))
     faults = {node: each for node, each in found if each and each.cause is not Cause.CUSTOM}
     return require(faults, "the target takes every node")
 

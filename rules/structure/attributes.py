@@ -17,12 +17,11 @@ def attribute_type(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """
     opset = op.opset
     for node in graph:
-        revision = revision_of(node.op_type, opset) if node.attributes and not node.domain else None
         floats = {
             name: float(given.value)
-            for name, given in node.attributes.items()
-            if revision and (given.type, revision.attributes.get(name)) == (_KINDS.INT, _KINDS.FLOAT)
-            if not given.is_ref()
+            for name, given in node.attributes.data.items()
+            if given.type is _KINDS.INT and not node.domain and not given.is_ref()
+            if (revision := revision_of(node.op_type, opset)) and revision.attributes.get(name) is _KINDS.FLOAT
         }
         if floats:
             for old, new in zip(node.outputs, op.copy(node, *node.inputs, **floats).outputs, strict=True):

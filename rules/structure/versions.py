@@ -25,8 +25,9 @@ def missing_import(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     It gets the version that the model or a function declares elsewhere. Failing that, a domain of ONNX gets the newest
     version that fits the nodes and the file's IR version, and any other domain gets 1.
     """
-    missing = {node.domain for root in _roots(model) for node in nested(root) if node.domain not in root.opset_imports}
-    missing |= {node.domain for node in nodes_of(model)} - model.opset_imports.keys()
+    missing: set[str] = set()
+    for root in _roots(model):
+        missing |= {node.domain for node in nested(root)} - (root.opset_imports.keys() & model.opset_imports.keys())
     for domain in sorted(require(missing, "every domain in use is imported")):
         op.found(f"The model does not import the domain '{domain or 'ai.onnx'}'.")
         declared = {root.opset_imports[domain] for root in _roots(model) if domain in root.opset_imports}

@@ -15,7 +15,7 @@ from ..facts import Facts
 from ..runtime import Runner
 from ..targets import Target
 from .builder import Builder
-from .dispatch import Dispatch, Screens
+from .dispatch import Dispatch
 from .editor import Editor
 from .extract import declared
 from .guesses import Guesses, Reading
@@ -23,7 +23,7 @@ from .mishaps import Meddled, call_watched, crash, is_stranger, once_per_cause, 
 from .rule import GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
 from .sizing import Shapes, Sizing
 from .trace import Finding, Step, Subject, Trace
-from .walk import graphs_of, label_of, nested, nodes_of
+from .walk import label_of, nested, nodes_of
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,6 @@ class Engine:
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self.kept)
         self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
-        self._screens = Screens(self._op)
         self._faults.clear()
         self._spent: set[str] = set()
 
@@ -199,7 +198,7 @@ class Engine:
         return was_tried or any(step.rule == rule.id for step in self.trace.steps)
 
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
-        dispatch = Dispatch(rules, None if self._explains else self._screens)
+        dispatch = Dispatch(rules, None if self._explains else self._op)
         worklist = deque(nodes_of(self.model) if rules else ())
         waiting = set(worklist)
         while worklist:
@@ -249,7 +248,7 @@ class Engine:
     def _run_pass(self, rule: Rule) -> Iterator[Step]:
         """A pass plans edits, and yields their subject to make them one step."""
         tally = self.trace.tallies[rule.id]
-        wholes: list[Any] = [self.model] if MODEL in rule.roots else graphs_of(self.model)
+        wholes: list[Any] = [self.model] if MODEL in rule.roots else self._op._graphs
         for whole in filter(self._exists, wholes):
             op, steps, start = self._op, [], time.perf_counter()
             self._begin(rule, self.model.graph if whole is self.model else whole)
@@ -284,16 +283,16 @@ class Engine:
         drafts = [node for plan in plans for node in plan.nodes]
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)
-        op._plans.clear()
-        op._placement = op._gradient_path = None
+        op._move_on()
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self.kept)
-            self._screens.forget(self._live)
+            op._screened.clear()
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
-        self._screens.forget((*self._touched, *edit.removed))
+        for node in (*self._touched, *edit.removed):
+            op._screened.pop(node, None)
         step = self.trace.record(rule, label, fault, op._severity or rule.severity, edit)
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         self._descent.update(dict.fromkeys(nested(edit.added), descent))

@@ -73,7 +73,7 @@ def evaluate(op: Reader, runner: Runner, nodes: Sequence[ir.Node], outputs: Sequ
         value: ir.Value(name=name, const_value=op.fact(value).constant or ir.tensor(op.array(value)))
         for value, name in _entries(nodes).items()
     }
-    (outcome,) = runner.run(runner.stage.freeze(_model_of(nodes, entries, outputs, {"": op.opset})), [{}], threads=1)
+    outcome = runner.compute(runner.stage.freeze(_model_of(nodes, entries, outputs, {"": op.opset})))
     if isinstance(outcome, Failure):
         raise Refusal(f"the runtime cannot compute it: {outcome.reason}")
     require(all(isinstance(array, np.ndarray) for array in outcome.values()), "a result is not a tensor")

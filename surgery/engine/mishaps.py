@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,6 +59,7 @@ def once_per_cause(findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
+@functools.lru_cache(maxsize=1024)
 def is_stranger(rule: Rule) -> bool:
     """Whether code that is not ours gets the model's own nodes."""
     return (getattr(rule.function, "__module__", None) or "").partition(".")[0] not in ("surgery", "surgery_rules")

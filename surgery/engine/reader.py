@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..runtime import Runner
 from ..targets import GradientPath, Objection, Placement, Revision, Target, Why, place, revision_of
 from .calls import expansion
 from .extract import probe
-from .rule import Refusal, require
+from .rule import Refusal, Screen, require
 from .walk import label_of, operator_of
 
 
@@ -30,6 +31,7 @@ class Reader:
         self._spelling: int | None = None
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
+        self._screened: defaultdict[ir.Node, dict[Screen, bool]] = defaultdict(dict)
 
     @property
     def imports(self) -> Mapping[str, int]:
@@ -57,6 +59,19 @@ class Reader:
         if self.model.functions and node.op_identifier() in self.model.functions:
             return None
         return self.target.objection(node, self.opset_of(node), self._facts, self._probe)
+
+    def passes(self, screen: Screen, node: ir.Node) -> bool:
+        """A screen's answer for a node of the model. It stands until the node's inputs or their facts change."""
+        answers = self._screened[node]
+        if screen not in answers:
+            assert node.graph is not None
+            outer, self.graph = self.graph, node.graph
+            try:
+                answers[screen] = bool(screen(node, self))
+            except Exception as error:  # of any but a refusal the rule must hear, so that it is reported
+                answers[screen] = not isinstance(error, Refusal)
+            self.graph = outer
+        return answers[screen]
 
     def placement(self) -> Placement:
         """Where the nodes of the model, as it is now, run with optimizations off. Each step has it computed anew."""

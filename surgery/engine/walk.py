@@ -32,7 +32,8 @@ def origin_of(node: ir.Node) -> ir.Node:
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
-    return subgraphs(node.attributes.values())
+    attributes = node.attributes.data  # this runs for every node of every walk, and the mapping's own views are slow
+    return subgraphs(attributes.values()) if attributes else []
 
 
 def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
@@ -69,6 +70,8 @@ def is_used(value: ir.Value) -> bool:
 
 def outer_reads(node: ir.Node) -> list[tuple[ir.Node, int, ir.Value]]:
     """Each reader, input index and value by which the node or its bodies read from outside it."""
+    if not bodies_of(node):
+        return [(node, index, value) for index, value in enumerate(node.inputs) if value is not None]
     inner = list(nested([node]))
     scopes = {body for each in inner for body in bodies_of(each)}
     return [
@@ -81,6 +84,8 @@ def outer_reads(node: ir.Node) -> list[tuple[ir.Node, int, ir.Value]]:
 
 def sources_of(node: ir.Node) -> list[ir.Value]:
     """The node's inputs, and the values of outer graphs that its bodies read."""
+    if not bodies_of(node):
+        return [value for value in node.inputs if value is not None]
     return [value for _, _, value in outer_reads(node)]
 
 
@@ -97,7 +102,13 @@ def in_order(graph: ir.Graph) -> list[ir.Node]:
     def producers(node: ir.Node) -> Iterator[ir.Node | None]:
         return (each for value in sources_of(node) if (each := value.producer()) and each.graph is graph)
 
-    return _sorted(graph, producers)
+    seen: dict[ir.Node, None] = {}
+    for node in graph:
+        for value in sources_of(node):
+            if (producer := value.producer()) is not None and producer not in seen and producer.graph is graph:
+                return _sorted(graph, producers)
+        seen[node] = None
+    return list(seen)
 
 
 def _sorted(nodes: Iterable[ir.Node], producers: Callable[[ir.Node], Iterable[ir.Node | None]]) -> list[ir.Node]:

@@ -64,7 +64,7 @@ class Target:
     def objection(self, node: ir.Node, opset: int, facts: Facts, probe: Probe) -> Objection | None:
         """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
         inputs, outputs = types_of(node, facts)
-        key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes
+        key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes.data
         if key not in self._answers:
             self._answers[key] = self._judge(node, opset, inputs, outputs, probe)
         if node.op_type in _QUIRKY and not node.domain and not self._answers[key]:

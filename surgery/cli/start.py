@@ -1,0 +1,44 @@
+"""What only a process of our own may do to start sooner. Start-up is most of a small model's time."""
+
+import atexit
+import functools
+import gc
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+_NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
+
+
+def hasten() -> None:
+    # A graph is a million small objects that all stay alive, so frequent collections find nothing; nor does the last.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
+    _import_onnx_ir_without_sympy()
+
+
+def _import_onnx_ir_without_sympy() -> None:
+    """onnx-ir imports sympy, which takes longer than all else, for arithmetic on sizes that we never ask of it.
+
+    It gets a stand-in that imports the real one when it is first used. No other module ever sees the stand-in.
+    """
+
+    def real(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get("sympy") is stand_in:
+            del sys.modules["sympy"]
+        return getattr(importlib.import_module("sympy"), name)
+
+    def call(name: str, *arguments: Any) -> Any:
+        return real(name)(*arguments)
+
+    stand_in = ModuleType("sympy")
+    vars(stand_in).update({name: functools.partial(call, name) for name in _NAMED_AT_IMPORT}, __getattr__=real)
+    sys.modules.setdefault("sympy", stand_in)
+    try:
+        importlib.import_module("onnx_ir")
+    finally:
+        if sys.modules.get("sympy") is stand_in:
+            del sys.modules["sympy"]
