@@ -151,5 +151,5 @@ def test_help_imports_nothing_heavy():
 
 def test_a_plain_fix_imports_neither_onnxscript_nor_the_runtime():
     imported = imported_by("fix", "m.onnx", "-o", "out.onnx")
-    assert "onnx_ir" in imported
-    assert not imported & {"onnxscript", "onnx_graphsurgeon", "onnxruntime", "torch"}
+    assert "onnx_ir._core" in imported
+    assert not imported & {"sympy", "onnxscript", "onnx_graphsurgeon", "onnxruntime", "torch"}

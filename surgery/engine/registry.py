@@ -40,7 +40,7 @@ def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
         target = entry.load()
         modules = _modules_of(target.__name__) if isinstance(target, ModuleType) else None
         names = [name for module in modules for name in vars(module).items()] if modules else [(entry.attr, target)]
-        if not rules_among(names):
+        if not any(isinstance(value, Rule) for _, value in names) and not rules_among(names):
             raise UsageError(_NO_RULES)
     except Exception as error:
         package = entry.dist.name if entry.dist else entry.module

@@ -23,7 +23,8 @@ def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = 
         if problem := _why_not(target, sources):
             raise WriteError(f"cannot write {path}: {problem}")
         if not any(each.data for each in _inputs(sources)) and (pieces := single_file(model)) is not None:
-            _replace(target, pieces, sources)
+            # Waiting for the disk guards against a power cut, which can lose nothing unless a file is replaced.
+            _replace(target, pieces, sources, is_synced=target.exists() or data_name is not None)
         else:
             data = target.with_name(data_name) if data_name else _data_path(target, sources)
             _save_two_files(TwoFiles(model), target, data, sources)
@@ -91,16 +92,16 @@ def _replace_pair(layout: TwoFiles, target: Path, data: Path, sources: Sources) 
         model_draft.commit(sources)
 
 
-def _replace(target: Path, pieces: list[Piece], sources: Sources) -> None:
-    with _Draft(target, pieces) as draft:
+def _replace(target: Path, pieces: list[Piece], sources: Sources, is_synced: bool = True) -> None:
+    with _Draft(target, pieces, is_synced) as draft:
         draft.commit(sources)
 
 
 class _Draft:
     """A file written beside its target, and removed again unless it is committed."""
 
-    def __init__(self, target: Path, pieces: list[Piece]) -> None:
-        self._target = target
+    def __init__(self, target: Path, pieces: list[Piece], is_synced: bool = True) -> None:
+        self._target, self._is_synced = target, is_synced
         self._pieces = pieces
         self._path = unused_name(target, "tmp")
 
@@ -109,7 +110,8 @@ class _Draft:
             with self._path.open("xb") as file:
                 self._offsets = write_pieces(self._pieces, file)
                 file.flush()
-                os.fsync(file.fileno())
+                if self._is_synced:
+                    os.fsync(file.fileno())
             if self._target.exists() and not self._target.is_symlink():
                 shutil.copymode(self._target, self._path)
         except BaseException:
