@@ -31,9 +31,6 @@ def run(arguments: argparse.Namespace) -> int:
     except SurgeryError as error:
         terminal.complain(str(error))
         return 1 if isinstance(error, TrainingError) else 2
-    except KeyboardInterrupt:
-        terminal.complain("interrupted")
-        return _INTERRUPTED
     if isinstance(answer, int):  # a dialogue has said all that it had to
         return answer
     document, lines = answer

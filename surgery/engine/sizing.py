@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,7 +15,6 @@ Axis = tuple[str, int]
 """An input's name, and an index into its shape."""
 Shapes = Mapping[str, tuple[int | str, ...]]
 LIMITS_KEY = "surgery.limits"
-_SIZE_NAME = re.compile(r"[^\W\d]\w*")
 _LARGEST = 2**31 - 1
 
 
@@ -90,7 +88,7 @@ def _size(name: str, given: int | str) -> int | str:
     text = str(given).strip()
     if text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= _LARGEST:
         return int(text)
-    if _SIZE_NAME.fullmatch(text):
+    if text.isidentifier():
         return text
     raise UsageError(f"--shape {name}: '{text}' is neither a size from 0 to {_LARGEST} nor a name such as batch")
 

@@ -10,9 +10,11 @@ LARGE = 1024
 
 FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10
 
-_VARINT, _DELIMITED = 0, 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
+_VARINT, _DELIMITED, _GROUP_START, _GROUP_END = 0, 2, 3, 4
+_FIXED_WIDTHS = {1: 8, 5: 4, _GROUP_START: 0, _GROUP_END: 0}
+_SHORT, _LONG = 5, 10  # the most bytes of a tag or a length, and of a value
 _DATA_FIELDS = {FLOAT_DATA, 5, 6, 7, RAW_DATA, DOUBLE_DATA, 11}
+_TENSOR = 5  # of an attribute
 _MAX_DEPTH = 100  # protobuf's own limit
 
 # For each message, the numbers of the fields through which it can hold a weight.
@@ -21,7 +23,7 @@ _CHILDREN = {
     "function": {7: "node"},
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
-    "attribute": {5: "tensor", 6: "graph", 11: "graph"},
+    "attribute": {_TENSOR: "tensor", 6: "graph", 11: "graph"},
 }
 
 
@@ -68,6 +70,8 @@ class _Walker:
     def message(self, kind: str, start: int, end: int, depth: int) -> list[Sized]:
         if depth > _MAX_DEPTH:
             raise DecodeError("messages are nested too deeply")
+        if kind == "attribute" and sum(frame.field == _TENSOR for frame in self._frames(start, end)) > 1:
+            return [self._read(start, end)]  # Protobuf merges them, so one cannot be judged alone.
         if kind == "tensor":
             return self._tensor(start, end) or [self._read(start, end)]
         pieces: list[Sized] = []
@@ -92,29 +96,33 @@ class _Walker:
         return self._replace(Payload(data.field, data.body, data.end - data.body, before, after))
 
     def _frames(self, position: int, end: int) -> Iterator[_Frame]:
+        """Groups are passed over: ONNX has none, so they are unknown fields."""
+        groups = 0
         while position < end:
             self._file.seek(position)
-            field, wire_type = divmod(self._varint(), 8)
+            field, wire_type = divmod(self._varint(_SHORT), 8)
             length = self._body_length(wire_type)
             body = self._file.tell()
             if body + length > end:
                 raise CutOffError if end == self._size else DecodeError("a field overruns its message")
-            yield _Frame(field, position, body, body + length)
+            groups += (wire_type == _GROUP_START) - (wire_type == _GROUP_END)
+            if not groups:
+                yield _Frame(field, position, body, body + length)
             position = body + length
 
     def _body_length(self, wire_type: int) -> int:
         if wire_type == _DELIMITED:
-            return self._varint()
+            return self._varint(_SHORT)
         if wire_type == _VARINT:
-            self._varint()
+            self._varint(_LONG)
             return 0
         if wire_type not in _FIXED_WIDTHS:
             raise DecodeError("unknown wire type")
         return _FIXED_WIDTHS[wire_type]
 
-    def _varint(self) -> int:
+    def _varint(self, most_bytes: int) -> int:
         number = 0
-        for shift in range(0, 70, 7):
+        for shift in range(0, 7 * most_bytes, 7):
             if not (byte := self._file.read(1)):
                 raise CutOffError
             number |= (byte[0] & 0x7F) << shift

@@ -92,6 +92,8 @@ class _Parser:
         self._inputs = inputs
 
     def truth(self, node: ast.expr) -> Expression:
+        if isinstance(node, ast.BoolOp):
+            return _folded("And" if isinstance(node.op, ast.And) else "Or", [self.truth(each) for each in node.values])
         return cast(self._scalar(node), BOOL)
 
     def _scalar(self, node: ast.expr) -> Expression:
@@ -109,8 +111,8 @@ class _Parser:
                 return Expression("input", tensor.dtype or BOOL, detail=name, is_array=is_array)
             case ast.Subscript(value=ast.Attribute(value=source, attr="shape"), slice=index):
                 return self._size(source, index)
-            case ast.BoolOp(op=op, values=values):
-                return _folded("And" if isinstance(op, ast.And) else "Or", [self.truth(each) for each in values])
+            case ast.BoolOp():
+                return self._joined(node)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return apply("Not", self.truth(operand))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
@@ -125,6 +127,13 @@ class _Parser:
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 return self._call(node, name, arguments, is_method=False)
         _reject(node)
+
+    def _joined(self, node: ast.BoolOp) -> Expression:
+        """As an operand. Python's `2 or 3` is 2, not true."""
+        operands = [self._scalar(each) for each in node.values]
+        if any(each.dtype != BOOL for each in operands):
+            _reject(node, "joins numbers; compare each first, as in `n != 0`")
+        return _folded("And" if isinstance(node.op, ast.And) else "Or", operands)
 
     def _signed(self, x: Expression, sign: int) -> Expression:
         return number(sign * x.detail) if x.operator == "number" else _ARITHMETIC[ast.Mult](x, number(sign))
