@@ -89,7 +89,15 @@ def _freed_bytes(nodes: list[ir.Node], stored: list[ir.Value], op: Builder) -> i
     for node in reversed(nodes[:-1]):
         if all(map(goes, node.outputs)):
             gone.add(node)
-    return _NODE_BYTES * len(gone) + sum(_bytes(value, op) for value in stored if goes(value))
+    return _NODE_BYTES * len(gone) + sum(_stored_bytes(value, op) for value in stored if goes(value))
+
+
+def _stored_bytes(value: ir.Value, op: Builder) -> int:
+    """Outside `raw_data`, a small integer takes one byte whatever its type."""
+    size, tensor, producer = _bytes(value, op), op.fact(value).constant, value.producer()
+    if isinstance(tensor, ir.serde.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
+        return min(size, tensor.raw.ByteSize())
+    return size // 4 if producer and "value_ints" in producer.attributes else size
 
 
 def _bytes(value: ir.Value, op: Builder) -> int:

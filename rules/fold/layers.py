@@ -45,8 +45,11 @@ def layer_of(output: ir.Value | None, op: Builder, alone: bool = True) -> Layer:
     require(op.dtype(output) in _FLOATS, "the layer does not compute in floats")
     require(bias is None or op.fact(bias).constant, "the layer's bias is not a constant")
     weights = op.shape(node.inputs[1])
+    require(0 not in weights, "the weights are empty")
     if node.op_type.startswith("Conv"):
-        count = weights[0] if node.op_type == "Conv" else weights[1] * op.attr(node, "group")
+        groups = op.attr(node, "group")
+        require(groups > 0 and weights[0] // groups * groups == weights[0], "the groups do not divide the channels")
+        count = weights[0] if node.op_type == "Conv" else weights[1] * groups
     else:
         require(len(weights) == 2, "the weights are not a matrix")
         count = weights[0] if op.attr(node, "transB") else weights[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -17,6 +18,10 @@ from .sizes import Size, depth_of
 
 RunBody = Callable[[ir.Graph, Sequence[Fact]], list[Fact]]
 """Infers a body from the facts of its inputs, and gives those of its outputs."""
+
+# The rounds of nested loops multiply, so beyond these only the types of carried values are kept.
+_MOST_ROUNDS, _DEEPEST_LOOPS = 8, 4
+_enclosing_loops = ContextVar("enclosing_loops", default=0)
 
 
 def exported(site: Site, fact: Fact) -> Fact:
@@ -63,12 +68,20 @@ def _settle(
 ) -> tuple[list[Fact], list[Fact]]:
     """Widens the carried facts until they hold in every iteration. Gives them, and those of the other outputs."""
     carried = [replace(fact, constant=None, fixed=False) for fact in initial]
-    while True:  # Each round but the last gives up a size, an item or a type for good.
-        outputs = run(site.attribute("body"), [*before, *carried, *after])
+    loops = _enclosing_loops.get()
+    for rounds in itertools.count():  # Each round but the last gives up a size, an item or a type for good.
+        if rounds >= _MOST_ROUNDS or loops >= _DEEPEST_LOOPS:
+            carried = [Fact(fact.dtype, element_dtype=fact.element_dtype) for fact in carried]
+        token = _enclosing_loops.set(loops + 1)
+        try:
+            outputs = run(site.attribute("body"), [*before, *carried, *after])
+        finally:
+            _enclosing_loops.reset(token)
         widened = [_joined(site, slot, fact, outputs[slot]) for slot, fact in enumerate(carried)]
         if widened == carried:
-            return carried, outputs[len(carried) :]
+            break
         carried = widened
+    return carried, outputs[len(carried) :]
 
 
 def _loop(site: Site, run: RunBody) -> list[Fact]:

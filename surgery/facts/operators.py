@@ -10,7 +10,7 @@ from .contrib import CONTRIB
 from .dtypes import output_dtype
 from .fact import UNKNOWN, Fact, Shape
 from .fallback import infer_with_onnx
-from .integers import RANGES, entry_symbol_count, item_count
+from .integers import MAX_ITEMS, RANGES, entry_symbol_count, item_count
 from .items import ITEMS, Items, split_items
 from .sequences import SEQUENCES
 from .shapes_layout import LAYOUT_SHAPES
@@ -89,7 +89,7 @@ def _output_shapes(site: Site, dtypes: list[ir.DataType | None]) -> list[Shape |
 
 def _tidy(site: Site, shape: Shape | None) -> Shape | None:
     """Drops the shapes of malformed nodes, and replaces sizes that grew too large."""
-    if shape is None:
+    if shape is None or len(shape) > MAX_ITEMS:  # each Gather can double the rank
         return None
     is_heavy = False
     for size in shape:

@@ -25,7 +25,7 @@ def input_fact(value: ir.Value) -> Fact:
     if not isinstance(value.type, ir.TensorType):
         return UNKNOWN
     dtype = value.dtype or None
-    if value.shape is None:
+    if value.shape is None or len(value.shape) > MAX_ITEMS:
         return Fact(dtype)
     name = value.name or ""
     shape = tuple(d if isinstance(d, int) and d >= 0 else axis(name, i) for i, d in enumerate(value.shape))

@@ -10,7 +10,7 @@ from onnx import AttributeProto
 
 from surgery.errors import ModelError
 from surgery.files import protos, shims
-from surgery.files.scope import Scope, check_acyclic, check_not_recursive, label
+from surgery.files.scope import Scope, check_acyclic, check_calls, label
 
 Resolve = Callable[[onnx.TensorProto], ir.TensorProtocol]
 """Gives the tensor that a proto with external data stands for."""
@@ -21,7 +21,7 @@ _Infos = dict[str, onnx.ValueInfoProto]
 def decode(proto: onnx.ModelProto, resolve: Resolve) -> ir.Model:
     """The model that `proto` describes. It takes the proto over: small tensors go on living in it."""
     model = _Decoder(proto, resolve).model()
-    check_not_recursive(model)
+    check_calls(model)
     return model
 
 

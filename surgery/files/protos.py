@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from surgery.errors import ModelError
 
 _BYTE_COUNT = re.compile(r"[0-9]{1,20}")
+MAX_RANK = 64  # numpy's
 _KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 _PACKED_TYPES = frozenset(dtype for dtype in _KNOWN_TYPES - {ir.DataType.STRING} if dtype.bitwidth in (2, 4))
 _COMPLEX_TYPES = frozenset({ir.DataType.COMPLEX64, ir.DataType.COMPLEX128})
@@ -92,7 +93,9 @@ def check_tensor(proto: onnx.TensorProto) -> None:
     """Raises unless a tensor has a known type, and inline data that fills its shape exactly."""
     if proto.data_type not in _KNOWN_TYPES:
         raise ModelError(f"tensor '{proto.name}' has the unknown element type {proto.data_type}")
-    if min(proto.dims, default=0) < 0:
+    if len(proto.dims) > MAX_RANK:
+        raise ModelError(f"tensor '{proto.name}' has {len(proto.dims)} axes, and the limit is {MAX_RANK}")
+    if min(proto.dims, default=0) < 0 or math.prod(filter(None, proto.dims)) >= 2**59:  # for numpy, even if empty
         raise ModelError(f"tensor '{proto.name}' has the impossible shape {list(proto.dims)}")
     if is_external(proto):
         if proto.data_type == onnx.TensorProto.STRING:

@@ -10,6 +10,8 @@ from surgery.errors import ModelError
 
 _Item = TypeVar("_Item")
 _SHOWN = 6
+_DEEPEST_CALLS = 50
+_MOST_INLINED_NODES = 250_000
 
 
 class Scope:
@@ -43,13 +45,31 @@ def check_acyclic(graph: ir.Graph) -> None:
         raise ModelError(f"the graph has a cycle: {_path(steps)}")
 
 
-def check_not_recursive(model: ir.Model) -> None:
+def check_calls(model: ir.Model) -> None:
     callers: dict[ir.OperatorIdentifier, list[ir.OperatorIdentifier]] = {key: [] for key in model.functions}
     for key, function in model.functions.items():
         for node in function.all_nodes():
             callers.get(node.op_identifier(), []).append(key)
     if cycle := _find_cycle(callers):
         raise ModelError(f"a function calls itself, which ONNX forbids: {_path([name for _, name, _ in cycle])}")
+    if callers:
+        _check_inlined_size(model, callers)
+
+
+def _check_inlined_size(model: ir.Model, callers: Mapping[ir.OperatorIdentifier, list[ir.OperatorIdentifier]]) -> None:
+    """Inference and the runtime both go through a function once for each call."""
+    depths: dict[ir.OperatorIdentifier, int] = {}
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    for key in reversed(list(graphlib.TopologicalSorter(callers).static_order())):
+        called = [node.op_identifier() for node in model.functions[key].all_nodes()]
+        depths[key] = 1 + max((depths.get(each, 0) for each in called), default=0)
+        sizes[key] = sum(1 + sizes.get(each, 0) for each in called)
+        if depths[key] > _DEEPEST_CALLS:
+            raise ModelError(f"calls are nested more than {_DEEPEST_CALLS} deep in the function '{key[1]}'")
+    outermost = [node.op_identifier() for node in model.graph.all_nodes()]
+    outermost += {key for key in callers if not callers[key]}.difference(outermost)
+    if (count := sum(sizes.get(key, 0) for key in outermost)) > _MOST_INLINED_NODES:
+        raise ModelError(f"its functions expand to {count:,} nodes, and the limit is {_MOST_INLINED_NODES:,}")
 
 
 def _producers(node: ir.Node) -> Iterator[ir.Node]:

@@ -43,4 +43,6 @@ def why_not_a_model(head: bytes, cut_off: bool) -> str:
             return f"not an ONNX model: it looks like {look}"
     if not head.startswith(b"\x08"):  # Models open with their IR version.
         return "not an ONNX model"
-    return "cut off before its end; copy or download it again" if cut_off else "damaged, or not an ONNX model"
+    if cut_off:
+        return "cut off before its end; copy or download it again"
+    return "damaged, nested more deeply than protobuf allows, or not an ONNX model"

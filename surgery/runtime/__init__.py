@@ -2,7 +2,7 @@
 
 from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
-from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, Runner
+from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, Runner, weight_bytes
 from .side import Unavailable, training_worker
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "clashing_builds",
     "has_cuda_build",
     "training_worker",
+    "weight_bytes",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_work
 TIME_LIMIT = 120.0
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
+_FOLDING_SECONDS, _FOLDED_BYTES_A_SECOND = 10, 1 << 20
 
 
 class Backend(enum.Enum):
@@ -33,6 +35,7 @@ class Backend(enum.Enum):
 class Failure:
     reason: str
     at_load: bool = False
+    out_of_time: bool = False
 
     @property
     def lacks_kernel(self) -> bool:
@@ -51,6 +54,7 @@ class Runner:
         self.time_limit = time_limit
         self.libraries = [str(Path(library).absolute()) for library in libraries]
         self._worker = borrow_worker()
+        self._too_slow: Failure | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
         self.stage = Stage(Path(self._scratch.name))
 
@@ -93,36 +97,37 @@ class Runner:
         """Load a model that `stage` froze."""
         request: tuple[Any, ...]
         if backend is Backend.EVALUATOR:
-            if sum(_bytes_on_disk(tensor) for tensor in model.graph.initializer) > _EVALUATOR_BYTES:
+            if weight_bytes(model) > _EVALUATOR_BYTES:
                 return Failure("the model is too large for it", at_load=True)
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
             settings = self.settings(backend is not Backend.PLAIN, threads)
             request = "load_onnxruntime", model.SerializeToString(), settings, backend is Backend.CUDA
-        failure: Failure | None = self._ask_to_load(*request)
+        failure: Failure | None = self._ask_to_load(model, *request)
         return failure
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | Failure:
         """A frozen model as the runtime has it when it places the nodes. Large tensors have no data."""
-        answer = self._ask_to_load("optimize", model.SerializeToString(), self.settings(True))
+        answer = self._ask_to_load(model, "optimize", model.SerializeToString(), self.settings(True))
         return answer if isinstance(answer, Failure) else onnx.ModelProto.FromString(answer)
 
     def count_copies(self, model: onnx.ModelProto) -> tuple[int, int] | Failure:
         """The Memcpy nodes that the CUDA provider really adds, with optimizations off and on."""
         text = model.SerializeToString()
-        plain, default = (self._ask_to_load("count_copies", text, self.settings(on)) for on in (False, True))
+        plain, default = (self._ask_to_load(model, "count_copies", text, self.settings(on)) for on in (False, True))
         return next((each for each in (plain, default) if isinstance(each, Failure)), (plain, default))
 
     def settings(self, optimize: bool, threads: int = 0) -> tuple[Any, ...]:
         """What a worker makes its session options from."""
         return self.stage.folder, optimize, threads, self.libraries
 
-    def _ask_to_load(self, *request: Any) -> Any:
+    def _ask_to_load(self, model: onnx.ModelProto, *request: Any) -> Any:
         try:
+            self._worker.ask("limit_memory", weight_bytes(model), seconds=TIME_LIMIT)
             # Loading includes the worker's start, so a short limit meant for runs does not apply.
             return self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
         except RunError as error:
-            return Failure(str(error), at_load=True)
+            return Failure(str(error), at_load=True, out_of_time=isinstance(error, OutOfTime))
 
     def run(
         self,
@@ -130,8 +135,9 @@ class Runner:
         feeds: Sequence[Mapping[str, Any]],
         backend: Backend = Backend.PLAIN,
         threads: int = 0,
+        seconds: float = math.inf,
     ) -> list[Outcome]:
-        """One outcome for each feed, from a fresh session."""
+        """One outcome for each feed, from a fresh session. `seconds` shortens the time limit."""
         names = [output.name for output in model.graph.output]
         outcomes: list[Outcome] = []
         loaded = False
@@ -140,15 +146,28 @@ class Runner:
                 return outcomes + [failure] * (len(feeds) - len(outcomes))
             loaded = True
             try:
-                values = self._worker.ask("run", dict(feed), seconds=self.time_limit)
+                values = self._worker.ask("run", dict(feed), seconds=min(seconds, self.time_limit))
                 outcomes.append(dict(zip(names, values, strict=True)))
             except OutOfTime as error:  # an endless loop would cost the whole limit again on each feed
-                return outcomes + [Failure(str(error))] * (len(feeds) - len(outcomes))
+                return outcomes + [Failure(str(error), out_of_time=True)] * (len(feeds) - len(outcomes))
             except RunError as error:
                 outcomes.append(Failure(str(error)))
                 loaded = not isinstance(error, WorkerLost)
         return outcomes
 
+    def compute(self, constants: onnx.ModelProto) -> Outcome:
+        """Run a model without inputs. That is never needed, so after one that took too long no other is tried."""
+        if self._too_slow:
+            return self._too_slow
+        seconds = _FOLDING_SECONDS + weight_bytes(constants) / _FOLDED_BYTES_A_SECOND
+        (outcome,) = self.run(constants, [{}], threads=1, seconds=seconds)
+        if isinstance(outcome, Failure) and outcome.out_of_time:
+            self._too_slow = Failure("computing constants took too long")
+        return outcome
 
-def _bytes_on_disk(tensor: onnx.TensorProto) -> int:
-    return sum(int(entry.value) for entry in tensor.external_data if entry.key == "length")
+
+def weight_bytes(model: onnx.ModelProto) -> int:
+    """Of a frozen model, as far as the main graph holds them."""
+    held = (each.t for node in model.graph.node if node.op_type == "Constant" for each in node.attribute)
+    entries = (entry for tensor in (*model.graph.initializer, *held) for entry in tensor.external_data)
+    return sum(int(entry.value) for entry in entries if entry.key == "length")

@@ -105,7 +105,7 @@ def _verify(
     """On a copy of the graph that draws the same random numbers on every run."""
     draw_from_pool(probe := shop.fork())
     gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
-    with contextlib.closing(Session(runner, "cpu", 0)) as session:
+    with contextlib.closing(Session(runner, "cpu", 0, is_limited=True)) as session:
         session.load(Program([probe.model], [], shop.fed, [], gradients, lambda: probe.model, objective.form))
         reason = "no batch could be made up"
         for batch in objective.batches(given):
@@ -116,5 +116,7 @@ def _verify(
                 reason = "the loss or its gradient is not finite"
             except TrainingError as error:
                 reason = str(error)
+                if not session.is_open:
+                    break
     (verification.fail if given else verification.cannot_check)(f"{reason}. Give --samples with a batch that works.")
     return verification

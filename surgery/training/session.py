@@ -12,7 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..errors import TrainingError, UsageError
-from ..runtime import RunError, Runner, Worker, has_cuda_build
+from ..runtime import RunError, Runner, Worker, has_cuda_build, weight_bytes
 from ..signals import uninterrupted
 from ..verify import has_working_gpu
 from .objective import LOSS
@@ -28,15 +28,15 @@ def _entries_of(held: ir.TensorProtocol | Zeros) -> int:
 
 
 class Session:
-    def __init__(self, runner: Runner, device: str, threads: int) -> None:
-        """Starts the worker, which gets ready while the program is built."""
+    def __init__(self, runner: Runner, device: str, threads: int, is_limited: bool = False) -> None:
+        """Starts the worker, which gets ready while the program is built. Training has no limits; a check has."""
         if device not in _DEVICES:
             raise UsageError(f"there is no device '{device}'; give {', '.join(_DEVICES)}")
         if threads < 0:
             raise UsageError("--threads must be zero, for one on each core, or more")
         if device == "cuda" and not has_cuda_build():
             raise UsageError("--device cuda needs onnxruntime-gpu, which is not installed")
-        self._runner, self._threads, self.device = runner, threads, device
+        self._runner, self._threads, self.device, self._is_limited = runner, threads, device, is_limited
         self._worker = Worker("stepping")
         self._worker.start()
         self.close = weakref.finalize(self, self._worker.stop)
@@ -59,15 +59,23 @@ class Session:
                 self.put(name, held.numpy())
 
     def _load(self, name: str, model: ir.Model) -> None:
-        text = self._runner.stage.freeze(model).SerializeToString()
+        proto = self._runner.stage.freeze(model)
+        if self._is_limited:
+            self._ask("limit_memory", weight_bytes(proto) + 8 * sum(map(_entries_of, self._program.state.values())))
+        text = proto.SerializeToString()
         self._ask("load", name, text, self._runner.settings(True, self._threads), self.device, doing="load the step")
 
+    @property
+    def is_open(self) -> bool:
+        return self.close.alive and self._worker.is_running
+
     def _ask(self, *request: Any, doing: str = "run the step") -> Any:
-        if not (self.close.alive and self._worker.is_running):
+        if not self.is_open:
             raise TrainingError("the trainer is closed, or its runtime has died, and the weights are gone with it")
         with uninterrupted():
             try:
-                return self._worker.ask(*request, seconds=threading.TIMEOUT_MAX)
+                seconds = self._runner.time_limit if self._is_limited else threading.TIMEOUT_MAX
+                return self._worker.ask(*request, seconds=seconds)
             except RunError as error:
                 raise TrainingError(f"onnxruntime cannot {doing}: {error}") from None
             except KeyboardInterrupt:  # the answer would be taken for that of the next request

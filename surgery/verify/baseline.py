@@ -50,12 +50,17 @@ class Baseline:
                 else:
                     self.samples.append(sample)
                     self.outputs.append(outcome)
-            if self.telling >= _ENOUGH_SAMPLES or any(failure.at_load for _, failure in self.failures):
+            if self.telling >= _ENOUGH_SAMPLES or self.is_out_of_time or any(f.at_load for _, f in self.failures):
                 break
         if snapshot.is_random:  # a session's draws go on from run to run, so both sides need the same list of runs
             outcomes = snapshot.run(self.samples, backend)
             self.outputs = [{} if isinstance(outcome, Failure) else outcome for outcome in outcomes]
         self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Then more inputs, or the slower evaluator, would only cost the whole time limit again."""
+        return any(failure.out_of_time for _, failure in self.failures)
 
     @property
     def telling(self) -> int:

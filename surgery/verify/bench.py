@@ -87,7 +87,7 @@ class Bench:
     def baseline(self, snapshot: Snapshot) -> Baseline:
         """On onnxruntime; or on the reference evaluator, if only that can run the model."""
         baseline = Baseline(snapshot, self.rounds(), Backend.PLAIN, self.tolerance)
-        if baseline.samples:
+        if baseline.samples or baseline.is_out_of_time:
             return baseline
         spare = self.on_evaluator(snapshot)
         return spare if spare.samples else baseline
@@ -119,6 +119,8 @@ class Bench:
             return f"nothing can run {subject} ({failure.reason}). Give --samples with expected outputs."
         if baseline.samples:
             return f"{subject} gives only NaN or nothing. Give --samples; `surgery compare` finds where NaN starts."
+        if baseline.is_out_of_time:
+            return f"{subject} does not end within the time limit. Give --samples, or a longer --time-limit."
         if baseline.failures:
             sample, failure = baseline.failures[0]
             return f"{subject} fails on every input, such as [{sample.label}]: {failure.reason}. Give --samples."

@@ -10,6 +10,9 @@ from surgery.errors import SampleError
 from surgery.verify.input_settings import SETTINGS
 from surgery.verify.input_uses import SHAPE_KEEPERS, Use, comes_from, int_attribute, numbers, sources, stored, uses_of
 
+_MOST_AXES = 32  # numpy broadcasts no more
+_DEEPEST_TYPE = 3
+
 
 class Role(Enum):
     DATA = auto()
@@ -78,8 +81,10 @@ def describe(model: ir.Model, value: ir.Value) -> Input:
     dtype = value.const_value.dtype if value.dtype is None and value.const_value is not None else value.dtype
     if dtype is None or dtype == ir.DataType.UNDEFINED or isinstance(value.type, ir.SparseTensorType):
         raise SampleError(
-            f"Input {value.name!r} cannot be generated: it is a map, a sparse tensor or of an unknown element type."
+            f"Input {value.name!r} cannot be generated: it is a map, a sparse tensor or of an unknown element type"
         )
+    if len(value.shape or ()) > _MOST_AXES or _nesting(value.type) > _DEEPEST_TYPE:
+        raise SampleError(f"Input {value.name!r} cannot be generated: it has too many axes or nested types")
     name, uses = value.name or "", uses_of(model, value)
     if dtype == ir.DataType.BOOL:
         role = _boolean_role(value, name.lower(), uses)
@@ -88,6 +93,10 @@ def describe(model: ir.Model, value: ir.Value) -> Input:
     else:
         role = _float_role(value, name.lower(), uses) if dtype.is_floating_point() else Role.DATA
     return Input(value, name, dtype, role, uses)
+
+
+def _nesting(declared: ir.TypeProtocol | None) -> int:
+    return 1 + _nesting(declared.elem_type) if isinstance(declared, ir.SequenceType | ir.OptionalType) else 0
 
 
 def is_scalar(value: ir.Value, at_most: int = 1) -> bool:

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from surgery.errors import SampleError
 from surgery.files import Sample
 from surgery.verify import input_plans as plans
+from surgery.verify.excess import require_runnable
 from surgery.verify.input_axes import MASKS, Axes, Kind, Shapes
 from surgery.verify.input_hints import longest_sequence, traced_sizes
 from surgery.verify.input_plans import Override, Plan
@@ -32,6 +33,8 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
     comes twice. Raises `SampleError` if an input cannot be generated.
     """
     sampler = _Sampler(model, given)
+    if not given:  # samples say that the user has seen it run
+        require_runnable(model)
     seen: set[bytes] = set()
     for recipes in sampler.rounds():
         samples = []
@@ -56,8 +59,8 @@ class _Sampler:
         smallest = self.axes.shapes(self.axes.sizes(Plan(1, 1, step=0)))
         self.room = _elements(smallest) * 4 + MAX_OPTIONAL
         if _elements(smallest) > MAX_DECLARED:
-            value, shape = max(smallest.items(), key=lambda item: math.prod(item[1]))
-            raise SampleError(f"Input {value.name!r} is too large to generate: its shape is at least {list(shape)}.")
+            value, shape = max(smallest.items(), key=lambda item: _span(item[1]))
+            raise SampleError(f"Input {value.name!r} is too large to generate: its shape is at least {list(shape)}")
 
     def rounds(self) -> Iterator[list[Plan]]:
         known = [Plan(1, 1, exact=sizes) for sizes in map(self._sizes_in, self.given) if sizes]
@@ -133,4 +136,9 @@ def _is_overridden(x: Input, plan: Plan) -> bool:
 
 
 def _elements(shapes: Shapes) -> int:
-    return sum(map(math.prod, shapes.values()))
+    return sum(map(_span, shapes.values()))
+
+
+def _span(shape: Sequence[int]) -> int:
+    """numpy refuses absurd sizes even in an empty array."""
+    return math.prod(filter(None, shape))

@@ -12,6 +12,8 @@ from typing import IO, Any
 import numpy as np
 import onnxruntime as ort
 
+from .memory import limit_memory
+
 Session = Callable[[dict[str, Any]], list[Any]]
 CUDA = "CUDAExecutionProvider"
 SMALL_BYTES = 1024
@@ -42,6 +44,7 @@ def find_cuda_libraries() -> None:
 
 
 def cuda_session(model: bytes, options: Any) -> Any:
+    limit_memory(None)  # the driver maps far more than it uses
     find_cuda_libraries()
     session = ort.InferenceSession(model, options, providers=[(CUDA, {"use_tf32": "0"})], enable_fallback=0)
     if CUDA not in session.get_providers():  # onnxruntime would go on with the CPU alone
@@ -177,6 +180,7 @@ class Service:
     """One model is in memory at a time."""
 
     session: Session | None = None
+    limit_memory = staticmethod(limit_memory)
 
     def load_onnxruntime(self, model: bytes, settings: tuple[Any, ...], on_cuda: bool) -> None:
         self.session = None

@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from . import GRADIENT, NEXT, PIECE
 from .inference import cuda_session, options_for
+from .memory import limit_memory
 
 _LARGEST_MOVE = 1.0  # of a tensor's typical entry, for a change as large as the loss itself
 _SMALLEST_TYPICAL = 1e-2  # a fresh bias is all zeros
@@ -15,6 +16,8 @@ _PIECE_ENTRIES = 1 << 17  # few enough for an update's temporaries to stay in th
 
 
 class Service:
+    limit_memory = staticmethod(limit_memory)
+
     def __init__(self) -> None:
         self._device = "cpu"
         self._sessions: dict[str, Any] = {}

@@ -1,0 +1,46 @@
+"""What the facts show, without a run, to take more time or memory than any machine has to spare."""
+
+import math
+
+import onnx_ir as ir
+
+from ..engine import label_of, operator_of
+from ..errors import SampleError
+from ..facts import Facts, bounds
+
+_MOST_TRIPS = 10**8
+_LARGEST_RESULT = 1 << 33
+_WIDEST_UNPACKING = 16  # from four bits to float64
+
+
+def require_runnable(model: ir.Model) -> None:
+    """Raises if no input can make a run of the main graph end soon, and in memory."""
+    facts = Facts(model)
+    weights = (value.const_value for value in model.graph.initializers.values())
+    room = _LARGEST_RESULT + _WIDEST_UNPACKING * max((each.nbytes for each in weights if each is not None), default=0)
+    for node in model.graph:
+        if operator_of(node) == "Loop" and (trips := _least_trips(node, facts)) > _MOST_TRIPS:
+            how_long = "never ends" if trips == math.inf else f"runs at least {trips:,} times"
+            raise SampleError(f"the Loop {label_of(node)!r} {how_long}, so the model was not run")
+        for value in node.outputs:
+            if (size := _least_bytes(value, facts)) > room:
+                amount = f"{min(size, 2**63) >> 30:,} GB"
+                raise SampleError(f"{value.name!r} takes at least {amount}, so the model was not run")
+
+
+def _least_trips(loop: ir.Node, facts: Facts) -> float:
+    body = loop.attributes.get("body")
+    if body is None or not isinstance(body.value, ir.Graph) or len(body.value.inputs) < 2 or not loop.inputs:
+        return 0
+    if facts[body.value.inputs[1]].items != (1,):  # the condition, in every iteration
+        return 0
+    if (limit := loop.inputs[0]) is None:
+        return math.inf
+    return bounds((facts[limit].items or (0,))[0])[0]
+
+
+def _least_bytes(value: ir.Value, facts: Facts) -> int:
+    fact = facts[value]
+    if fact.shape is None or fact.dtype is None or fact.dtype == ir.DataType.STRING:
+        return 0
+    return math.prod(int(max(bounds(size)[0], 0)) for size in fact.shape) * fact.dtype.bitwidth // 8
