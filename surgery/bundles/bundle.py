@@ -56,7 +56,7 @@ class Bundle(Generic[R]):
             for name in (*documents, *others):
                 (stage / name).parent.mkdir(parents=True, exist_ok=True)
             for name, document in documents.items():
-                document.save(stage / name, data_name=self._data_name(name, document))
+                document.save(stage / name, data_name=self._data_name(name, document), is_staged=True)
             for name, path in others.items():
                 shutil.copyfile(path, stage / name)
             self._require_inputs_spared(documents, [goal / path.relative_to(stage) for path in stage.rglob("*")], goal)

@@ -75,9 +75,12 @@ class Document:
         """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""
         return self._kind.export(self.model)
 
-    def save(self, path: str | os.PathLike[str], data_name: str | None = None) -> None:
-        """Writes the current model atomically, in the layout of the source. `path` may be the source."""
-        save(self.model, Path(path), self._sources, data_name)
+    def save(self, path: str | os.PathLike[str], data_name: str | None = None, is_staged: bool = False) -> None:
+        """Writes the current model atomically, in the layout of the source. `path` may be the source.
+
+        A file that `is_staged` will later take the place of another.
+        """
+        save(self.model, Path(path), self._sources, data_name, is_staged)
 
 
 def load(source: ModelLike) -> Document:

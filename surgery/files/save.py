@@ -17,14 +17,14 @@ from surgery.files.sources import Sources, entry
 from surgery.files.tensors import DataFile, FileTensor
 
 
-def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = None) -> None:
+def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = None, is_staged: bool = False) -> None:
     try:
         target = entry(path)
         if problem := _why_not(target, sources):
             raise WriteError(f"cannot write {path}: {problem}")
         if not any(each.data for each in _inputs(sources)) and (pieces := single_file(model)) is not None:
             # Waiting for the disk guards against a power cut, which can lose nothing unless a file is replaced.
-            _replace(target, pieces, sources, is_synced=target.exists() or data_name is not None)
+            _replace(target, pieces, sources, is_synced=target.exists() or is_staged)
         else:
             data = target.with_name(data_name) if data_name else _data_path(target, sources)
             _save_two_files(TwoFiles(model), target, data, sources)
