@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Iterable
@@ -105,10 +106,13 @@ def _verify(
     """On a copy of the graph that draws the same random numbers on every run."""
     draw_from_pool(probe := shop.fork())
     gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
+    batches = objective.batches(given)
+    if (first := next(batches, None)) is None:
+        verification.cannot_check(f"{objective.no_batches}. Give --samples with a batch that works.")
+        return verification
     with contextlib.closing(Session(runner, "cpu", 0, is_limited=True)) as session:
         session.load(Program([probe.model], [], shop.fed, [], gradients, lambda: probe.model, objective.form))
-        reason = "no batch could be made up"
-        for batch in objective.batches(given):
+        for batch in itertools.chain([first], batches):
             feed = batch | {POOL: pool(0, 0)}
             try:
                 if np.isfinite(session.compute(0, feed)).all():

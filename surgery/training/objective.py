@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +35,7 @@ class Objective:
     parameters: list[Parameter]
     frozen: dict[str, str]
     findings: list[Finding] = field(default_factory=list)
+    no_batches: str = "no batch could be made up"
 
     @property
     def form(self) -> DataForm:
@@ -48,11 +48,13 @@ class Objective:
             return
         shop = self.shop.fork()
         shop.store(shop.fed)
-        with contextlib.suppress(SampleError):
+        try:
             for sample in itertools.chain.from_iterable(generate(shop.model)):
                 if (target := sample.inputs.get(TARGET)) is not None and target.dtype.kind == "i":
                     sample.inputs[TARGET] = target % 2  # labels that any classifier has
                 yield sample.inputs
+        except SampleError as error:
+            self.no_batches = str(error)
 
     def keep(self, reached: Collection[str]) -> None:
         """Freeze the parameters on which the loss does not depend."""

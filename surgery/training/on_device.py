@@ -133,6 +133,8 @@ def _working_batch(objective: Objective, given: Data | None, runner: Runner) -> 
         if not isinstance(outcome, Failure) and np.isfinite(outcome[LOSS]):
             return batch, float(outcome[LOSS])
         reason = outcome.reason if isinstance(outcome, Failure) else "the loss is not finite"
+        if isinstance(outcome, Failure) and outcome.out_of_time:
+            break
     if given is not None:
         raise TrainingError(f"the model fails on --samples: {reason}")
     return None, np.nan

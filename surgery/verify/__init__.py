@@ -3,6 +3,7 @@
 from .bench import Bench, Verdict, Verification
 from .diagnosis import where_not_finite
 from .difference import Tolerance
+from .excess import excess_of
 from .gpu import check_on_gpu, has_working_gpu
 from .inputs import generate
 from .models import compare_models
@@ -18,6 +19,7 @@ __all__ = [
     "WrongStep",
     "check_on_gpu",
     "compare_models",
+    "excess_of",
     "generate",
     "has_working_gpu",
     "settle_unverified",

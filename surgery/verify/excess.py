@@ -5,7 +5,6 @@ import math
 import onnx_ir as ir
 
 from ..engine import label_of, operator_of
-from ..errors import SampleError
 from ..facts import Facts, bounds
 
 _MOST_TRIPS = 10**8
@@ -13,19 +12,18 @@ _LARGEST_RESULT = 1 << 33
 _WIDEST_UNPACKING = 16  # from four bits to float64
 
 
-def require_runnable(model: ir.Model) -> None:
-    """Raises if no input can make a run of the main graph end soon, and in memory."""
-    facts = Facts(model)
+def excess_of(model: ir.Model, facts: Facts) -> str | None:
+    """Why no input can make a run of the main graph end soon and in memory, if that is so."""
     weights = (value.const_value for value in model.graph.initializers.values())
     room = _LARGEST_RESULT + _WIDEST_UNPACKING * max((each.nbytes for each in weights if each is not None), default=0)
     for node in model.graph:
         if operator_of(node) == "Loop" and (trips := _least_trips(node, facts)) > _MOST_TRIPS:
             how_long = "never ends" if trips == math.inf else f"runs at least {trips:,} times"
-            raise SampleError(f"the Loop {label_of(node)!r} {how_long}, so the model was not run")
+            return f"the Loop {label_of(node)!r} {how_long}"
         for value in node.outputs:
             if (size := _least_bytes(value, facts)) > room:
-                amount = f"{min(size, 2**63) >> 30:,} GB"
-                raise SampleError(f"{value.name!r} takes at least {amount}, so the model was not run")
+                return f"the value {value.name!r} takes at least {min(size, 2**63) >> 30:,} GB"
+    return None
 
 
 def _least_trips(loop: ir.Node, facts: Facts) -> float:

@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.errors import SampleError
+from surgery.facts import Facts
 from surgery.files import Sample
 from surgery.verify import input_plans as plans
-from surgery.verify.excess import require_runnable
+from surgery.verify.excess import excess_of
 from surgery.verify.input_axes import MASKS, Axes, Kind, Shapes
 from surgery.verify.input_hints import longest_sequence, traced_sizes
 from surgery.verify.input_plans import Override, Plan
@@ -33,8 +34,8 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
     comes twice. Raises `SampleError` if an input cannot be generated.
     """
     sampler = _Sampler(model, given)
-    if not given:  # samples say that the user has seen it run
-        require_runnable(model)
+    if not given and (excess := excess_of(model, Facts(model))):  # with samples, the user insists
+        raise SampleError(f"{excess}, so the model was not run")
     seen: set[bytes] = set()
     for recipes in sampler.rounds():
         samples = []
