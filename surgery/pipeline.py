@@ -22,7 +22,7 @@ from .files import Document, ModelLike, SampleSource, load, read_samples
 from .job import Choices, Job, Progress, Trial, for_report, listed, unforeseen
 from .results import Comparison, Report, Result
 from .runtime import TIME_LIMIT, Runner
-from .verify import Bench, Tolerance, compare_models
+from .verify import Bench, Tolerance, compare_models, excess_of
 
 if TYPE_CHECKING:
     from .reporting import Page
@@ -66,6 +66,8 @@ def check(
         Finding(step.rule, step.severity, step.node, f"{step.fault} `surgery fix` repairs it.")
         for step in job.engine.trace.steps
     ]
+    if excess := excess_of(job.document.model, job.engine.facts):
+        findings.append(Finding("limits", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
     explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
     findings += [
         replace(fault, message=f"{fault.message} `surgery fix` repairs it.")

@@ -10,6 +10,7 @@ from ..legalize.functions import inlined
 from .faults import claim
 
 _MOST_NODES = 20_000
+_LARGEST_GRAPH = 200_000
 Values = list[ir.Value]
 
 
@@ -34,8 +35,8 @@ def unroll_loop(node: ir.Node, op: Builder) -> Values:
     If it always runs the same number of times, its body is written out that often.
     """
     claim(node, op, "no-builder")
-    body, (limit, condition, *carried) = op.attr(node, "body"), node.inputs
-    trips, rows = _count(op.fact(limit).items if limit else None, body), []
+    body, (_, condition, *carried) = op.attr(node, "body"), node.inputs
+    trips, rows = _count(node, op), []
     for trip in range(trips):
         require(condition is None or op.fact(condition).items == (1,), "its condition may end it early")
         scalars = [_like(op, trip, body.inputs[0]), _like(op, True, body.inputs[1])]
@@ -56,7 +57,7 @@ def unroll_scan(node: ir.Node, op: Builder) -> Values:
     body, count = op.attr(node, "body"), op.attr(node, "num_scan_inputs")
     states, sequences = list(node.inputs[:-count]), node.inputs[-count:]
     reading = _ways(node, op, "input", count)
-    trips, rows = _count([op.shape(sequences[0])[reading[0][0]]], body), []
+    trips, rows = _count(node, op), []
     for trip in range(trips):
         steps = [
             op.Gather(sequence, op.constant(trips - 1 - trip if is_reversed else trip), axis=axis % op.rank(sequence))
@@ -93,13 +94,29 @@ def concat_in_body(node: ir.Node, op: Builder) -> ir.Value:
     return op.ConcatFromSequence(op.SequenceConstruct(*node.inputs), axis=op.attr(node, "axis"))
 
 
-def _count(sizes: Sequence[Size] | None, body: ir.Graph) -> int:
-    trips = sizes[0] if sizes else None
-    if not isinstance(trips, int):
+def _count(loop: ir.Node, op: Builder) -> int:
+    if (trips := _trips(loop, op)) is None:
         raise Refusal("its length is not fixed; pin that with --shape, or use `surgery train`")
     require(trips > 0, "it never runs")
-    require(trips * len(body) <= _MOST_NODES, f"{trips} copies of its body are too many; use `surgery train`")
+    fits = _written_out(loop, op) <= min(_MOST_NODES, _LARGEST_GRAPH - len(op.graph))
+    require(fits, f"{trips} copies of its body are too many; use `surgery train`")
     return trips
+
+
+def _trips(node: ir.Node, op: Builder) -> int | None:
+    size: Size | None = None
+    if node.op_type == "Loop" and (limit := node.inputs[0]):
+        size = (op.fact(limit).items or [None])[0]
+    elif node.op_type == "Scan" and (sequence := node.inputs[-op.attr(node, "num_scan_inputs")]):
+        shape = op.fact(sequence).shape
+        size = shape[(op.attr(node, "scan_input_axes") or [0])[0]] if shape else None
+    return size if isinstance(size, int) else None
+
+
+def _written_out(node: ir.Node, op: Builder) -> int:
+    """How many nodes it becomes. The loops inside it are written out next, so their trips multiply."""
+    inside = sum(_written_out(inner, op) for body in bodies_of(node) for inner in body)
+    return max(_trips(node, op) or 1, 1) * inside or 1
 
 
 def _like(op: Builder, number: int, declared: ir.Value) -> ir.Value:

@@ -11,6 +11,7 @@ from ..engine.calls import expansion
 from ..facts import Facts
 from ..runtime import Runner
 from ..targets import Copy, Device, Kernels, place
+from ..verify import excess_of
 from .optimizer import as_optimized
 
 
@@ -38,6 +39,8 @@ class Forecaster:
     def forecast(self, model: ir.Model) -> Forecast:
         facts, release = Facts(model), self.device.kernels.listed_by
         plain = self._copies(model, facts)
+        if excess := excess_of(model, facts):  # the optimizer would try to fold it
+            return Forecast(plain, plain, excess)
         twin = as_optimized(model, self._offered_whole(model, facts), self.runner)
         if twin is None:
             return Forecast(plain, plain, "the installed onnxruntime cannot optimize this model")

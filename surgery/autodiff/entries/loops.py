@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ...engine.builder import Builder
 from ...engine.rule import require
-from ...engine.walk import in_order, outer_reads
+from ...engine.walk import bodies_of, in_order, outer_reads
 from ...facts import Size
 from ...facts.substitution import broadcast
 from ..shapes import reshape, reshape_like, shape_of, zeros_like
@@ -18,6 +18,7 @@ from ..tape import backward_from, varying_in
 from .bodies import fitted, flipped, placeholder, require_repeatable, result, tidy
 
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
+_DEEPEST_LOOPS = 4  # each level drafts the one inside it several times
 
 
 @dataclass
@@ -104,6 +105,7 @@ def _layouts(op: Builder, node: ir.Node, side: str, values: Sequence[ir.Value]) 
 
 def _back(op: Builder, s: Site, loop: _Iterations) -> list[Gradient]:
     """The gradients of the initial values and the sequences. Those of outer values are summed on the way, and sent."""
+    require(_depth(s.node) <= _DEEPEST_LOOPS, f"loops are nested more than {_DEEPEST_LOOPS} deep")
     require_repeatable(op, loop.body)
     for inner, start in zip(loop.body.inputs[loop.leading :], loop.initial, strict=False):
         require(op.fact(start).element_dtype is None, f"it carries {inner.name}, which is a sequence of tensors")
@@ -124,6 +126,11 @@ def _back(op: Builder, s: Site, loop: _Iterations) -> list[Gradient]:
     for slot in scanned:
         found[len(loop.initial) + slot] = reshape_like(op, flipped(op, next(back)), loop.sequences[slot])
     return found
+
+
+def _depth(node: ir.Node) -> int:
+    inside = max((_depth(inner) for body in bodies_of(node) for inner in body), default=0)
+    return inside + (node.op_type in ("Loop", "Scan"))
 
 
 def _require_fixed_shapes(op: Builder, loop: _Iterations, index: ir.Value) -> None:
