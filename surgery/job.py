@@ -146,12 +146,20 @@ class Job:
             steps=engine.trace.steps,
             dropped=dropped,
             folded_parameters=[name for name in self._parameters if name not in left],
-            requires_grad=self.document.trained,
+            requires_grad=self._with_gradients(),
             operators_before=self._operators_before,
             operators_after=operators_of(model),
             _document=self.document,
             _strict=strict,
         )
+
+    def _with_gradients(self) -> list[str] | None:
+        """onnxruntime-training refuses a weight on which no output depends."""
+        if self.document.trained is None:
+            return None
+        model = self.document.model
+        path, stored = GradientPath(model, self.engine.facts, ()), model.graph.initializers
+        return [name for name in self.document.trained if name in stored and path.reaches_output(stored[name])]
 
     def settle(self) -> None:
         """Take back what can be seen to be wrong without a run."""

@@ -58,8 +58,11 @@ class GradientCheck:
     def _check(self, start: int, bench: Bench, verification: Verification) -> None:
         final, own = self._probe(len(self._engine.trace.steps)), self._differentiated(start)
         reached = [name for name in self._weights if _GRADIENT + name in own.outputs]
+        if not reached:
+            verification.fail(f"Nothing can be trained, since no output has a gradient for {some(self._weights)}.")
+            return
         if idle := [name for name in self._weights if name not in reached]:
-            verification.warn(f"No output depends on {some(idle)}. Leave that out of requires_grad.")
+            verification.warn(f"No output depends on {some(idle)}, so training leaves that as it is.")
         is_random, count = any(map(_draws_after_all, final.model.graph.all_nodes())), 0
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
             try:
@@ -98,9 +101,10 @@ class GradientCheck:
         """That state with the loss. The result goes to onnxruntime-training as it is, so only ours is tidied."""
         self._engine.trace.go_to(position)
         shop = Workshop(self._engine.model, self._runner)
+        if is_ours:  # a weight goes with its last reader
+            shop.feed([name for name in self._weights if name in shop.model.graph.initializers], widen=False)
         shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
         if is_ours:
-            shop.feed(self._weights, widen=False)
             shop.tidy()
         _stop_dropout(shop.model.graph)
         floats = {
@@ -127,7 +131,7 @@ class GradientCheck:
 
     def _differentiated(self, position: int) -> Workshop:
         shop = self._probe(position, is_ours=True)
-        weights = {name: shop.inputs[name] for name in self._weights}
+        weights = {name: shop.inputs[name] for name in shop.fed}
 
         def draft(op: Builder) -> dict[str, ir.Value]:
             found = backward(op, {shop.outputs[_LOSS]: op.constant(1.0)}, dict.fromkeys(weights.values()))

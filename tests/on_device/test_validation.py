@@ -35,6 +35,18 @@ def test_a_rule_that_keeps_outputs_but_not_gradients_is_dropped():
     assert (result.verdict, result.dropped) == ("passed", ["staircase"])
 
 
+@pytest.mark.parametrize("rest", ["y = Mul(x, w2)", "size = Shape(z)\n y = Expand(w2, size)"])
+def test_a_weight_with_no_gradient_is_left_out(rest):
+    text = f"g (float[N,2] x) => (float[N,2] y) <float[2] w = ?, float[2] w2 = ?> {{ z = Mul(x, w)\n {rest} }}"
+    result = assert_trains(text)
+    assert result.requires_grad == ["w2"] and "No output depends on w," in result.findings[0].message
+
+
+def test_a_model_in_which_no_weight_has_a_gradient_fails():
+    result = fixed("g (float[N,2] x) => (float[N,2] y) <float[2] w = ?> { z = Mul(x, w)\n y = Floor(z) }")
+    assert result.verdict == "failed" and "no output has a gradient for w" in result.findings[0].message
+
+
 def test_dropout_is_compared_at_ratio_zero():
     text = """g (float[N,3] x) => (float[N,2] y) <float[3,2] w = ?, float ratio = {0.5}, bool on = {1}> {
         z = MatMul(x, w)
