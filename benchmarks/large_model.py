@@ -55,27 +55,30 @@ def write_model(path):
 
 
 def resident_bytes(pid):
-    """Of a process and all below it. Pages of mapped files count."""
+    """Of a process, and then of each below it. Pages of mapped files count."""
     with contextlib.suppress(OSError):
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize()
         lists = Path(f"/proc/{pid}/task").glob("*/children")
-        return own + sum(resident_bytes(child) for each in lists for child in each.read_text().split())
-    return 0
+        children = [child for each in lists for child in each.read_text().split()]
+        return [own, *(size for child in children for size in resident_bytes(child))]
+    return [0]
 
 
 def measure(label, folder, *options, cap=None):
     command = [sys.executable, "-m", "surgery", "fix", "model.onnx", "-o", "fixed.onnx", "--json", *options]
     limit = cap and (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)))
-    start, peak = time.perf_counter(), 0
+    start, peak, own = time.perf_counter(), 0, 0
     with tempfile.TemporaryFile() as out:
         environment = os.environ | {"TMPDIR": str(folder)}
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, preexec_fn=limit)
         while process.poll() is None:
-            peak = max(peak, resident_bytes(process.pid))
+            sizes = resident_bytes(process.pid)
+            peak, own = max(peak, sum(sizes)), max(own, sizes[0])
             time.sleep(0.01)
         out.seek(0)
         report = json.loads(out.read() or "{}")
     print(f"{label}: exit status {process.returncode}, {time.perf_counter() - start:.0f} s, peak {peak / 1e6:.0f} MB")
+    print(f"  without the worker: {own / 1e6:.0f} MB")
     print(f"  {report.get('verdict')}; steps: {report.get('steps')}")
     for finding in report.get("findings", ()):
         print(f"  {finding['severity']}: {finding['message']}")

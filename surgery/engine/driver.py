@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..errors import WriteError
 from ..facts import Facts
 from ..runtime import Runner
 from ..targets import Target
@@ -229,7 +230,7 @@ class Engine:
             return self._commit(rule, node)
         except Refusal as refusal:
             self._refused(rule, node, refusal)
-        except (_Banned, Meddled):
+        except (_Banned, Meddled, WriteError):
             raise
         except Exception as error:
             self._crashed(rule, node, error)
@@ -264,7 +265,7 @@ class Engine:
                 op._discard()
             except Refusal as refusal:
                 self._refused(rule, whole, refusal)
-            except _Banned:
+            except (_Banned, WriteError):
                 raise
             except Exception as error:
                 self._crashed(rule, whole, error)

@@ -79,7 +79,7 @@ class _Decoder:
         outputs = [self._output(name, scope, nodes) for name in proto.output]
         graph = ir.Graph(inputs, outputs, nodes=nodes, name=proto.name)
         _keep_opsets(graph, proto.opset_import)
-        attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
+        attributes = [ir.Attr(_name(name), ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
         attributes += [self._attribute(attribute, Scope(None)) for attribute in proto.attribute_proto]
         body = _finish(graph, proto, scope)
         return ir.Function(_name(proto.domain), _name(proto.name), proto.overload, graph=body, attributes=attributes)
@@ -154,6 +154,10 @@ class _Decoder:
 
     def _tensor(self, proto: onnx.TensorProto) -> ir.TensorProtocol:
         protos.check_tensor(proto)
+        if proto.doc_string:
+            proto.doc_string = _prose(proto.doc_string) or ""
+        for entry in proto.metadata_props:
+            entry.key, entry.value = _prose(entry.key) or "", _prose(entry.value) or ""
         return self._resolve(proto) if protos.is_external(proto) else ir.serde.deserialize_tensor(proto)
 
     def _verbatim(self, message: Message) -> Message:

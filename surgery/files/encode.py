@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto
 
+from surgery.errors import ModelError
 from surgery.files import shims
 from surgery.files.tensors import is_large, write_inline
 
@@ -17,7 +18,15 @@ _MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version")
 
 
 def encode(model: ir.Model, place: Place = write_inline) -> onnx.ModelProto:
-    return _Encoder(place).model(model)
+    try:
+        return _Encoder(place).model(model)
+    except (UnicodeDecodeError, ir.serde.SerdeError) as error:  # Protobuf reads text that it does not write.
+        cause: BaseException | None = error
+        while isinstance(cause, ir.serde.SerdeError):
+            cause = cause.__cause__
+        if not isinstance(cause, UnicodeDecodeError):
+            raise
+        raise ModelError(f"the model holds the text {cause.object[:80]!r}, which is not valid UTF-8") from error
 
 
 class _Encoder:

@@ -1,4 +1,4 @@
-import random
+import shutil
 
 import onnx
 import pytest
@@ -73,7 +73,13 @@ def test_data_outside_the_folder_is_refused(external, location):
 
 @pytest.mark.parametrize(
     ("key", "value", "message"),
-    [("offset", "-1", "bad offset"), ("length", "8", "holds 8 bytes"), ("location", "", "no valid file name")],
+    [
+        ("offset", "-1", "bad offset"),
+        pytest.param("offset", "9" * 5000, "bad offset", id="long"),
+        ("offset", "99999", "too short"),
+        ("length", "8", "holds 8 bytes"),
+        ("location", "", "no valid file name"),
+    ],
 )
 def test_bad_references(external, key, value, message):
     external.write_bytes(with_entry(external, key, value))
@@ -121,25 +127,27 @@ def test_a_doc_string_in_another_encoding_is_no_obstacle(models, tmp_path):
     assert load(tmp_path / "m.onnx").export().graph.node[0].doc_string == "caf\ufffd"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_damaged_files_are_refused_or_read_as_protobuf_reads_them(single, seed):
-    whole, generator = single.read_bytes(), random.Random(seed)
-    # Damage to a weight is just another weight, so aim at the frames, which lie near the names.
-    spots = [i for i in range(len(whole)) if sum(byte < 128 for byte in whole[max(i - 12, 0) : i + 12]) > 20]
-    loaded = 0
-    for _ in range(150):
-        damaged = bytearray(whole)
-        damaged[generator.choice(spots)] = generator.randrange(256)
-        single.write_bytes(damaged)
-        try:
-            ours = load(single).export()
-        except ModelError:
-            continue
-        loaded += 1
-        theirs = onnx.ModelProto.FromString(bytes(damaged))
-        assert weights(ours) == weights(theirs)
-    assert loaded
+def test_other_text_that_is_not_utf8_gets_a_message(models, tmp_path):
+    model = models.parse("g (float x) => (float y) { y = Neg(x) }")
+    model.graph.input[0].type.denotation = "caf?"
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(b"caf?", b"caf\xe9"))
+    with pytest.raises(ModelError, match="not valid UTF-8"):
+        load(tmp_path / "m.onnx").export()
 
 
-def weights(model):
-    return {tensor.name: onnx.numpy_helper.to_array(tensor).tobytes() for tensor in model.graph.initializer}
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_blob_may_lead_only_into_the_caches_shared_store(models, expected, cached, tmp_path, is_marked):
+    repository, store = tmp_path / "hub" / "models--a--b", tmp_path / "hub" / "blobs"
+    for folder in (repository, store / "ab"):
+        folder.mkdir(parents=True)
+    for name in ("blobs", "snapshots"):
+        shutil.move(tmp_path / name, repository)
+    (repository / "blobs" / "1").rename(store / "ab" / "abc")
+    (repository / "blobs" / "1").symlink_to("../../blobs/ab/abc")
+    model = repository / cached.relative_to(tmp_path)
+    if is_marked:
+        (store / ".huggingface-shared-blobs").touch()
+        assert models.run(load(model).export()) == expected
+    else:
+        with pytest.raises(ModelError, match="outside the model's folder"):
+            load(model)

@@ -1,3 +1,4 @@
+import pickle
 import zipfile
 
 import ml_dtypes
@@ -60,6 +61,30 @@ def test_names_with_slashes_and_accents(models, tmp_path):
     model = load(models.parse('g (float "/a/é:0") => (float y) { y = Neg("/a/é:0") }')).model
     np.savez(tmp_path / "s.npz", **{"/a/e\u0301:0": 2.0})
     assert read_samples([tmp_path / "s.npz"], model)[0].inputs == {"/a/é:0": 2.0}
+    with pytest.raises(SampleError, match="there twice"):
+        read_samples({"/a/e\u0301:0": 2.0, "/a/\xe9:0": 3.0}, model)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("header", "claimed", "copies", "message"),
+    [
+        (("<f4", (2**30,)), 2**32, 1, "would unpack to 4,294,967,296 bytes"),
+        (("<f4", (10**15,)), None, 1, "more than fits in memory"),
+        (("<f4", (10**30,)), None, 1, "damaged"),
+        (("<U0", (10**12,)), None, 1, "empty type"),
+        (("<f4", (0,)), None, 2, "two arrays named 'ids'"),
+    ],
+)
+def test_archives_are_not_taken_at_their_word(model, tmp_path, header, claimed, copies, message):
+    with zipfile.ZipFile(tmp_path / "s.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for _ in range(copies):
+            with archive.open("ids.npy", "w") as file:
+                fields = {"descr": header[0], "shape": header[1], "fortran_order": False}
+                np.lib.format.write_array_header_1_0(file, fields)
+        archive.filelist[0].file_size = claimed or archive.filelist[0].file_size
+    with pytest.raises(SampleError, match=message):
+        read_samples(tmp_path / "s.npz", model)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +95,9 @@ def test_names_with_slashes_and_accents(models, tmp_path):
         ("float[1]", np.array([1], ">f4"), np.float32([1])),
         ("float[1]", [-np.inf], np.float32([-np.inf])),
         ("int64[1]", np.int32([-5]), np.int64([-5])),
+        ("int64[2]", np.ones(2), np.int64([1, 1])),
+        ("int64[1]", 3, np.int64([3])),
+        ("float", [0.5], np.float32(0.5)),
         ("int64[1]", [True], np.int64([1])),
         ("uint8[1]", [255], np.uint8([255])),
         ("bool[2]", [0, 1], np.array([False, True])),
@@ -84,7 +112,10 @@ def test_harmless_casts_are_made(read_one, declared, content, result):
 @pytest.mark.parametrize(
     ("declared", "content", "message"),
     [
-        ("int64", 1.0, "has type float64, but the model needs int64"),
+        ("int64", 1.5, "has type float64, and its value 1.5 does not fit int64"),
+        ("int64", np.nan, "does not fit"),
+        ("int64", 1e30, "does not fit"),
+        ("bool", 0.5, "does not fit"),
         ("int32", 2**40, "does not fit int32"),
         ("uint64", -1, "does not fit"),
         ("int64", np.uint64(2**63), "does not fit"),
@@ -127,7 +158,8 @@ def test_wrong_names_are_refused(model, feed, message):
         ("pickled.npz", "never loaded"),
         ("cut.npz", "cut off"),
         ("one.npy", "not an .npz"),
-        ("checkpoint.pt", "not one of arrays"),
+        ("checkpoint.pt", "never loaded"),
+        ("old.pkl", "never loaded"),
         ("empty", "holds no samples"),
         ("set", "does not hold a value"),
     ],
@@ -138,6 +170,7 @@ def test_bad_files_are_refused(model, tmp_path, name, message):
     np.save(tmp_path / "one.npy", FEED["ids"])
     with zipfile.ZipFile(tmp_path / "checkpoint.pt", "w") as archive:
         archive.writestr("data.pkl", "x")
+    (tmp_path / "old.pkl").write_bytes(pickle.dumps(FEED))
     (tmp_path / "empty").mkdir()
     (tmp_path / "set").mkdir()
     (tmp_path / "set" / "input_0.pb").write_bytes(b"\xff")

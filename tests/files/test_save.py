@@ -1,7 +1,9 @@
 import errno
 import gc
 import os
+import shutil
 import stat
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+import surgery
 from surgery.errors import WriteError
 from surgery.files import Stage, layouts, load, tensor_digest
 
@@ -112,6 +115,36 @@ def test_data_that_the_input_needs_is_not_overwritten(models, expected, external
     assert models.run(renamed) == expected != models.run(external)
     with pytest.raises(WriteError, match="weights of the input"):
         document.save(external.with_name("model.onnx.data"))
+
+
+def test_data_that_another_input_shares_is_not_overwritten(models, expected, external):
+    donor = shutil.copy(external, external.with_name("donor.onnx"))
+    document = load(external)
+    document.adopt(load(donor))
+    double_weight(document)
+    document.save(external)
+    assert models.run(donor) == expected != models.run(external)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_paths_that_are_not_utf8(models, expected, single, external, tmp_path):
+    stage = Stage(tmp_path)
+    frozen = stage.freeze(load(single.rename(tmp_path / "caf\udce9.onnx")).model)
+    assert models.run(frozen, stage.folder) == expected
+    with pytest.raises(WriteError, match="not UTF-8"):
+        load(external).save(tmp_path / "caf\udce9.onnx")
+
+
+def test_computed_weights_are_kept_on_disk_for_as_long_as_they_are_needed(models, tmp_path, monkeypatch):
+    array = np.arange(1 << 20, dtype=np.float32).reshape(512, -1)
+    text = "g (float[n, 2048] x) => (float[n, 512] y) { t = Transpose(w)  y = MatMul(x, t) }"
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    result = surgery.fix(models.parse(text, onnx.numpy_helper.from_array(array, "w")), verify=False)
+    assert [path.read_bytes() == array.T.tobytes() for path in tmp_path.glob("surgery-*")] == [True]
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(result.model.graph.initializer[0]), array.T)
+    del result
+    gc.collect()
+    assert not list(tmp_path.glob("surgery-*"))
 
 
 @pytest.mark.parametrize(("name", "message"), [(".", "is a folder"), ("no/o.onnx", "does not exist")])

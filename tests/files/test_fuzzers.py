@@ -1,0 +1,10 @@
+import pytest
+from fuzzers import fuzz
+
+
+@pytest.mark.parametrize(("name", "count"), [("frames", 300), ("npz", 500), ("when", 1000), ("shape", 500)])
+def test_readers_give_the_right_result_or_a_message(name, count):
+    counts, faults = fuzz(name, range(count))
+    assert faults == {}
+    assert counts["accepted"]
+    assert counts["refused"]
