@@ -124,6 +124,10 @@ class Workshop:
             engine.set_outputs(stamp, draft)
         except Refusal as refusal:
             raise TrainingError(f"cannot build the {stamp}: {refusal}") from refusal
+        except (IndexError, ValueError):  # formulas trust a node's axes and ranks, which a broken export gets wrong
+            if failure := self._runner.load(self._runner.stage.freeze(self.model)):
+                raise TrainingError(f"onnxruntime does not load the model: {failure.reason}") from None
+            raise
 
     def _engine(self, rules: Sequence[Rule], opset: int | None = None) -> Engine:
         target, kept = make_target("cpu", opset, (), self._runner), values_to_keep(self.model, self.pinned, ())

@@ -177,6 +177,13 @@ def test_an_operator_without_a_derivative_is_named_and_can_be_frozen_out():
     assert [each.name for each in surgery.train(model, rows(), loss="mse", freeze=["w", "b"]).trained] == ["head"]
 
 
+@pytest.mark.parametrize("node", ["Concat<axis=2>(z, z)", "ReduceMean<axes=[2]>(z)"])
+def test_an_axis_that_a_broken_export_lacks_is_named(node):
+    model = parse(f"g (float[N,3] x) => (float[N,M] y) <float[3] w = ?> {{ z = Mul(x, w)\n y = {node} }}", 17)
+    with pytest.raises(surgery.TrainingError, match=r"does not load the model.*axis"):
+        surgery.Trainer(model, loss="mse")
+
+
 def test_a_weight_that_the_loss_ignores_is_reported_and_not_decayed():
     model = linear(
         "y = Identity(z)\n other = MatMul(z, head)", "float[N,3] y, float[N,3] other", stored=", float[3,3] head = ?"
