@@ -122,7 +122,8 @@ class Batches:
             if self.seed is not None:
                 np.random.default_rng([self.seed, 0, epoch]).shuffle(order)
             for index in range(skipped, self.per_epoch):
-                rows = order[index * self.size : (index + 1) * self.size]
+                # A target may have a column for each row, as a matrix of similarities has.
+                rows = np.sort(order[index * self.size : (index + 1) * self.size])
                 yield (
                     self.arrays | {name: self.arrays[name].take(rows, axis) for name, axis in self._axes.items()},
                     len(rows),

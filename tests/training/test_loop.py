@@ -38,6 +38,16 @@ def test_each_epoch_reads_every_row_once_and_ends_with_a_short_batch():
     assert first[:3] != first[3:] and first != other
 
 
+def test_a_target_with_a_column_for_each_row_stays_in_line():
+    text = """g (float[N,3] x) => (float[N,N] y) <float[3] w = ?> {
+        z = Mul(x, w)
+        t = Transpose(z)
+        y = MatMul(z, t) }"""
+    model, x = parse(text, 17), np.arange(15, dtype=np.float32).reshape(5, 3) / 15
+    data = {"x": x, "target": run(model, {"x": x})[0] + 1}
+    assert surgery.train(model, data, loss="mse", lr=0, epochs=3).losses == pytest.approx([1] * 3)
+
+
 def test_a_model_with_a_fixed_batch_size():
     model = linear(outputs="float[4,3] y", rows="4")
     result = surgery.train(model, rows(10), loss="mse")
