@@ -1,5 +1,6 @@
 """Pooling operators."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import onnx_ir as ir
 from surgery.rulekit import Builder, Refusal, require
 
 from .decompose_parts import Length, Outputs, cast, filled, length, operand, optional, padded, vector, widened
+
+_LARGEST_WINDOW = 2**22
 
 
 class Window(NamedTuple):
@@ -27,6 +30,8 @@ def windows_of(node: ir.Node, op: Builder) -> list[Window]:
     kernel: Sequence[Any] = op.attr(node, "kernel_shape") or op.shape(op.input(node, "W") or op.input(node, "w"))[2:]
     require(all(isinstance(size, int) for size in kernel), "the size of its kernel is unknown")
     strides, dilations = (op.attr(node, name) or [1] * len(kernel) for name in ("strides", "dilations"))
+    is_modest = max(math.prod(kernel), *strides) <= _LARGEST_WINDOW and min(*kernel, *strides, *dilations) > 0
+    require(is_modest, "its window or stride is not positive, or is too large to write out")
     return [Window(*each) for each in zip(kernel, strides, dilations, strict=True)]
 
 

@@ -62,6 +62,7 @@ def _size_parts(form: Form) -> None:
     op, x, count, axis = form.op, form.inputs[0], form.pop("num_outputs"), form.get("axis")
     if form.input(1) is not None:
         return
+    require(count == form.outputs, "`num_outputs` is not the number of its outputs")
     shape = op.fact(x).shape
     size = None if shape is None else shape[axis]
     if size is not None and size // count * count == size:

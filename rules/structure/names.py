@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from surgery.rulekit import (
+    CORRECTIVE,
     ERROR,
     EXACT,
     GRAPH,
     WARNING,
     Builder,
+    Keeps,
     bodies_of,
     defined_in,
     is_implied,
@@ -61,3 +63,25 @@ def outer_value_returned(node: ir.Node, op: Builder) -> ir.Value:
     own = op.Identity(node.inputs[0])
     op.rename(own)
     return own
+
+
+@rule("returned-twice", root=("If", "Scan"), effect=CORRECTIVE, keeps=Keeps.MEANING, severity=WARNING)
+def returned_twice(node: ir.Node, op: Builder) -> ir.Node:
+    """This If's branch or Scan's body returns one value twice, and onnxruntime leaves one of the results unwritten.
+
+    Each result gets a node of its own.
+    """
+    bodies = {name: op.attr(node, name) for name in ("then_branch", "else_branch", "body") if name in node.attributes}
+    faulty = {name: body for name, body in bodies.items() if len(set(body.outputs)) < len(body.outputs)}
+    require(faulty, "every result is another value")
+    return op.copy(node, *node.inputs, **{name: _with_own_results(body, op) for name, body in faulty.items()})
+
+
+def _with_own_results(old: ir.Graph, op: Builder) -> ir.Graph:
+    inputs = [ir.Value(type=value.type, shape=value.shape) for value in old.inputs]
+    with op.subgraph(old.name or "body", inputs) as body:
+        results = [op.Identity(value) for value in op.inline(old, inputs)]
+    for result, declared in zip(results, old.outputs, strict=True):
+        result.type, result.shape = declared.type, declared.shape
+    body.outputs.extend(results)
+    return body

@@ -26,6 +26,8 @@ from ..legalize.decompose_pools import spatially_padded, windows_of
 from ..placement.ways_layers import crops_of
 from .ways_parts import axis_positions, identity_matrix, times_matrix
 
+_MOST_NEIGHBOURS = 1024
+
 
 def transposed_as_convolution(node: ir.Node, op: Builder) -> Outputs:
     """Zeros go between the elements, and the mirrored kernel slides over them."""
@@ -121,6 +123,7 @@ def _lp_pool(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
 
 def _local_response(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
     size, others = op.attr(node, "size"), [0] * (op.rank(x) - 2)
+    require(size <= _MOST_NEIGHBOURS, f"it sums more than {_MOST_NEIGHBOURS} channels")
     squares = padded(op, op.Mul(x, x), [0, (size - 1) // 2, *others, 0, size // 2, *others], 0.0)
     shifted = (op.Slice(squares, starts=[at], ends=[at + 1 - size or END], axes=[1]) for at in range(size))
     level = op.Add(op.Mul(functools.reduce(op.Add, shifted), op.attr(node, "alpha") / size), op.attr(node, "bias"))

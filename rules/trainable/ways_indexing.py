@@ -25,6 +25,7 @@ def _by_positions(node: ir.Node, op: Builder) -> Outputs:
 
 def _depth_to_space(node: ir.Node, op: Builder) -> Outputs:
     x, block = operand(node), op.attr(node, "blocksize")
+    require(0 < block < 2**31, "its blocksize is impossible")
     if op.attr(node, "mode") == "CRD":
         channels = over(op, length(op, x, 1), block * block)
         parts, order = split_axis(op, split_axis(op, x, 1, channels), 2, block), [0, 1, 4, 2, 5, 3]
@@ -35,6 +36,7 @@ def _depth_to_space(node: ir.Node, op: Builder) -> Outputs:
 
 def _space_to_depth(node: ir.Node, op: Builder) -> Outputs:
     x, block = operand(node), op.attr(node, "blocksize")
+    require(block > 0, "its blocksize is not positive")
     for axis in (3, 2):
         x = split_axis(op, x, axis, over(op, length(op, x, axis), block))
     return merge_axes(op, merge_axes(op, op.Transpose(x, perm=[0, 3, 5, 1, 2, 4]), 1), 1)
