@@ -1,275 +1,25 @@
 """Fix seeded random graphs without verification, and hold each result to the original.
 
-    python tests/random_graphs.py FIRST COUNT   try those seeds, and print one line for each fault
-    python tests/random_graphs.py SEED          print that model before and after
-
-A graph grows one operator at a time. A candidate is kept only if onnx's checker accepts it and onnxruntime runs it on
-every feed, so the makers below may be careless.
+python tests/random_graphs.py FIRST COUNT   try those seeds; print each fault, and how often each rule fired
+python tests/random_graphs.py SEED          print that model before and after
 """
 
-import contextlib
 import itertools
-import random
 import sys
-from dataclasses import dataclass, field
+from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from harness import interface
-from onnx import helper, numpy_helper
+from onnx import helper
+from random_growth import SIZES, Scope, Unfit, Value, run
+from random_operators import Operators
 
 import surgery
 
-SIZES = ({"N": 2, "M": 3}, {"N": 1, "M": 1}, {"N": 3, "M": 5}, {"N": 4, "M": 2})
-TYPES = ("float32", "float32", "float64", "float16", "int64", "int32", "int8", "uint8", "bool")
-LAST = 2**63 - 1
-ort.set_default_logger_severity(4)
 
-
-class Unfit(Exception):
-    """The candidate is invalid, or does not run."""
-
-
-def run(model, feeds):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return [session.run(None, feed) for feed in feeds]
-
-
-def code(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-@dataclass
-class Value:
-    name: str
-    arrays: list  # its contents on each feed
-
-    dtype = property(lambda self: self.arrays[0].dtype)
-    shape = property(lambda self: self.arrays[0].shape)
-    rank = property(lambda self: self.arrays[0].ndim)
-
-    def info(self):
-        return helper.make_tensor_value_info(self.name, code(self.dtype), [None] * self.rank)
-
-
-@dataclass
-class Scope:
-    values: list
-    takes_weights: bool
-    names: itertools.count
-    nodes: list = field(default_factory=list)
-    weights: list = field(default_factory=list)
-
-
-class Maker:
-    def __init__(self, seed):
-        self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.opset = self.pick(7, 9, 10, 11, 12, 13, 14, 17, 18, 21)
-        self.ir = 3 if self.opset < 10 and self.chance(0.6) else 10
-        self.scope, self.depth = Scope([], True, itertools.count()), 0
-        self.inputs, self.functions, self.feeds = [], [], [{} for _ in SIZES]
-        self.sizes = (*SIZES[:-1], self.pick(SIZES[-1], {"N": 0, "M": 2}, {"N": 2, "M": 0}))
-        self.imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("local", 1)]
-
-    def pick(self, *options):
-        return self.rng.choice(options)
-
-    def chance(self, share):
-        return self.rng.random() < share
-
-    def name(self):
-        return f"v{next(self.scope.names)}"
-
-    def data(self, shape, dtype):
-        low = 0 if np.dtype(dtype).kind in "ub" else -4
-        return np.asarray(self.numbers.integers(low, 5, shape) / (2 if np.dtype(dtype).kind == "f" else 1), dtype)
-
-    def axis(self, rank):
-        return self.rng.randrange(-rank if self.opset >= 11 else 0, max(rank, 1))
-
-    def axes(self, rank):
-        chosen = self.rng.sample(range(rank), min(rank, self.pick(1, 1, 2)))
-        return [axis - rank * (self.opset >= 11 and self.chance(0.4)) for axis in chosen]
-
-    def any(self, like=None):
-        values = [value for value in self.scope.values if like is None or value.dtype == like.dtype] or [like]
-        return values[-1] if self.chance(0.6) else self.rng.choice(values)
-
-    def constant(self, data, dtype="int64"):
-        array = data if isinstance(data, np.ndarray) else np.array(data, dtype)
-        value = Value(self.name(), [array] * len(SIZES))
-        tensor = numpy_helper.from_array(array, value.name)
-        if not self.scope.takes_weights or (self.opset >= 9 and self.chance(0.3)):
-            self.scope.nodes.append(helper.make_node("Constant", [], [value.name], value=tensor))
-            return value
-        self.scope.weights.append(tensor)
-        if not self.depth and self.ir > 3 and array.dtype.kind == "f" and self.chance(0.1):  # overridable
-            self.inputs.append(helper.make_tensor_value_info(value.name, code(array.dtype), array.shape))
-            value.arrays[-1] = self.feeds[-1][value.name] = np.asarray(array + 1)
-        return value
-
-    def weight(self, shape, dtype):
-        fill = self.pick(0, 1, None, None, None)
-        return self.constant(self.data(shape, dtype) if fill is None else np.full(shape, fill, dtype))
-
-    def op(self, op_type, *inputs, outputs=1, reads=(), domain="", **attributes):
-        """Add a node if it is valid and runs. Returns one of its outputs."""
-        names = [self.name() for _ in range(outputs)]
-        node = helper.make_node(op_type, [v.name if v else "" for v in inputs], names, domain=domain, **attributes)
-        read = {value.name: value for value in (*inputs, *reads) if value}
-        infos = [value.info() for value in read.values()]
-        graph = helper.make_graph([node], "try", infos, [onnx.ValueInfoProto(name=name) for name in names])
-        feeds = [{name: value.arrays[i] for name, value in read.items()} for i in range(len(SIZES))]
-        try:
-            results = run(self.wrap(graph, 10), feeds)
-        except Exception as error:
-            raise Unfit from error
-        made = [Value(name, list(arrays)) for name, *arrays in zip(names, *results, strict=True)]
-        if any(a.size > 3000 or a.ndim != v.rank or not (abs(a * 1.0) < 1e4).all() for v in made for a in v.arrays):
-            raise Unfit
-        self.scope.nodes.append(node)
-        self.scope.values += made
-        return self.rng.choice(made)
-
-    def moved(self, op_type, x, since, outputs=1, fixed=None, **settings):
-        """An operator whose settings were attributes before opset `since`."""
-        if self.opset < since:
-            return self.op(op_type, x, outputs=outputs, **settings, **fixed or {})
-        inputs = [None if setting is None else self.constant(setting) for setting in settings.values()]
-        return self.op(op_type, x, *inputs, outputs=outputs, **fixed or {})
-
-    def wrap(self, graph, ir_version):
-        return helper.make_model(graph, opset_imports=self.imports, ir_version=ir_version, functions=self.functions)
-
-    def grow(self, count):
-        makers = [name for name in dir(self) if name.startswith("make_")]
-        maker = self.rng.choice(makers)
-        for _ in range(count):
-            maker = maker if self.chance(0.35) else self.rng.choice(makers)  # repeats make chains
-            with contextlib.suppress(Unfit):
-                getattr(self, maker)(self.any())
-
-    def make_constant(self, x):
-        self.scope.values.append(self.weight([self.pick(1, 2, 3) for _ in range(self.pick(0, 1, 2, 3))], x.dtype))
-
-    def make_unary(self, x):
-        self.op(self.pick("Identity", "Identity", "Neg", "Relu", "Abs", "Sum", "Max", "Dropout", "Not"), x)
-
-    def make_binary(self, x):
-        shape = [self.pick(1, size) for size in (1, *x.shape)][self.rng.randrange(x.rank + 2) :]
-        other = self.weight(shape, x.dtype) if self.chance(0.6) else self.any(x)
-        pair = self.pick((x, other), (x, other), (other, x))
-        op_type = self.pick("Add", "Add", "Sub", "Mul", "Mul", "Div", "Equal", "Less", "Min")
-        if op_type == "Div":
-            pair = x, self.constant(self.pick(1, 2, 4), x.dtype)
-        self.op(op_type, *pair)
-
-    def make_cast(self, x):
-        dtype = np.dtype(self.pick(*TYPES))
-        if dtype.kind != "u" or x.dtype.kind != "f":  # a negative float has no defined unsigned value
-            self.op("Cast", x, to=code(dtype))
-
-    def make_transpose(self, x):
-        order = self.rng.sample(range(x.rank), x.rank)
-        self.op("Transpose", x, perm=order if order and self.chance(0.8) else None)
-
-    def make_reshape(self, x):
-        target = [self.pick(0, 0, -1, 1, 2, size) for size in (*x.shape, 1)][: self.pick(1, 2, 3, 4)]
-        allowzero = 1 if self.opset >= 14 and self.chance(0.2) else None
-        self.op("Reshape", x, self.constant(target), allowzero=allowzero)
-
-    def make_flatten(self, x):
-        self.op("Flatten", x, axis=self.axis(x.rank))
-
-    def make_squeeze(self, x):
-        if self.chance(0.6):
-            self.moved("Unsqueeze", x, 13, axes=self.axes(x.rank + 1))
-        elif x.rank:
-            self.moved("Squeeze", x, 13, axes=self.pick(None, self.axes(x.rank), self.axes(x.rank)))
-
-    def make_slice(self, x):
-        if axes := self.axes(x.rank):
-            starts = [self.pick(0, 0, 1, 2, -1, -2, -9) for _ in axes]
-            ends = [self.pick(LAST, LAST, 0, 1, 2, 3, -1, -LAST) for _ in axes]
-            steps = [self.pick(1, 2, -1) for _ in axes] if self.opset >= 10 and self.chance(0.4) else None
-            if steps and -1 in steps:  # onnxruntime and ONNX disagree on a backward slice that ends at LAST
-                ends = [min(end, 99) for end in ends]
-            self.moved("Slice", x, 10, starts=starts, ends=ends, axes=self.pick(None, axes, axes), steps=steps)
-
-    def make_split(self, x):
-        if x.rank:
-            axis = self.axis(x.rank)
-            cut = self.rng.randint(0, x.shape[axis])
-            parts = self.pick([x.shape[axis]], [cut, x.shape[axis] - cut])
-            self.moved("Split", x, 13, len(parts), {"axis": axis}, split=parts)
-
-    def make_pad(self, x):
-        if x.rank and all(array.size for array in x.arrays):
-            pads, mode = [self.pick(0, 0, 0, 1, 2) for _ in range(2 * x.rank)], self.pick(None, None, "edge")
-            fill = self.pick(None, None, 1.0)
-            if self.opset < 11:
-                self.op("Pad", x, pads=pads, mode=mode, value=fill)
-            else:
-                self.op("Pad", x, self.constant(pads), fill and self.constant(fill, x.dtype), mode=mode)
-
-    def make_concat(self, x):
-        if x.rank:
-            axis = self.axis(x.rank)
-            rest = lambda value: [np.delete(array.shape, axis).tolist() for array in value.arrays]  # noqa: E731
-            fits = [v for v in self.scope.values if (v.rank, v.dtype) == (x.rank, x.dtype) and rest(v) == rest(x)]
-            self.op("Concat", x, *self.rng.choices(fits, k=self.pick(0, 1, 2)), axis=axis)
-
-    def make_expand(self, x):
-        if self.chance(0.7):
-            self.op("Expand", x, self.constant([self.pick(1, 1, 2, 3) for _ in range(self.pick(1, 2, 3))]))
-        elif x.rank:
-            self.op("Tile", x, self.constant([self.pick(1, 1, 2) for _ in x.shape]))
-
-    def size(self, x):
-        size = self.op("Gather", self.op("Shape", x), self.constant([self.axis(x.rank)]))
-        if self.chance(0.3):
-            size = self.op(self.pick("Add", "Sub", "Mul", "Div"), size, self.constant([self.pick(1, 2, 3)]))
-        return size
-
-    def make_dynamic(self, x):
-        sizes = [self.size(self.pick(x, x, self.any())) for _ in range(self.pick(1, 1, 2))]
-        sizes += [self.constant([self.pick(-1, -1, 1, 0)])] * self.pick(0, 1)
-        self.rng.shuffle(sizes)
-        target = self.op("Shape", self.any()) if self.chance(0.3) else self.op("Concat", *sizes, axis=0)
-        kind = self.pick("Reshape", "Reshape", "Expand", "Slice", "ConstantOfShape")
-        inputs = {"Slice": lambda: (x, self.constant([0]), sizes[0]), "ConstantOfShape": lambda: (target,)}
-        if kind in ("Reshape", "Slice") or all((a >= 0).all() and a.prod() < 3000 for a in target.arrays):
-            self.op(kind, *inputs.get(kind, lambda: (x, target))())
-
-    def make_layer(self, x):
-        if x.dtype.kind != "f" or x.rank < 2 or not all(array.size for array in x.arrays):
-            return
-        out, group = self.pick(1, 2, 4), self.pick(1, 1, x.shape[1])
-        kind = self.pick("MatMul", "Gemm") if x.rank == 2 else self.pick("MatMul", "Conv", "ConvTranspose")
-        if kind == "MatMul":
-            y = self.op(kind, x, self.weight([x.shape[-1], out], x.dtype))
-            y = self.op("Add", y, self.weight(self.pick([out], [out], [1, out], []), x.dtype))
-        elif kind == "Gemm":
-            flip = self.pick(0, 1)
-            weights = self.weight([x.shape[1], out][:: 1 - 2 * flip], x.dtype)
-            bias = [self.weight(self.pick([out], [1, out], [1], []), x.dtype)] * self.pick(self.opset < 11, 1)
-            y = self.op(kind, x, weights, *bias, transB=flip, alpha=self.pick(None, 2.0), beta=self.pick(None, 0.5))
-        else:
-            shape = [out * group, x.shape[1] // group] if kind == "Conv" else [x.shape[1], out]
-            weights = self.weight(shape + [1] * (x.rank - 2), x.dtype)
-            y = self.op(kind, x, weights, *[self.weight([out * group], x.dtype)] * self.pick(0, 1), group=group)
-        for _ in range(self.pick(1, 2, 3)):
-            if self.chance(0.25):
-                statistics = [self.weight([y.shape[1]], x.dtype) for _ in range(3)]
-                variance = self.constant([4] * y.shape[1], x.dtype)
-                y = self.op("BatchNormalization", y, *statistics, variance, epsilon=0.0)
-            else:
-                self.pick(*[self.make_binary] * 3, self.make_transpose, self.make_split, self.make_slice)(y)
-                y = self.scope.values[-1]
+class Maker(Operators):
+    """Adds the operators that have bodies."""
 
     def body(self, values, names, takes_weights=True):
         """Grow a scope that sees `values`, and return it with a float32 vector that it makes."""
@@ -285,14 +35,21 @@ class Maker:
     def make_if(self, x):
         if self.depth > 1:
             return
-        seen, bodies = list(self.scope.values), []
+        seen, bodies, count = list(self.scope.values), [], self.pick(1, 1, 2)
         total = self.op("Cast", self.op("Size", x), to=1)
         condition = self.op("Less", total, self.constant(self.pick(-1, 5, 9), "float32"))
+        if self.chance(0.4):
+            condition = self.pick(self.constant(self.chance(0.5), "bool"), self.op("Cast", self.size(x), to=9))
         first = 1000 * (self.depth + 1)  # so that siblings share names
         for _ in range(2):
             scope, y = self.body(seen, itertools.count(first))
-            bodies.append(helper.make_graph(scope.nodes, "branch", [], [y.info()], scope.weights))
-        self.op("If", condition, then_branch=bodies[0], else_branch=bodies[1], reads=seen)
+            outputs = [y]
+            if count > 1:  # the rules are tempted to return one value twice, which onnxruntime gets wrong
+                outputs.append(Value(f"{y.name} again", y.arrays))
+                last = scope.nodes[-1]
+                scope.nodes.append(helper.make_node("Reshape", last.input, [outputs[1].name]))
+            bodies.append(helper.make_graph(scope.nodes, "branch", [], [v.info() for v in outputs], scope.weights))
+        self.op("If", condition, outputs=count, then_branch=bodies[0], else_branch=bodies[1], reads=seen)
 
     def make_loop(self, x):
         if self.depth > 1:
@@ -304,14 +61,31 @@ class Maker:
         scope, y = self.body([*seen, step, state], names)
         again, carried = Value(f"v{next(names)}", going.arrays), Value(f"v{next(names)}", x.arrays)
         scope.nodes.append(helper.make_node("Identity", [going.name], [again.name]))
-        scope.nodes.append(helper.make_node(self.pick("Identity", "Neg"), [state.name], [carried.name]))
+        if x.rank and self.chance(0.3):  # the state grows
+            scope.nodes.append(helper.make_node("Concat", [state.name, x.name], [carried.name], axis=0))
+        else:
+            scope.nodes.append(helper.make_node(self.pick("Identity", "Neg"), [state.name], [carried.name]))
         infos = [[value.info() for value in side] for side in ((step, going, state), (again, carried, y))]
         body = helper.make_graph(scope.nodes, "body", *infos, scope.weights)
-        trips, yes = self.constant(self.pick(1, 2, 3)), self.constant(True, "bool")
+        trips, yes = self.constant(self.pick(0, 1, 2, 3)), self.pick(None, self.constant(self.chance(0.9), "bool"))
+        if self.chance(0.3):
+            trips = self.op("Gather", self.op("Shape", x), self.constant(0))
         self.op("Loop", trips, yes, x, body=body, outputs=2, reads=seen)
 
+    def make_scan(self, x):
+        if self.depth > 1 or self.opset < 9 or not x.rank or not all(array.size for array in x.arrays):
+            return
+        seen, names = list(self.scope.values), itertools.count(1000 * (self.depth + 1))
+        axis = self.rng.randrange(x.rank)
+        row = Value(f"v{next(names)}", [np.asarray(array.take(0, axis)) for array in x.arrays])
+        scope, y = self.body([*seen, row], names)
+        body = helper.make_graph(scope.nodes, "step", [row.info()], [y.info()], scope.weights)
+        is_filled = all(array.size for array in y.arrays)  # onnxruntime dies of moving an empty axis
+        axes = {"scan_input_axes": [axis], "scan_output_axes": [self.pick(0, 1) if is_filled else 0]}
+        self.op("Scan", x, body=body, num_scan_inputs=1, reads=seen, **axes)
+
     def make_function(self, x):
-        if self.depth or self.opset < 13:
+        if self.depth > 1 or self.opset < 13:
             return
         scope, y = self.body([Value("x", x.arrays)], itertools.count(), takes_weights=False)
         nodes = [*scope.nodes, helper.make_node("Constant", [], ["k"]), helper.make_node("Mul", [y.name, "k"], ["y"])]
@@ -321,33 +95,16 @@ class Maker:
         self.op(name, x, domain="local", gain=1.0)
         self.op(name, self.any(x), domain="local", gain=2.0)
 
-    def model(self):
-        for _ in range(self.pick(1, 2)):
-            axes = [self.pick("N", "M", 1, 2, 4) for _ in range(self.pick(1, 2, 2, 3, 3, 4))]
-            dtype = self.pick("float32", "float32", self.pick(*TYPES))
-            value = Value(self.name(), [self.data([sizes.get(a, a) for a in axes], dtype) for sizes in self.sizes])
-            self.inputs.append(helper.make_tensor_value_info(value.name, code(dtype), axes))
-            self.scope.values.append(value)
-            for feed, array in zip(self.feeds, value.arrays, strict=True):
-                feed[value.name] = array
-        self.grow(self.pick(4, 8, 16))
-        scope = self.scope
-        outputs = [scope.values[-1], *self.rng.choices(scope.values, k=self.pick(0, 1, 3))]
-        if self.ir == 3:
-            self.inputs += [helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in scope.weights]
-        graph = helper.make_graph(scope.nodes, "fuzz", self.inputs, [v.info() for v in outputs], scope.weights)
-        model = self.wrap(graph, self.ir)
-        return onnx.shape_inference.infer_shapes(model) if self.chance(0.3) else model
 
-
-def fault_of(model, feeds):
-    """What `fix` does wrong, or None. Raises Unfit if the original is no reference."""
+def fault_of(model, feeds, fired):
+    """What `fix` does wrong, or None. Counts the rules in `fired`. Raises Unfit if the original is no reference."""
     try:
         onnx.checker.check_model(model, full_check=True)
         wanted = run(model, feeds)
     except Exception as error:
         raise Unfit from error
     result = surgery.fix(model, verify=False)
+    fired.update({step.rule for step in result.steps})
     if findings := [finding for finding in result.findings if finding.rule != "verify"]:
         return f"finding: {findings[0]}"
     try:
@@ -370,7 +127,7 @@ def fault_of(model, feeds):
 
 
 def main(first, count=None):
-    unfit = 0
+    unfit, fired = 0, Counter()
     for seed in range(first, first + (count or 1)):
         maker = Maker(seed)
         model = maker.model()
@@ -379,11 +136,13 @@ def main(first, count=None):
             steps = [(step.rule, step.node) for step in result.steps]
             print(onnx.printer.to_text(model), steps, onnx.printer.to_text(result.model), sep="\n")
         try:
-            if fault := fault_of(model, maker.feeds):
+            if fault := fault_of(model, maker.feeds, fired):
                 print(seed, " ".join(fault.split())[:300], flush=True)
         except Unfit:
             unfit += 1
-    print(f"{count or 1} seeds, of which {unfit} gave no valid graph")
+    print(
+        f"{count or 1} seeds, of which {unfit} gave no valid graph. Graphs for each rule: {dict(fired.most_common())}"
+    )
 
 
 if __name__ == "__main__":

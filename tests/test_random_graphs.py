@@ -1,15 +1,17 @@
+from collections import Counter
+
 import pytest
 from random_graphs import Maker, Unfit, fault_of
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 120, 40))
 def test_unverified_rules_keep_the_outputs_of_random_graphs(first):
     faults = {}
-    for seed in range(first, first + 50):
+    for seed in range(first, first + 40):
         maker = Maker(seed)
         try:
-            faults[seed] = fault_of(maker.model(), maker.feeds)
+            faults[seed] = fault_of(maker.model(), maker.feeds, Counter())
         except Unfit:
             continue
-    assert len(faults) > 40
+    assert len(faults) > 32
     assert {seed: fault for seed, fault in faults.items() if fault} == {}

@@ -21,7 +21,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from cuda.pinned import PINNED
-from random_graphs import Maker, code
+from random_graphs import Maker
+from random_growth import code
 
 from surgery.files import load
 from surgery.memcpy import Guard
