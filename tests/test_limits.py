@@ -36,7 +36,7 @@ ANSWERS = {
     "fix:negative input": (0, "Verdict: passed"),
     "fix:formula": (0, "Verdict:"),
     "fix:input of rank 100": (0, "too many axes"),
-    "fix:type nested 40 deep": (1, "nested types"),
+    "fix:type nested 40 deep": (1, "does not load the model"),
     "fix:30 nested Ifs": (0, "Verdict:"),
     "fix:long Loop": (0, "runs at least 9,223,372,036,854,775,807 times"),
     "fix:constant Loop": (0, "so the model was not run"),

@@ -95,7 +95,8 @@ def check_tensor(proto: onnx.TensorProto) -> None:
         raise ModelError(f"tensor '{proto.name}' has the unknown element type {proto.data_type}")
     if len(proto.dims) > MAX_RANK:
         raise ModelError(f"tensor '{proto.name}' has {len(proto.dims)} axes, and the limit is {MAX_RANK}")
-    if min(proto.dims, default=0) < 0 or math.prod(filter(None, proto.dims)) >= 2**59:  # for numpy, even if empty
+    smallest = min(proto.dims, default=1)
+    if smallest < 0 or (smallest == 0 and math.prod(filter(None, proto.dims)) >= 2**59):  # too much for numpy
         raise ModelError(f"tensor '{proto.name}' has the impossible shape {list(proto.dims)}")
     if is_external(proto):
         if proto.data_type == onnx.TensorProto.STRING:
