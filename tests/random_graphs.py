@@ -17,6 +17,9 @@ from random_operators import Operators
 
 import surgery
 
+# A random constant may well look like a traced size.
+SUSPICIONS = {"verify", *(rule.id for rule in surgery.rules("dynamic"))}
+
 
 class Maker(Operators):
     """Adds the operators that have bodies."""
@@ -71,6 +74,10 @@ class Maker(Operators):
         if self.chance(0.3):
             trips = self.op("Gather", self.op("Shape", x), self.constant(0))
         self.op("Loop", trips, yes, x, body=body, outputs=2, reads=seen)
+        # Without an iteration, onnxruntime makes up the other sizes of what is stacked from what it can infer.
+        for value in [v for v in self.scope.values[len(seen) :] if not all(array.size for array in v.arrays)]:
+            self.scope.values.remove(value)
+            self.op("Reshape", value, self.constant([-1]))
 
     def make_scan(self, x):
         if self.depth > 1 or self.opset < 9 or not x.rank or not all(array.size for array in x.arrays):
@@ -105,7 +112,7 @@ def fault_of(model, feeds, fired):
         raise Unfit from error
     result = surgery.fix(model, verify=False)
     fired.update({step.rule for step in result.steps})
-    if findings := [finding for finding in result.findings if finding.rule != "verify"]:
+    if findings := [finding for finding in result.findings if finding.rule not in SUSPICIONS]:
         return f"finding: {findings[0]}"
     try:
         onnx.checker.check_model(result.model, full_check=True)

@@ -35,7 +35,7 @@ def code(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-@dataclass
+@dataclass(eq=False)
 class Value:
     name: str
     arrays: list  # its contents on each feed

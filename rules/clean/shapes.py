@@ -42,7 +42,8 @@ def same_size(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
                 continue
             is_on_host = on_cpu is None or node in on_cpu or node.op_type in ("Shape", "Size")
             key = fact.dtype, fact.shape, fact.items, is_on_host
-            if key in seen and seen[key].graph is graph and seen[key].producer() is not node:
+            only_names = node.op_type == "Identity" and value.is_graph_output()  # another one would take its place
+            if key in seen and seen[key].graph is graph and seen[key].producer() is not node and not only_names:
                 op.replace(value, seen[key])
                 yield node
             else:
