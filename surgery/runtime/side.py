@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 RELEASE = "1.19.2"
 _PACKAGES = (f"onnxruntime-training-cpu=={RELEASE}", "onnx==1.24.0", "setuptools")
-_PYTHONS = ("3.12", "3.11", "3.10")  # the release has no wheel for a later one
+_PYTHONS = ("3.12", "3.11")  # the release has no wheel for a later one, and onnx none for an earlier one
 _START_SECONDS = 120
 
 
