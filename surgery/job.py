@@ -174,7 +174,7 @@ class Job:
         needs_device = self.guard is not None and self.guard.needs_device()
         with contextlib.ExitStack() as stack:
             verification, final = self._verifier(trial, needs_device).examine(self._gradient_check(trial, stack))
-        verification.findings += unforeseen(None if needs_device else final.load_failure, [])
+        verification.findings += unforeseen(None if needs_device else final.load_failure, self.engine.findings)
         return verification
 
     def _verifier(self, trial: Trial, needs_device: bool = False) -> StepVerifier:

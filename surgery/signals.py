@@ -2,11 +2,18 @@
 
 import contextlib
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+
+class Stopped(SystemExit):
+    """The process was told to end, which a `sys.exit` in a user's rule is not."""
+
+
+def _stop(number: int, _: object) -> None:
+    raise Stopped(128 + number)
 
 
 @contextlib.contextmanager
@@ -32,6 +39,6 @@ def ending_tidily() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for each in _ENDINGS:
             if is_main and signal.getsignal(each) is signal.SIG_DFL:
-                signal.signal(each, lambda number, _: sys.exit(128 + number))
+                signal.signal(each, _stop)
                 stack.callback(signal.signal, each, signal.SIG_DFL)
         yield

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from ..errors import RejectedError, UsageError, WriteError
 from ..files import Document, require_place
 from ..files.folders import is_model_name, staged
-from ..files.sources import entry
+from ..files.sources import entry, reader_of
 from ..results import Product, Report
 from .layout import Layout, files_of
 
@@ -75,6 +75,9 @@ class Bundle(Generic[R]):
             own = entry(self._layout.models[name])
             if own != entry(goal / name) and (lost := written & {own, *document.data_files}):
                 raise WriteError(f"cannot write {min(lost)}: the input {own} needs it")
+        for place in written:
+            if not is_model_name(place) and _DATA_NAME.fullmatch(place.name) and (other := reader_of(place, written)):
+                raise WriteError(f"cannot write {place}: {other} needs it; fix that model in the same run")
 
 
 def require_folder(path: str | os.PathLike[str]) -> None:

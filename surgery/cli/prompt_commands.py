@@ -128,7 +128,7 @@ class Commands:
     def do_steps(self, rule: str = "") -> Lines:
         """List the steps ahead, or all those of a rule."""
         debugger = self._debugger
-        steps = [step for step in debugger.steps if step.rule == rule] if rule else debugger.steps[debugger.position :]
+        steps = debugger.steps_of(rule) if rule else debugger.steps[debugger.position :]
         yield from answers.of_steps(steps) if steps else [text("There are none.")]
 
     def do_why(self, rule: str, node: str = "") -> Lines:

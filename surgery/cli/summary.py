@@ -55,7 +55,7 @@ def of_steps(result: Result) -> Lines:
             (text(str(n), "bold"), text(rule, "cyan"), text(effect, "dim")) for (rule, effect), n in steps.items()
         )
     else:
-        yield text("No rule applies.")
+        yield text("No step was kept." if result.dropped else "No rule applies.")
     before, after = result.operators_before, result.operators_after
     changes = sorted((op for op in before | after if before[op] != after[op]), key=lambda op: after[op] - before[op])
     detail = some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)

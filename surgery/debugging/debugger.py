@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import linecache
 import logging
 import os
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
+
+import onnx_ir as ir
 
 from ..engine import (
     Engine,
@@ -19,10 +22,13 @@ from ..engine import (
     Severity,
     Step,
     StepView,
+    Subject,
     Tally,
     installed_rules,
+    label_of,
     named,
     nodes_of,
+    origin_of,
     view_node,
     view_steps,
 )
@@ -66,12 +72,12 @@ class Debugger:
         """How many steps have been taken."""
         self.breakpoints: list[str] = []
         self._source, self._strict, self._progress = model, strict, progress
-        self._choices, self._skipped = _lasting(Choices(**choices)), frozenset[tuple[str, str]]()
+        self._given = _lasting(Choices(**choices))
         self._facts: tuple[Job, int, Facts] | None = None
         tolerance = tolerance_of(rtol, atol, time_limit)
         with contextlib.ExitStack() as stack:
             self._runner = stack.enter_context(Runner(time_limit, listed(ops_libraries)))
-            self._start(self._choices, self._skipped)
+            self._start(self._given, frozenset())
             with self._at(0):
                 self._trial = Trial(self._job.read_samples(samples), tolerance, verify, training_python)
             self._stack = stack.pop_all()
@@ -85,13 +91,21 @@ class Debugger:
     def close(self) -> None:
         self._stack.close()
 
-    def _start(self, choices: Choices, skipped: frozenset[tuple[str, str]]) -> None:
+    def _start(self, choices: Choices, skipped: frozenset[tuple[str, object]]) -> None:
         """From a fresh copy of the model, so that a failure leaves the debugger as it was."""
         job = Job(load(self._source), choices, self._runner, self._progress, explains=True)
-        job.engine.skipped = skipped
+        numbers: dict[object, int] = {node: number for number, node in enumerate(nodes_of(job.engine.model))}
+
+        def place(subject: Subject) -> object:
+            """The same in each copy of the model. A name may change, or be that of several nodes."""
+            return numbers.get(origin_of(subject)) if isinstance(subject, ir.Node) else label_of(subject)
+
+        job.engine.is_skipped = lambda rule, subject: (rule, place(subject)) in skipped
         job.apply_rules()
         job.settle()
-        self._findings = job.findings
+        self._findings, self._place = job.findings, place
+        files = (str(Path(each).absolute()) for each in choices.rule_files)
+        self._code = {file: linecache.getlines(file) for file in files}  # the user goes on editing them
         self._job, self._choices, self._skipped, self._is_whole = job, choices, skipped, True
         self.position = min(self.position, len(self.steps))
 
@@ -166,15 +180,15 @@ class Debugger:
             self._start(replace(self._choices, skip=[*self._choices.skip, *ids]), self._skipped)
         elif self.position:
             step = self.steps[self.position - 1]
-            self._start(self._choices, self._skipped | {(step.rule, step.node)})
+            self._start(self._choices, self._skipped | {(step.rule, self._place(step._subject))})
             self.position = min(step.number - 1, len(self.steps))
         else:
             raise UsageError("no step has been taken: `skip` takes back the last one, and `skip RULE` all of a rule")
 
     def reload(self) -> None:
-        """Read the rule files and the model again, and come back to the same step, or to the end."""
+        """Read the rule files and the model again, and come back to the same step, or to the end. Skips end."""
         was_at_end = self.position and self.position == len(self.steps)
-        self._start(self._choices, self._skipped)
+        self._start(self._given, frozenset())
         self.position = len(self.steps) if was_at_end else self.position
 
     def _named(self, name: str) -> list[Rule]:
@@ -185,13 +199,19 @@ class Debugger:
                 raise UsageError(f"{name} is not running, since it was skipped")
         return named(name, self.rules)
 
+    def steps_of(self, rule: str) -> list[Step]:
+        """Those of a rule or a group."""
+        ids = {each.id for each in self._named(rule)}
+        return [step for step in self.steps if step.rule in ids]
+
     def why(self, rule: str, node: str | None = None) -> list[reasons.Reason]:
         """What became of the rule at a node, anywhere in the run. Without a node, its misses, the nearest first."""
         found = [each for each in self._named(rule) if each.id == rule]
         if not found:
             raise UsageError(f"{rule} is a group; name one of its rules")
         with self._at() as engine:
-            return [reasons.reason_at(found[0], node, engine)] if node else reasons.nearest_misses(found[0], engine)
+            asked = reasons.Inquiry(found[0], engine, self._code)
+            return asked.at(node) if node else asked.nearest_misses()
 
     def find(self, pattern: str) -> list[NodeView]:
         """The nodes with this operator, with this in a name, or with a name that fits this glob."""
@@ -288,8 +308,9 @@ class Debugger:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Comparison:
         """Verify the model as it is here, and write it. One that is not `ok` needs `force`."""
         require_place(path, "the output")
-        if isinstance(self._source, str | os.PathLike) and Path(path).resolve() == Path(self._source).resolve():
-            raise UsageError(f"{path} is the model that is being debugged; save to another file")
+        inputs = (each for each in (self._source, *self._choices.rule_files) if isinstance(each, str | os.PathLike))
+        if any(Path(path).resolve() == Path(each).resolve() for each in inputs):
+            raise UsageError(f"{path} is being debugged; save to another file")
         verdict = self._verdict(self._examine(self.position, self._trial)[0], self.findings())
         with self._at():
             Product(**verdict, _document=self._job.document).save(path, force=force)

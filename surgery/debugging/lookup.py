@@ -34,9 +34,14 @@ def bearers(name: str, nodes: Iterable[ir.Node]) -> list[ir.Node]:
 
 
 def node_named(name: str, engine: Engine) -> ir.Node:
-    if found := bearers(name, nodes_of(engine.model)):
-        return found[0]
-    raise absent(name, engine)
+    """`NAME#2` is the second of several that have one name, in different bodies."""
+    nodes, (stem, _, place) = nodes_of(engine.model), name.rpartition("#")
+    found = bearers(name, nodes) or [each for n, each in enumerate(bearers(stem, nodes), 1) if str(n) == place]
+    if len(found) > 1:
+        raise UsageError(f"{len(found)} nodes are called {name}; write {name}#1 to {name}#{len(found)}")
+    if not found:
+        raise absent(name, engine)
+    return found[0]
 
 
 def sources_named(name: str, model: ir.Model) -> list[ir.Value]:

@@ -80,8 +80,10 @@ def _say_what_is_lost(draft: Draft, name: str, old: ir.DataType, new: ir.DataTyp
     source, goal = (new, old) if is_input else (old, new)
     if loss := loss_in(source, goal):
         draft.remark(Severity.WARNING, f"The cast from {_word(source)} to {_word(goal)} loses {loss}.", name)
-    elif is_input and (loss := loss_in(old, new)):
-        draft.remark(Severity.INFO, f"A caller who converts {_word(old)} to {_word(new)} loses {loss}.", name)
+    if is_input and (loss := loss_in(old, new)):
+        # A rounded integer, such as a token's id, is another value altogether.
+        severity = Severity.WARNING if old.is_integer() and new.is_floating_point() else Severity.INFO
+        draft.remark(severity, f"A caller who converts {_word(old)} to {_word(new)} loses {loss}.", name)
 
 
 def loss_in(source: ir.DataType, goal: ir.DataType) -> str:

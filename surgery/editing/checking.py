@@ -80,7 +80,8 @@ def _check_given_fit(draft: Draft, given: Sequence[Sample], verification: Verifi
         for name in sample.inputs.keys() & draft.retyped.keys():
             array, (old, new) = sample.inputs[name], draft.retyped[name]
             back = converted(converted(array, new), old)
-            lost = np.isfinite(array) & ~np.isfinite(back) if new.is_floating_point() else back != array
+            may_round = old.is_floating_point() and new.is_floating_point()
+            lost = np.isfinite(array) & ~np.isfinite(back) if may_round else back != array
             if lost.any():
                 value = array[lost].flat[0]
                 verification.fail(f"[{sample.label}] has {value} in {name}, which {new.numpy().name} does not hold.")

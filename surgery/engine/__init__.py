@@ -7,7 +7,7 @@ from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
-from .trace import Finding, Refused, Step, Tally, Trace
+from .trace import Finding, Refused, Step, Subject, Tally, Trace
 from .views import NodeView, Operand, StepView, tensor_text, view_node, view_steps
 from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of, sources_of
 
@@ -27,6 +27,7 @@ __all__ = [
     "Sizing",
     "Step",
     "StepView",
+    "Subject",
     "Tally",
     "Trace",
     "ancestors",

@@ -59,8 +59,7 @@ class Engine:
         self._live = self._editor.journal.live
         self.trace = Trace(self._editor.journal)
         self._faults: dict[tuple[str, Subject], Finding] = {}
-        self.skipped: Collection[tuple[str, str]] = ()
-        """Rule ids, each with a node at which it must not fire."""
+        self.is_skipped: Callable[[str, Subject], bool] = lambda rule_id, subject: False
         self._bans: list[Finding] = []
         self._descent: dict[ir.Node, tuple[str, ...]] = {}
         self._touched: list[ir.Node] = []
@@ -232,7 +231,7 @@ class Engine:
             self._refused(rule, node, refusal)
         except (_Banned, Meddled, WriteError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._crashed(rule, node, error)
         finally:
             tally.seconds += time.perf_counter() - start
@@ -267,7 +266,7 @@ class Engine:
                 self._refused(rule, whole, refusal)
             except (_Banned, WriteError):
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._crashed(rule, whole, error)
             tally.seconds += time.perf_counter() - start
             yield from steps
@@ -279,7 +278,7 @@ class Engine:
         if not rule.default:
             op.found(fault, op._severity)
             raise Refusal(f"that needs `{rule.switch}`")
-        require((rule.id, label) not in self.skipped, "that step was skipped")
+        require(not self.is_skipped(rule.id, subject), "that step was skipped")
         root = subject if isinstance(subject, ir.Node) else None
         drafts = [node for plan in plans for node in plan.nodes]
         self.facts.forget(drafts)
@@ -294,7 +293,7 @@ class Engine:
         self._touched = [*changed, *self.facts.refresh(changed)]
         for node in (*self._touched, *edit.removed):
             op._screened.pop(node, None)
-        step = self.trace.record(rule, label, fault, op._severity or rule.severity, edit)
+        step = self.trace.record(rule, subject, label, fault, op._severity or rule.severity, edit)
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         self._descent.update(dict.fromkeys(nested(edit.added), descent))
         if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:
@@ -326,7 +325,7 @@ class Engine:
         elif self._faults:
             self._faults.pop((rule.id, subject), None)
 
-    def _crashed(self, rule: Rule, subject: Subject, error: Exception) -> None:
+    def _crashed(self, rule: Rule, subject: Subject, error: BaseException) -> None:
         """A plan is not part of the model, so the model is still whole."""
         self.trace.record_refusal(rule, subject, f"it raised {error!r}", error)
         logger.debug("rule %s raised at %s", rule.id, label_of(subject), exc_info=error)

@@ -27,7 +27,7 @@ class Meddled(UsageError):
         super().__init__(f"{who} changed {what} in place. A rule only drafts with `op`, and returns the replacement.")
 
 
-def crash(rule: Rule, node: str, error: Exception) -> Finding:
+def crash(rule: Rule, node: str, error: BaseException) -> Finding:
     """The traceback begins in the rule's own code, and has none of our frames."""
     frames: list[Any] = []
     for frame, line in traceback.walk_tb(error.__traceback__):

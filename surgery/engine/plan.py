@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from .journal import Change, store
-from .walk import detach, sources_of
+from .walk import bodies_of, detach, nested, sources_of
 
 
 @dataclass
@@ -50,6 +50,13 @@ class Edit:
     removed: list[ir.Node] = field(default_factory=list)
     rewired: list[ir.Node] = field(default_factory=list)
     changes_inputs: bool = False
+
+    @property
+    def graphs(self) -> set[ir.Graph]:
+        """Those in which it put or removed something, and the bodies of its new nodes."""
+        subjects = (change.subject[0] for change in self.changes)
+        bodies = (body for node in nested(self.added) for body in bodies_of(node))
+        return {*(each for each in subjects if isinstance(each, ir.Graph)), *bodies}
 
     @property
     def stored(self) -> list[ir.Value]:

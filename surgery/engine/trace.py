@@ -44,6 +44,7 @@ class Step:
     severity: Severity
     _rule: Rule = field(repr=False, compare=False)
     _edit: Edit = field(repr=False, compare=False)
+    _subject: Subject = field(repr=False, compare=False)
 
     @property
     def changes_inputs(self) -> bool:
@@ -77,21 +78,21 @@ class Tally:
 class Trace:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.unsorted = journal.unsorted
+        self.unsorted, self.owner = journal.unsorted, journal.owners.get
         self.steps: list[Step] = []
         self.position = 0
         self.refusals: defaultdict[str, dict[Subject, Refused]] = defaultdict(dict)
         """By rule id, its latest refusal at each place."""
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
 
-    def record(self, rule: Rule, node: str, fault: str, severity: Severity, edit: Edit) -> Step:
+    def record(self, rule: Rule, subject: Subject, node: str, fault: str, severity: Severity, edit: Edit) -> Step:
         assert self.position == len(self.steps)
         self.position += 1
-        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit))
+        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit, subject))
         self.tallies[rule.id].hits += 1
         return self.steps[-1]
 
-    def record_refusal(self, rule: Rule, subject: Subject, reason: str, error: Exception) -> None:
+    def record_refusal(self, rule: Rule, subject: Subject, reason: str, error: BaseException) -> None:
         frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
         lines = [error.source] if hasattr(error, "source") else [f for f in frames if not f[0].startswith(_OURS)]
         self.refusals[rule.id][subject] = Refused(self.position, reason, tuple(lines))

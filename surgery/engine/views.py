@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from .journal import Change, put, store
 from .trace import Step, Trace
-from .walk import label_of, operator_of
+from .walk import label_of, nested, operator_of
 
 _MOST_NUMBERS = 8
 _LONGEST_TEXT = 80
@@ -63,10 +63,10 @@ def view_steps(trace: Trace, first: int, last: int) -> list[StepView]:
     trace.go_to(first - 1)
     with trace.unsorted():
         for step in trace.steps[first - 1 : last]:
-            edit, added = step._edit, set(step._edit.added)
-            before = _views(trace, (node for node in (*edit.removed, *edit.rewired) if node not in added))
+            edit, added = step._edit, set(nested(step._edit.added))
+            before = _views(trace, (node for node in (*nested(edit.removed), *edit.rewired) if node not in added))
             trace.go_to(step.number)
-            after = _views(trace, (*edit.added, *edit.rewired))
+            after = _views(trace, (*nested(edit.added), *edit.rewired))
             notes = _notes(edit.changes, added, has_nodes=bool(before or after))
             views.append(StepView(step, before, after, list(dict.fromkeys(notes))))
     return views

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from surgery.errors import UsageError, WriteError
 from surgery.files.layouts import Offsets, Piece, TwoFiles, single_file, write_pieces
 from surgery.files.scratch import scratch_copy
-from surgery.files.sources import Sources, entry
+from surgery.files.sources import Sources, entry, reader_of
 from surgery.files.tensors import DataFile, FileTensor
 
 
@@ -53,7 +53,11 @@ def written_after(path: Path, data: bytes) -> Iterator[None]:
 
 def require_place(path: str | os.PathLike[str], option: str, is_folder: bool = False) -> None:
     """To be called before the work, not after it."""
-    if (Path(path).exists() and Path(path).is_dir() != is_folder) or not Path(path).parent.is_dir():
+    if (
+        "\0" in str(path)
+        or (Path(path).exists() and Path(path).is_dir() != is_folder)
+        or not Path(path).parent.is_dir()
+    ):
         raise UsageError(f"{option} {path} must name a {'folder' if is_folder else 'file'} in a folder that exists")
 
 
@@ -153,7 +157,8 @@ def _data_path(target: Path, sources: Sources) -> Path:
 
     def is_needed(path: Path) -> bool:
         kept = (each for each in inputs if each not in replaced)
-        return any(_holds_input_data(path, each) or _is_input_model(path, each) for each in kept)
+        is_input = any(_holds_input_data(path, each) or _is_input_model(path, each) for each in kept)
+        return is_input or reader_of(path, [target]) is not None
 
     return next(itertools.filterfalse(is_needed, itertools.chain(own, named[1:], numbered)))
 

@@ -1,7 +1,8 @@
 """Reads a model file, and finds its external data, leaving the weights where they lie."""
 
+import contextlib
 import secrets
-from collections.abc import Sized
+from collections.abc import Collection, Sized
 from pathlib import Path
 from typing import cast
 
@@ -106,6 +107,17 @@ class Sources:
         if self.model is None or not self.model.is_symlink() or not path.is_symlink():
             return False
         return entry(path).is_relative_to(folder) and _is_blob(path.resolve(), _link_folder(self.model))
+
+
+def reader_of(data: Path, besides: Collection[Path]) -> Path | None:
+    """A model beside this data file that has weights in it, other than those named."""
+    others = (path for path in data.parent.glob("*.onnx") if entry(path) not in besides) if data.exists() else ()
+    for path in sorted(others):
+        with contextlib.suppress(ModelError):
+            tensors = protos.external_tensors(Sources().read(path))
+            if any(path.parent / protos.Reference.of(tensor).location == data for tensor in tensors):
+                return path
+    return None
 
 
 def _is_blob(file: Path, blobs: Path) -> bool:

@@ -79,7 +79,7 @@ def parse(text: str, opset: int = 21) -> onnx.ModelProto:
         count = int(np.prod([int(size) for size in match[2].split(",") if size]))
         return f"{match[1]}{{{','.join(f'{x:.3f}' for x in rng.uniform(0.5, 1.5, count))}}}"
 
-    text = re.sub(r"(\[([\d,]*)\] \S+ = )\?", fill, text).strip()
+    text = re.sub(r"(\[([\d,]*)\] [^\s=]+ ?= ?)\?", fill, text).strip()
     header = "" if text.startswith("<") else f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n'
     try:
         return onnx.parser.parse_model(header + text)

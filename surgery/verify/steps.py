@@ -12,7 +12,7 @@ from ..files import Sample
 from ..runtime import Backend, Failure, Runner
 from .baseline import Baseline, Terms
 from .bench import Bench, Verdict, Verification
-from .branches import untaken_branches
+from .branches import unreached_rules, untaken_branches
 from .difference import Tolerance, is_finite
 from .excuses import ONLY_FINITE, excusing
 from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
@@ -90,7 +90,7 @@ class StepVerifier:
     def _drop(self, step: Step, objection: str) -> None:
         """A rule that was wrong once is trusted nowhere, so all its steps go."""
         self.dropped.append(step.rule)
-        why = f"Step {step.number} is wrong: {objection}. The rule's steps were dropped, and the rest kept."
+        why = f"Its step here is wrong: {objection}. The rule's steps were dropped, and the rest kept."
         # Without the rule, a model that was to be dynamic holds at its traced size only.
         self._engine.ban(step.rule, step.node, why, Severity.ERROR if step.makes_dynamic else Severity.WARNING)
         self._progress(f"Fixing again without {step.rule}")
@@ -151,6 +151,8 @@ class StepVerifier:
             if start < end and (unseen := baseline.unseen):
                 verification.cannot_check(f"{', '.join(unseen)} is empty or all NaN on every input. Give --samples.")
             verification.checked += untaken_branches(baseline, self._state(end))
+            for rule in unreached_rules(self._trace.steps[start:end], self._engine, baseline):
+                verification.cannot_check(f"{rule} changed a branch that no input is known to reach. Give --samples.")
             if is_last:
                 self._check_runs_on_runtime(baseline, verification)
             return

@@ -238,3 +238,38 @@ def test_a_script_that_finds_a_wrong_step_fails(capsys):
     write_rules(operator="Abs(node.inputs[0])")
     assert main(["debug", "m.onnx", "--rules", "mine.py", "-c", "bisect"]) == 1
     assert "+ r = Abs(b)" in capsys.readouterr().out
+
+
+BRANCHES = """g (float[N] x) => (float[N] y) {
+    n = Size(x)  most = Constant<value_int=9000>()  long = Greater(n, most)
+    y = If(long) <then_branch = a () => (float[N] o) { r = Relu(x)  o = Identity(r) },
+                  else_branch = b () => (float[N] o) { r = Neg(x)  o = Sin(r) }> }"""
+
+
+def test_nodes_with_one_name_are_told_apart():
+    with surgery.debug(parse(BRANCHES), rules=[relu_to_abs]) as debugger:
+        assert [each.fired for each in debugger.why("relu-to-abs", "r")] == [True, False]
+        with pytest.raises(surgery.UsageError, match="r#1 to r#2"):
+            debugger.show("r")
+        assert debugger.show("r#2").node.operator == "Neg"
+        debugger.step()
+        debugger.skip()
+        assert debugger.steps_of("user") == []
+        debugger.reload()
+        assert len(debugger.steps_of("user")) == 1
+
+
+def test_why_quotes_the_file_as_it_was_run():
+    write_rules(rank=3)
+    with surgery.debug("m.onnx", rule_files="mine.py") as debugger:
+        Path("mine.py").write_text("\n\nraise SystemExit(0)" + Path("mine.py").read_text())
+        with pytest.raises(surgery.UsageError, match="SystemExit"):
+            debugger.reload()
+        assert "the rank is another" in debugger.why("mine")[0].source[0].code
+        with pytest.raises(surgery.UsageError, match="being debugged"):
+            debugger.save("mine.py")
+
+
+def test_a_custom_operator_is_saved_as_fix_saves_it():
+    with surgery.debug(parse("g (float[N] x) => (float[N] y) { y = local.Ours(x) }")) as debugger:
+        assert debugger.save("out.onnx").verdict == "unchecked"
