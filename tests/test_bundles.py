@@ -185,3 +185,16 @@ def test_check_has_an_entry_and_a_page_for_each_model(command):
     assert {path.name for path in Path().glob("*.html")} == {f"page.{Path(name).stem}.html" for name in MODELS}
     with pytest.raises(surgery.UsageError, match="fix_all"):
         surgery.check_all("export").save("out")
+
+
+def test_data_that_another_model_reads_is_not_replaced(command):
+    save("pair/a.onnx", data="a.onnx.data")
+    save("pair/b.onnx")
+    Path("pair/twin.onnx").write_bytes(Path("pair/a.onnx").read_bytes())
+    with Path("pair/a.onnx.data").open("ab") as data:
+        data.write(b"not in the fixed model")
+    before = Path("pair/a.onnx.data").read_bytes()
+    assert command("fix pair/a.onnx pair/b.onnx -o pair")[0] == 2
+    assert command("fix pair/a.onnx -o pair/a.onnx")[0] == 0
+    assert Path("pair/a.onnx.data").read_bytes() == before
+    assert run(onnx.load("pair/a.onnx"), {"x": ONES})[0].max() == 2

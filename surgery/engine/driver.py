@@ -14,6 +14,7 @@ import onnx_ir as ir
 from ..errors import WriteError
 from ..facts import Facts
 from ..runtime import Runner
+from ..signals import Stopped
 from ..targets import Target
 from .builder import Builder
 from .dispatch import Dispatch
@@ -229,7 +230,7 @@ class Engine:
             return self._commit(rule, node)
         except Refusal as refusal:
             self._refused(rule, node, refusal)
-        except (_Banned, Meddled, WriteError):
+        except (_Banned, Meddled, WriteError, Stopped):
             raise
         except (Exception, SystemExit) as error:
             self._crashed(rule, node, error)
@@ -264,7 +265,7 @@ class Engine:
                 op._discard()
             except Refusal as refusal:
                 self._refused(rule, whole, refusal)
-            except (_Banned, WriteError):
+            except (_Banned, WriteError, Stopped):
                 raise
             except (Exception, SystemExit) as error:
                 self._crashed(rule, whole, error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from surgery.errors import UsageError
+from surgery.signals import Stopped
 
 _serials = itertools.count()
 
@@ -22,6 +23,8 @@ def import_file(path: Path) -> ModuleType:
     try:
         # Not through the loader's cache of byte code, which misses an edit that keeps the size within one second.
         exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    except Stopped:
+        raise
     except (Exception, SystemExit) as error:
         if isinstance(error, OSError) and error.filename == str(path):
             raise UsageError(f"cannot read {path}: {error.strerror}") from error

@@ -196,7 +196,7 @@ def test_all_edits_at_once_are_held_to_expected_outputs():
         (NET, {"drop": ["y", "z"]}, "without an output"),
         (NET, {"inputs": "b", "outputs": "z"}, "no output depends on 'b'"),
         (NET, {"retype": "x=half-float"}, "none of bool"),
-        (NET, {"constants": "mask=0.5"}, "needs int64"),
+        (NET, {"constants": "mask=0.5"}, "does not fit int64"),
         (NET, {"constants": "mask=1,2"}, "needs rank 2"),
         (NET, {"constants": "mask=one"}, "not a number"),
         (NET, {"constants": ["mask=1", "x=1"]}, "give a list or a file"),
@@ -261,3 +261,9 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert (document["verdict"], document["written"]) == ("unchecked", None)
     assert document["inputs"][1] == {"name": "mask", "type": "int32", "shape": ["N", 2]}
     assert (main([*command, "--force"]), len(onnx.load("out.onnx").graph.output)) == (1, 1)
+
+
+def test_an_integer_that_the_new_float_type_rounds_fails():
+    model = parse("g (int64[N] ids) => (int64[N] y) { y = Neg(ids) }")
+    edited = surgery.edit(model, retype={"ids": "float16"}, samples={"ids": np.int64([7593])})
+    assert edited.verdict == "failed" and any("significant bits" in each.message for each in edited.findings)

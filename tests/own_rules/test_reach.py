@@ -10,7 +10,8 @@ import surgery
 from surgery.rulekit import ROUNDING, rule
 
 CHOICE = """n = Size(x)  most = Constant<value_int=%d>()  long = Greater(n, most)
-    y = If(long) <then_branch = a () => (float[N] o) { o = Relu(x) }, else_branch = b () => (float[N] p) { p = Neg(x) }>"""
+    y = If(long) <then_branch = a () => (float[N] o) { o = Relu(x) },
+        else_branch = b () => (float[N] p) { p = Neg(x) }>"""
 MAIN = "g (float[N] x) => (float[N] y) { %s }"
 CALLED = MAIN % "y = local.f(x)" + '<domain: "local", opset_import: ["": 21]> f (x) => (y) { %s }'
 

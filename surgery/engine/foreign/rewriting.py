@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from . import mirror
 from .drafting import Source, code_of, draft_constant, draft_node, import_domains, refusal, source_of
 
 _DEFAULT_MARGIN = 1e-8  # within which onnxscript takes a constant for a pattern's literal
+_one_at_a_time = threading.RLock()  # a matcher keeps state during a match, and so may a rule that is a class
 
 
 class Rewriting:
@@ -42,7 +44,9 @@ class Rewriting:
         misses = []
         for form in self._forms:
             if form.root in (ANY, operator_of(node)):
-                if (miss := form.apply(node, op)) is None:
+                with _one_at_a_time:
+                    miss = form.apply(node, op)
+                if miss is None:
                     return
                 misses.append(miss)
         raise max(misses, key=lambda miss: miss[0])[1]
