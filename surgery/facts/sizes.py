@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -41,6 +42,7 @@ Monomial = tuple[Atom, ...]
 Term = tuple[Monomial, int]
 
 _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
+_interning = threading.Lock()
 _serials = itertools.count(1)
 _text = attrgetter("text")
 
@@ -110,7 +112,7 @@ Size = int | Expr
 def axis(name: str, index: int) -> Expr:
     """The size of one dynamic axis of an input of the main graph."""
     source = (name, index)
-    return from_atom(_atoms.setdefault(source, Atom("axis", f"{name}[{index}]", 0, math.inf, source=source)))
+    return from_atom(_interned(source, Atom("axis", f"{name}[{index}]", 0, math.inf, source=source)))
 
 
 def symbol(low: float = 0, high: float = math.inf, depth: int = 0, usual: Size | None = None) -> Expr:
@@ -126,8 +128,13 @@ def compound(kind: Kind, operands: tuple[Size, ...], low: float, high: float) ->
     if atom is None:
         text = "//".join(map(_operand_text, operands)) if kind == "//" else f"{kind}({', '.join(map(str, operands))})"
         depth = max(map(depth_of, operands))
-        atom = _atoms[kind, operands] = Atom(kind, text, low, high, operands, 1 + sum(map(weight, operands)), depth)
+        atom = _interned((kind, operands), Atom(kind, text, low, high, operands, 1 + sum(map(weight, operands)), depth))
     return from_atom(atom)
+
+
+def _interned(key: object, atom: Atom) -> Atom:
+    with _interning:  # a weak dictionary's setdefault is not atomic
+        return _atoms.setdefault(key, atom)
 
 
 def from_atom(atom: Atom) -> Expr:

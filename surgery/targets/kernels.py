@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +16,9 @@ import onnx_ir as ir
 import platformdirs
 from onnx import helper
 
+from ..errors import WriteError
 from ..facts import Facts
+from ..files import write_whole
 from ..runtime import CPU, Runner, build_id
 from .shipped import shipped_table
 from .spec import Revision, Types, body_version, dtypes_in, revision_of, types_of
@@ -114,11 +115,9 @@ def installed_kernels(runner: Runner, provider: str = CPU) -> Kernels:
 
 
 def _store(table: dict[str, Any], path: Path) -> None:
-    with contextlib.suppress(OSError):  # a read-only home only costs time
+    with contextlib.suppress(OSError, WriteError):  # a read-only home only costs time
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_text(json.dumps(table))
-        partial.replace(path)
+        write_whole(path, json.dumps(table).encode())
 
 
 def _ask(runner: Runner, provider: str) -> dict[str, Any]:
