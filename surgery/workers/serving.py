@@ -6,19 +6,18 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import warnings
-from typing import Any
+from typing import Any, BinaryIO
 
 import onnxruntime as ort
 
 
-def listen(requests: queue.SimpleQueue[Any]) -> None:
+def listen(pipe: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
     """Read on a thread of its own, so that the worker ends with its parent even in the middle of a run."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 
@@ -30,8 +29,10 @@ def serve(service: object) -> None:
     ort.set_default_logger_severity(4)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a kernel prints must not reach the answers
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library can wait for a read of standard input
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=listen, args=(pipe, requests), daemon=True).start()
     while True:
         name, arguments = requests.get()
         try:
