@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, WARNING, Builder, require, rule
+from surgery.rulekit import ERROR, EXACT, WARNING, Builder, require, rule
 
 from ..structure.annotations import claims_of
 from .faults import claim
@@ -68,6 +68,20 @@ def unsummed_broadcast(node: ir.Node, op: Builder) -> ir.Node:
     An Expand does the broadcast instead.
     """
     claim(node, op, "unsummed-broadcast")
+    return _expanded(node, op)
+
+
+@rule("output-broadcast", root=("Add", "Div", "Max", "Min", "Mul", "Sub"), effect=EXACT, severity=ERROR, last=True)
+def output_broadcast(node: ir.Node, op: Builder) -> ir.Node:
+    """This node broadcasts into an output. `generate_artifacts` drops that output's shape, which the gradient needs.
+
+    An Expand does the broadcast instead.
+    """
+    claim(node, op, "output-broadcast")
+    return _expanded(node, op)
+
+
+def _expanded(node: ir.Node, op: Builder) -> ir.Node:
     path, operands = op.gradient_path(), list(node.inputs)
     for index in path.broadcast_operands(node):
         if path.broadcasts.is_stretched(node, index):

@@ -47,6 +47,16 @@ class Broadcasts:
             return not (source and source.op_type == "Expand") and any(self._facts[x].shape != () for x in others)
         return len(own) < len(full) or not all(is_one_whenever(b, a) for _, a, b in self._pairs(node, index))
 
+    def merges_names(self, node: ir.Node) -> bool:
+        """Whether dynamic sizes meet on an axis without one declared name. Inference then leaves the result's blank."""
+        operands = [(value, self._facts[value].shape or ()) for value in node.inputs if value]
+        for axis in range(-max(len(shape) for _, shape in operands), 0):
+            dynamic = [value for value, shape in operands if len(shape) >= -axis and not isinstance(shape[axis], int)]
+            names = {_declared_name(value, axis) for value in dynamic}
+            if len(set(dynamic)) > 1 and (len(names) > 1 or None in names):
+                return True
+        return False
+
     def _pairs(self, node: ir.Node, index: int) -> list[tuple[int, Size, Size]]:
         """Each axis on which the operand's size is not proved to be the result's, with both."""
         value = node.inputs[index]
@@ -104,3 +114,8 @@ class Broadcasts:
         if keeps_axes or node.op_type == "Unsqueeze":
             return [axis % rank - rank for axis in node.attributes.get_ints("axes") or numbers]
         return []
+
+
+def _declared_name(value: ir.Value, axis: int) -> str | None:
+    size = value.shape[axis] if value.shape is not None and len(value.shape) >= -axis else 0
+    return None if isinstance(size, int) else size.value

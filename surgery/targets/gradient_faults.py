@@ -23,6 +23,10 @@ def _is_in_training_mode(use: TrainedUse) -> bool:
     return bool(use.attr("training_mode")) or len(use.node.outputs) > 1
 
 
+def _stretches(use: TrainedUse) -> bool:
+    return any(use.path.broadcasts.is_stretched(use.node, index) for index in use.path.broadcast_operands(use.node))
+
+
 FAULTS: dict[str, Row] = {
     "norm-statistics": Row(
         ("LayerNormalization",),
@@ -77,8 +81,14 @@ FAULTS: dict[str, Row] = {
         ("Pow", "Where"),
         SILENT,
         "the gradient of {op} is not summed over the axes along which an operand is broadcast",
-        lambda use: any(
-            use.path.broadcasts.is_stretched(use.node, index) for index in use.path.broadcast_operands(use.node)
+        _stretches,
+    ),
+    "output-broadcast": Row(
+        ("Add", "Div", "Max", "Min", "Mul", "Sub"),
+        FAILS,
+        "{op} broadcasts into an output, whose shape the runtime may lose (`GetShape(input_grad, input_grad_shape)`)",
+        lambda use: (
+            use.node.outputs[0].is_graph_output() and use.path.broadcasts.merges_names(use.node) and _stretches(use)
         ),
     ),
     "undeclared-broadcast": Row(

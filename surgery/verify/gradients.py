@@ -125,7 +125,10 @@ class GradientCheck:
             single = (mean if op.dtype(mean) == _FLOAT else op.Cast(mean, to=_FLOAT) for mean in means)
             return {_LOSS: functools.reduce(op.Add, single)}
 
+        outputs = [shop.outputs[name] for name in floats]
         shop.extend("loss", draft, list(targets.values()))
+        if not is_ours:  # the runtime treats a former output worse than other values
+            shop.model.graph.outputs.extend(outputs)
         shop.outputs[_LOSS].shape = ir.Shape([])  # the runtime wants a rank, proved or not
         return shop
 

@@ -49,7 +49,9 @@ class Service:
         artifacts = _training().artifacts
         proto = onnx.ModelProto.FromString(model)
         kind = optimizer and {"adamw": artifacts.OptimType.AdamW, "sgd": artifacts.OptimType.SGD}[optimizer[0]]
-        artifacts.generate_artifacts(proto, trained, frozen, optimizer=kind)
+        # As under a loss of the runtime's own, the other outputs then lose the shapes that they declare.
+        loss = None if optimizer else [proto.graph.output[0].name]
+        artifacts.generate_artifacts(proto, trained, frozen, optimizer=kind, loss_input_names=loss)
         if optimizer:
             _mend_optimizer_model(optimizer[1])
             _mend_evaluation_model()

@@ -33,7 +33,8 @@ POSITIONS = """g (float[N,S,2] x) => (float[N,S,2] y) <float[64,2] w = ?, int64 
     shape = Concat<axis=0>(first, last)
     row = Reshape(count, shape)
     positions = Gather(w, row)
-    y = Add(x, positions) }"""
+    z = Add(x, positions)
+    y = Neg(z) }"""
 SHOWN = [
     ("norm-statistics", case("norm-statistics")),
     ("norm-bias", case("norm-bias")),
@@ -45,6 +46,7 @@ SHOWN = [
     ("default-perm", case("explicit-perm")),
     ("unused-part", UNUSED_PART),
     ("unsummed-broadcast", case("unsummed-broadcast")),
+    ("output-broadcast", case("output-broadcast")),
     ("undeclared-broadcast", POSITIONS),
     *(("occasional-broadcast", case("occasional-broadcast", index)) for index in (0, 2, 3)),
     *(("shared-frozen-operand", case("shared-frozen-operand", index)) for index in range(3)),
