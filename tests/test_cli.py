@@ -153,3 +153,15 @@ def test_a_plain_fix_imports_neither_onnxscript_nor_the_runtime():
     imported = imported_by("fix", "m.onnx", "-o", "out.onnx")
     assert "onnx_ir._core" in imported
     assert not imported & {"sympy", "onnxscript", "onnx_graphsurgeon", "onnxruntime", "torch"}
+
+
+def test_onnx_irs_arithmetic_on_sizes_survives_the_quick_start():
+    script = """
+import sys
+from surgery.cli import start
+start.hasten()
+import onnx_ir
+assert "sympy" not in sys.modules
+print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["sympy"].Max.__name__)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "4 Max\n"

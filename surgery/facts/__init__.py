@@ -2,7 +2,7 @@
 
 from .fact import Fact
 from .facts import Facts
-from .schemas import attribute, opset_of
+from .schemas import attribute
 from .sizes import Atom, Expr, Size, atoms_in, axes_in, bounds, exact_quotient, from_atom, is_derived, product, terms_of
 from .substitution import evaluate, is_one_whenever, substitute
 from .traversal import subgraphs
@@ -22,7 +22,6 @@ __all__ = [
     "from_atom",
     "is_derived",
     "is_one_whenever",
-    "opset_of",
     "product",
     "subgraphs",
     "substitute",

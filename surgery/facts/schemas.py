@@ -37,16 +37,6 @@ def attribute(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
     return found.defaults.get(name, default) if found else default
 
 
-def opset_of(model: ir.Model, graph: ir.Graph | ir.Function | None, domain: str = "") -> int | None:
-    """The version of `domain` in force in a graph, a subgraph or a function's body."""
-    scope = graph.graph if isinstance(graph, ir.Function) else graph
-    if scope is not model.graph:
-        for function in model.functions.values():
-            if scope is function.graph or any(scope is inner for inner in function.subgraphs()):
-                return opsets(model, function).get(_plain(domain))
-    return opsets(model).get(_plain(domain))
-
-
 def opsets(model: ir.Model, function: ir.Function | None = None) -> dict[str, int]:
     imports = [*model.opset_imports.items(), *(function.opset_imports.items() if function is not None else ())]
     return {_plain(domain): version for domain, version in imports}

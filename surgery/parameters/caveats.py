@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..engine import Finding, Severity
 from ..engine.parameters import keeps_statistics
+from ..words import some
 from . import contents, roles
 from .exports import PARAMETER
 from .merged import may_be_merged
@@ -158,5 +159,4 @@ def _joined(family: Family) -> str:
 def _findings(severity: Severity, subjects: list[tuple[list[str], str]]) -> Iterator[Finding]:
     for names, message in subjects:
         if names:
-            some = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
-            yield Finding(RULE, severity, "", message.format(some))
+            yield Finding(RULE, severity, "", message.format(some(names, 2)))

@@ -11,6 +11,7 @@ from ..engine import Engine, select
 from ..files import Sample
 from ..runtime import Backend, Failure, Outputs, Runner
 from ..targets import make_target
+from ..words import some
 from .baseline import Baseline
 from .bench import Verification
 from .difference import Tolerance, differences, is_finite
@@ -39,9 +40,8 @@ def diagnose(
     """Examine a model on some of the samples of `baseline`, with its backend and tolerance."""
     weights = weights_not_finite(model)
     if names := [name for name, health in weights.items() if health is Health.NAN]:
-        more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
         verification.fail(
-            f"These weights hold NaN: {', '.join(names[:_NAMES_SHOWN])}{more}. "
+            f"These weights hold NaN: {some(names, _NAMES_SHOWN)}. "
             "No change to the graph cures that; export from a checkpoint that is sound."
         )
     if has_float16(snapshot):

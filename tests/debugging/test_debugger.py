@@ -273,3 +273,11 @@ def test_why_quotes_the_file_as_it_was_run():
 def test_a_custom_operator_is_saved_as_fix_saves_it():
     with surgery.debug(parse("g (float[N] x) => (float[N] y) { y = local.Ours(x) }")) as debugger:
         assert debugger.save("out.onnx").verdict == "unchecked"
+
+
+@pytest.mark.parametrize("options", [{}, {"opset": 21, "forbid": "Where,Erf"}])
+def test_screens_change_no_step(options):
+    """The debugger does without them."""
+    path = Path(__file__).parents[2] / "fixtures/exports/gpt2_sdpa_op14.onnx"
+    with surgery.debug(path, **options) as debugger:
+        assert debugger.steps == surgery.fix(path, verify=False, **options).steps != []

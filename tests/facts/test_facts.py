@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 from facts.claims import Analysis, parse
 
-from surgery.facts import Fact, Facts, attribute, is_derived, opset_of
+from surgery.facts import Fact, Facts, attribute, is_derived
 
 FLOAT = ir.DataType.FLOAT
 FUNCTIONS = """
@@ -153,14 +153,8 @@ def test_sizes_that_keep_growing_become_symbols():
     assert len(str(found["y"].items)) < 20
 
 
-def test_attributes_and_opsets():
+def test_attributes():
     model = analyse("y = Softmax(x) z = Softmax<axis=0>(x)").model
     plain, explicit = model.graph
     assert [attribute(plain, "axis", 11), attribute(plain, "axis", 13), attribute(explicit, "axis", 13)] == [1, -1, 0]
     assert attribute(plain, "other", 13, np.pi) == np.pi
-    body = model.functions["local", "find", ""].graph
-    assert [opset_of(model, model.graph, "ai.onnx"), opset_of(model, body), opset_of(model, body, "no")] == [
-        18,
-        17,
-        None,
-    ]
