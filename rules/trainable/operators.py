@@ -41,6 +41,7 @@ _WITHOUT_KERNEL: dict[str, Way] = {"ConvTranspose": images.transposed_as_convolu
 ROUTES: dict[str, Way] = {
     "no-kernel": lambda node, op: _WITHOUT_KERNEL[node.op_type](node, op),
     "automatic-padding": explicit_pads,
+    "grouped-convolution": images.groups_safely,
     "average-pool-sizes": _average_pool,
     "average-pool-windows": _average_pool,
     "max-pool-sizes": indexing.max_pool_by_gather,

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, require
+from surgery.rulekit import Builder, Refusal, require
 
 from ..legalize.decompose_elementwise import of_floats
 from ..legalize.decompose_parts import (
@@ -27,6 +27,7 @@ from ..placement.ways_layers import crops_of
 from .ways_parts import axis_positions, identity_matrix, times_matrix
 
 _MOST_NEIGHBOURS = 1024
+_PER_AXIS = ("dilations", "kernel_shape", "strides")
 
 
 def transposed_as_convolution(node: ir.Node, op: Builder) -> Outputs:
@@ -56,6 +57,27 @@ def _spread(op: Builder, x: ir.Value, axis: int, stride: int) -> ir.Value:
     rank = op.rank(x) + 1
     pads = [(stride - 1) * (place == rank + axis + 1) for place in range(2 * rank)]
     return merge_axes(op, padded(op, op.Unsqueeze(x, axes=[axis + 1]), pads, 0.0), axis)
+
+
+def groups_safely(node: ir.Node, op: Builder) -> Outputs:
+    """One axis gets a second of size 1. With more than two, each group gets a Conv of its own."""
+    x, weights, bias, group = operand(node), operand(node, 1), optional(node, 2), op.attr(node, "group")
+    if op.rank(weights) == 3:
+        settings = {name: [*op.attr(node, name), 1] for name in _PER_AXIS if name in node.attributes}
+        if "pads" in node.attributes:
+            before, after = op.attr(node, "pads")
+            settings["pads"] = [before, 0, after, 0]
+        planes = (op.Unsqueeze(each, axes=[3]) for each in (x, weights))
+        return op.Squeeze(op.copy(node, *planes, *filter(None, [bias]), **settings).outputs[0], axes=[3])
+    filters, channels = op.shape(weights)[:2]
+    if not (isinstance(filters, int) and isinstance(channels, int)):
+        raise Refusal("the shape of its weights is not fixed")
+    cuts = [(x, 1, channels), *((each, 0, filters // group) for each in (weights, bias) if each)]
+    parts = (
+        [op.Gather(whole, np.arange(size) + index * size, axis=axis) for whole, axis, size in cuts]
+        for index in range(group)
+    )
+    return op.Concat(*(op.copy(node, *operands, group=1).outputs[0] for operands in parts), axis=1)
 
 
 def resize_by_axis(node: ir.Node, op: Builder) -> Outputs:

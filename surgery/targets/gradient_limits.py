@@ -26,6 +26,12 @@ def _pads_automatically(use: TrainedUse) -> bool:
     return use.attr("auto_pad") in ("SAME_UPPER", "SAME_LOWER") and set(kernel) != {1}
 
 
+def _overruns(use: TrainedUse) -> bool:
+    """For each group, the kernel clears as much of the input's gradient as all groups have."""
+    axes = len(use.attr("kernel_shape") or (use.input(1).shape or use.input(0).shape or ())[2:])
+    return use.attr("group") > 1 and axes != 2 and use.varies(0)
+
+
 def _knows_sizes(use: TrainedUse, first: int) -> bool:
     """Whether the runtime knows the sizes of the first input from this axis on. It infers less than we prove."""
     shape = use.input(0).shape
@@ -131,6 +137,12 @@ FAULTS: dict[str, Row] = {
         lambda use: use.input(0).dtype == ir.DataType.DOUBLE and (use.node.op_type not in _SCATTERS or use.varies(0)),
     ),
     "automatic-padding": Row(("Conv",), SILENT, "the gradient of {op} ignores auto_pad", _pads_automatically),
+    "grouped-convolution": Row(
+        ("Conv",),
+        SILENT,
+        "with groups, and other than two axes, the gradient of {op} writes zeros past its end and into other tensors",
+        _overruns,
+    ),
     "average-pool-sizes": Row(
         ("AveragePool",),
         SILENT,

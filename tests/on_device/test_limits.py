@@ -106,7 +106,21 @@ SHOWN = {
 
 
 def test_every_row_is_shown():
-    assert SHOWN.keys() == FAULTS.keys()
+    assert {*SHOWN, "grouped-convolution"} == set(FAULTS)
+
+
+def test_no_grouped_convolution_is_left_that_overruns():
+    """The fault itself is not run: it corrupts memory, and which tensor it hits is chance."""
+    text = graph(
+        case("v = Conv<group=2, pads=[2,1], strides=[2]>(z, w2, w3)", "N,4,L", "float[6,2,3] w2 = ?; float[6] w3 = ?"),
+        case('v = Conv<group=3, auto_pad="SAME_UPPER", kernel_shape=[2]>(z, w2)', "N,3,5", "float[3,1,2] w2 = ?"),
+        case("v = Conv<group=2>(z, w2, w3)", "N,4,3,2,3", "float[6,2,2,1,2] w2 = ?; float[6] w3 = ?"),
+    )
+    foreseen = surgery.check(parse(text, 17), target="ort-training", train="w*").findings
+    assert any("writes zeros past its end" in finding.message for finding in foreseen)
+    left = (node for node in assert_trains(text).model.graph.node if node.op_type == "Conv")
+    settings = [{each.name: each for each in node.attribute} for node in left]
+    assert [len(each["pads"].ints) for each in settings if each["group"].i > 1] == [4, 4]
 
 
 @pytest.mark.parametrize("name", SHOWN)
