@@ -86,7 +86,7 @@ def test_a_checkpoint_of_format_version_1_opens():
 
 def test_checkpoints_that_do_not_fit(tmp_path):
     (tmp_path / "text").write_text("no checkpoint")
-    safetensors.numpy.save_file({}, tmp_path / "newer", {"surgery.checkpoint": '{"version": 2}'})
+    safetensors.numpy.save_file({"w": np.zeros(1)}, tmp_path / "newer", {"surgery.checkpoint": '{"version": 2}'})
     complaints = {
         tmp_path / "text": "cannot read",
         tmp_path / "newer": "newer release",
