@@ -1,6 +1,6 @@
 """Take real encoders through `surgery artifacts`, 20 steps of onnxruntime-training and back, beside PyTorch.
 
-    python benchmarks/on_device.py --torch-python PATH [minilm siamese distilbert]
+    python benchmarks/on_device.py --torch-python PATH [minilm siamese distilbert distilbert-still]
 
 It needs tokenizers 1 and huggingface_hub. PATH is a Python with torch, transformers and onnx.
 """
@@ -18,7 +18,7 @@ import surgery
 from surgery.runtime.side import training_worker
 
 HERE = Path(__file__).parent
-LOSSES = {"minilm": "cosine", "siamese": "mse", "distilbert": "cosine"}
+LOSSES = {"minilm": "cosine", "siamese": "mse", "distilbert": "cosine", "distilbert-still": "cosine"}
 
 
 def similarities(path, pairs):

@@ -8,7 +8,9 @@ import torch
 import transformers
 
 CASE, FOLDER, STEPS, LR = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4])
-HAS_DROPOUT = CASE == "distilbert"
+HAS_DROPOUT = CASE.startswith("distilbert")
+# Dropout at a rate that drops nothing stays in the graph, and lets the two runs be compared exactly.
+RATES = dict.fromkeys(("dropout", "attention_dropout"), 1e-12) if CASE == "distilbert-still" else {}
 SOURCE = "distilbert/distilbert-base-uncased" if HAS_DROPOUT else "sentence-transformers/all-MiniLM-L6-v2"
 INPUTS = ("input_ids", "attention_mask")
 PAIR = [name + side for side in ("_1", "_2") for name in INPUTS]
@@ -18,7 +20,7 @@ BATCH = 8
 class Siamese(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.tower = transformers.AutoModel.from_pretrained(SOURCE, attn_implementation="eager")
+        self.tower = transformers.AutoModel.from_pretrained(SOURCE, attn_implementation="eager", **RATES)
 
     def embed(self, ids, mask):
         return (self.tower(ids, mask).last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
@@ -56,4 +58,4 @@ if CASE == "siamese":
     export(Siamese(), PAIR, torch.onnx.TrainingMode.EVAL)
 elif HAS_DROPOUT:
     export(Siamese().tower, list(INPUTS), torch.onnx.TrainingMode.TRAINING)
-np.save(FOLDER / "moved.npy", [movement(seed) for seed in range(1 + HAS_DROPOUT)])
+np.save(FOLDER / "moved.npy", [movement(seed) for seed in range(1 + (CASE == "distilbert"))])

@@ -3,7 +3,7 @@
 import difflib
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,10 +30,25 @@ class Sample:
 SampleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sample
 
 
-def read_samples(sources: SampleSource | Iterable[SampleSource], model: ir.Model) -> list[Sample]:
-    """Reads .npz files, `test_data_set_N` folders, folders of either, and mappings of name to array."""
+def read_samples(
+    sources: SampleSource | Iterable[SampleSource], model: ir.Model, on_spare: Callable[[str], None] | None = None
+) -> list[Sample]:
+    """Reads .npz files, `test_data_set_N` folders, folders of either, and mappings of name to array.
+
+    A name that the model lacks is an error. With `on_spare`, it is only passed to that if no input is missing.
+    """
     listed = [sources] if isinstance(sources, str | os.PathLike | Mapping | Sample) else sources
-    return [_checked(raw, model.graph) for raw in _read(listed, model.graph)]
+    raws = _read(listed, model.graph)
+    return [_checked(_without_spares(raw, model.graph, on_spare) if on_spare else raw, model.graph) for raw in raws]
+
+
+def _without_spares(raw: RawSample, graph: ir.Graph, on_spare: Callable[[str], None]) -> RawSample:
+    names = {value.name for value in graph.inputs}
+    if not names <= raw.named.keys():
+        return raw
+    for name in raw.named.keys() - names:
+        on_spare(name)
+    return RawSample(raw.label, {name: raw.named[name] for name in raw.named if name in names}, raw.expected)
 
 
 def _read(sources: Iterable[SampleSource], graph: ir.Graph) -> Iterator[RawSample]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .loss_form import TARGET, is_named
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Batch: TypeAlias = dict[str, Any]
 _USUAL_BATCH_SIZE = 32
+logger = logging.getLogger(__name__)
 
 
 class DataForm:
@@ -26,6 +28,7 @@ class DataForm:
         """`check_target` comes with a target that one of our losses declared."""
         self._inputs = {value.name or "": value for value in inputs}
         self._target, self._check_target = TARGET if check_target else None, check_target
+        self._spares: set[str] = set()
         self.axes = {name: _batch_axis(value) for name, value in self._inputs.items() if value.shape != ir.Shape([])}
         """Along which each array has its rows. A scalar is the same for every batch."""
         sizes = (self._inputs[name].shape or [None] for name in self.axes)
@@ -35,12 +38,19 @@ class DataForm:
     def read(self, data: Data) -> Batch:
         """Any number of rows. The files of a folder are joined."""
         free = [self._with_any_rows(name, value) for name, value in self._inputs.items()]
-        parts = [sample.inputs for sample in read_samples(data, ir.Model(ir.Graph(free, [], nodes=[]), ir_version=10))]
+        model = ir.Model(ir.Graph(free, [], nodes=[]), ir_version=10)
+        parts = [sample.inputs for sample in read_samples(data, model, self._note_spare)]
         arrays = {name: self._joined(name, [part[name] for part in parts]) for name in self._inputs}
         if self._check_target and TARGET in arrays:
             arrays[TARGET] = self._fitted_target(arrays)
             self._check_target(arrays[TARGET])
         return arrays
+
+    def _note_spare(self, name: str) -> None:
+        """A tokenizer gives arrays that the model does not take, and an exporter drops the inputs that go unused."""
+        if name not in self._spares:
+            self._spares.add(name)
+            logger.warning("the data has %a, which neither the model nor the loss reads", name)
 
     def _with_any_rows(self, name: str, value: ir.Value) -> ir.Value:
         if value.shape is None or name == self._target:

@@ -254,3 +254,12 @@ def test_ctrl_c_keeps_the_work(command, tmp_path):
     assert_same_weights(
         onnx.load(tmp_path / "out.onnx"), surgery.train(linear(), rows(), loss="mse", steps=steps).model
     )
+
+
+def test_an_array_that_nothing_reads_is_left_out_unless_one_is_missing(caplog):
+    data = rows(4)
+    trained = surgery.train(linear(), data | {"token_type_ids": data["x"]}, loss="mse")
+    assert trained.losses == surgery.train(linear(), data, loss="mse").losses
+    assert caplog.text.count("'token_type_ids'") == 1
+    with pytest.raises(surgery.SampleError, match="did you mean 'target'"):
+        surgery.train(linear(), {"x": data["x"], "targets": data["target"]}, loss="mse")
