@@ -67,7 +67,7 @@ def check(
         for step in job.engine.trace.steps
     ]
     if excess := excess_of(job.document.model, job.engine.facts):
-        findings.append(Finding("limits", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
+        findings.append(Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
     explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
     findings += [
         replace(fault, message=f"{fault.message} `surgery fix` repairs it.")

@@ -165,3 +165,9 @@ assert "sympy" not in sys.modules
 print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["sympy"].Max.__name__)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "4 Max\n"
+
+
+def test_an_input_that_was_not_freed_with_the_others_is_named(surgery):
+    onnx.save(parse("g (float[2,7] x, float[2,7] mask) => (float[2,7] y) { y = Mul(x, mask) }"), "two.onnx")
+    status, out, _ = surgery("fix two.onnx -o out.onnx --shape x=batch,seq")
+    assert status == 1 and "mask needs --shape too" in out

@@ -88,7 +88,10 @@ _LOOP: dict[str, dict[str, Any]] = {
 }
 _ON_DEVICE = {
     "--optimizer": {"metavar": "NAME", "help": "adamw (default) or sgd"},
-    **{option: _OPTIMIZER[option] for option in ("--betas", "--eps", "--weight-decay")},
+    **{
+        option: _OPTIMIZER[option] | {"help": _OPTIMIZER[option]["help"].replace("adam and ", "")}
+        for option in ("--betas", "--eps", "--weight-decay")
+    },
     "--from-checkpoint": {"metavar": "PATH", "help": "write MODEL with the weights that were trained on the device"},
 }
 _EACH: dict[str, Any] = {"metavar": "NAME", "action": "append"}

@@ -71,7 +71,8 @@ def _frozen(frozen: Mapping[str, str]) -> Lines:
 
 def of_training(training: Training, written: str | None) -> Lines:
     yield from _frozen(training.frozen)
-    course = f": loss {training.losses[0]:.4g} -> {training.losses[-1]:.4g}" if training.losses else ""
+    ends = [*training.losses[:1], *training.losses[1:][-1:]]
+    course = f": loss {' -> '.join(f'{loss:.4g}' for loss in ends)}" if ends else ""
     yield text(f"{counted(training.steps, 'step')} on {training.device}{course}", "bold")
     if training.validation_losses:
         yield text("Validation loss: " + ", ".join(f"{loss:.4g}" for _, loss in training.validation_losses[-8:]))

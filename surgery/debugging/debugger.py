@@ -46,7 +46,10 @@ logger = logging.getLogger(__name__)
 
 
 def debug(model: ModelLike, **options: Any) -> Debugger:
-    """Apply the rules, and stand before the first step. It takes the keywords of `fix`; use it in a `with` block."""
+    """Apply the rules, and stand before the first step. Use it in a `with` block.
+
+    It takes the keywords of `fix`, but for `report`.
+    """
     return Debugger(model, **options)
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from ..engine import Effect, Engine, Keeps, Severity, Step
+import onnx_ir as ir
+
+from ..engine import Axis, Effect, Engine, Keeps, Severity, Step
 from ..files import Sample
 from ..runtime import Backend, Failure, Runner
+from ..words import some
 from .baseline import Baseline, Terms
 from .bench import Bench, Verdict, Verification
 from .branches import unreached_rules, untaken_branches
@@ -223,7 +226,7 @@ class StepVerifier:
             verification.cannot_check(f"the original is no reference: {why}. Give --samples with expected outputs.")
         outcome = others.check(original, self._tolerance)
         if outcome.objection:
-            verification.fail(f"The model is not dynamic: {outcome.objection}.")
+            verification.fail(f"The model is not dynamic: {outcome.objection}.{_left_fixed(model, traced)}")
         elif outcome.ran:
             ran = ", ".join(outcome.ran)
             verification.checked.append(f"With no reference, it runs and is finite at {ran}. {outcome.batch}".strip())
@@ -259,6 +262,14 @@ class StepVerifier:
         verification.checked += ruling.notes
         for warning in ruling.warnings:
             verification.warn(warning)
+
+
+def _left_fixed(model: ir.Model, traced: Mapping[Axis, int]) -> str:
+    """A hint at inputs that have a traced size, and were not freed with the others."""
+    sizes, freed = set(traced.values()) - {1}, {name for name, _ in traced}
+    inputs = (value for value in model.graph.inputs if value.name not in freed and not value.is_initializer())
+    names = [value.name or "" for value in inputs if any(size in sizes for size in value.shape or ())]
+    return f" Perhaps {some(names)} needs --shape too." if names else ""
 
 
 def _narrows(steps: Sequence[Step]) -> bool:
