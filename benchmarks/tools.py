@@ -30,7 +30,7 @@ OURS = ("unverified", "verified")
 OPTIMIZE = (
     "import sys, onnx_ir as ir, onnxscript.optimizer as o; ir.save(o.optimize(ir.load(sys.argv[1])), sys.argv[2])"
 )
-RUNS = 9
+RUNS = 5
 
 
 def commands(python, source):
@@ -84,9 +84,11 @@ def compare(source, python, rounds):
         with tempfile.TemporaryDirectory() as folder:
             output, costs = Path(folder, "out.onnx"), []
             for _ in range(rounds):
-                output.unlink(missing_ok=True)
+                for path in Path(folder).glob("out.onnx*"):
+                    path.unlink()
                 costs.append(measure([*command, output], folder))
-            cost, size = min(costs), output.stat().st_size / source.stat().st_size
+            cost, written = min(costs), sum(path.stat().st_size for path in Path(folder).glob("out.onnx*"))
+            size = written / source.stat().st_size
             speed = "" if tool == "verified" else f", run time x{run_time_ratio(original, output):.2f}"
             print(f"  {tool}: {cost}, {nodes(output)} nodes, size x{size:.3f}{speed}", flush=True)
             seconds[tool] = cost.seconds

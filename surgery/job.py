@@ -124,6 +124,9 @@ class Job:
 
     def apply_rules(self) -> None:
         self._progress("Applying rules")
+        computed = (value for node in self.engine.model.graph if node.op_type != "Constant" for value in node.outputs)
+        if any(fact.fixed and fact.items is None for fact in map(self.engine.facts.__getitem__, computed)):
+            self._runner.warm_up()  # it will fold them
         for step in self.engine.run():
             if step.number % 100 == 0:
                 self._progress(f"Applying rules: {step.number} steps")

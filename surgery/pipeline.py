@@ -110,7 +110,8 @@ def fix(
     page = page_at(report, [model], progress)
     tolerance = tolerance_of(rtol, atol, time_limit)
     with Runner(time_limit, listed(ops_libraries)) as runner:
-        runner.warm_up()  # even unverified, it computes the constants that are folded
+        if verify:
+            runner.warm_up()
         choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
         job = Job(_read(model, progress, page), choices, runner, progress)
         given = job.read_samples(samples)

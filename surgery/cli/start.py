@@ -4,6 +4,7 @@ import atexit
 import functools
 import gc
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,8 @@ def hasten() -> None:
     # A graph is a million small objects that all stay alive, so frequent collections find nothing; nor does the last.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
+    # OpenBLAS starts a thread for each core, which spins beside the imports. onnxruntime does our arithmetic.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _import_onnx_ir_without_sympy()
 
 
