@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 
 
+def abridged(items: Sequence[str], most: int = 3) -> list[str]:
+    return [*items[:most], f"and {len(items) - most} more"] if len(items) > most else list(items)
+
+
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 

@@ -50,6 +50,8 @@ def _names(paths: list[Path]) -> list[str]:
     """File names; with the folders that tell them apart, if two are alike."""
     if len({path.name.casefold() for path in paths}) == len(paths):
         return [path.name for path in paths]
+    if len({entry(path).anchor for path in paths}) > 1:
+        raise UsageError("two models have one name, and lie on different drives; give them in separate runs")
     top = os.path.commonpath([entry(path).parent for path in paths])
     return [entry(path).relative_to(top).as_posix() for path in paths]
 

@@ -34,7 +34,7 @@ from ..engine import (
 )
 from ..errors import UsageError
 from ..facts import Facts
-from ..files import ModelLike, Sample, load, require_place
+from ..files import ModelLike, Sample, is_same_place, load, require_place
 from ..job import Choices, Job, Progress, Trial, for_report, listed
 from ..pipeline import tolerance_of
 from ..results import Comparison, Product
@@ -311,8 +311,7 @@ class Debugger:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Comparison:
         """Verify the model as it is here, and write it. One that is not `ok` needs `force`."""
         require_place(path, "the output")
-        inputs = (each for each in (self._source, *self._choices.rule_files) if isinstance(each, str | os.PathLike))
-        if any(Path(path).resolve() == Path(each).resolve() for each in inputs):
+        if any(is_same_place(path, each) for each in (self._source, *self._choices.rule_files)):
             raise UsageError(f"{path} is being debugged; save to another file")
         verdict = self._verdict(self._examine(self.position, self._trial)[0], self.findings())
         with self._at():

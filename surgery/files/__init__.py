@@ -6,7 +6,7 @@ from surgery.files.kinds import ModelLike
 from surgery.files.python import import_file
 from surgery.files.sample_files import read_array, sample_paths
 from surgery.files.samples import Sample, SampleSource, read_samples
-from surgery.files.save import require_place, write_whole, written_after
+from surgery.files.save import is_same_place, require_place, write_whole, written_after
 from surgery.files.scratch import off_memory
 from surgery.files.shims import is_implied
 from surgery.files.stage import Stage
@@ -20,6 +20,7 @@ __all__ = [
     "Stage",
     "import_file",
     "is_implied",
+    "is_same_place",
     "load",
     "off_memory",
     "read_array",

@@ -61,6 +61,13 @@ def require_place(path: str | os.PathLike[str], option: str, is_folder: bool = F
         raise UsageError(f"{option} {path} must name a {'folder' if is_folder else 'file'} in a folder that exists")
 
 
+def is_same_place(path: str | os.PathLike[str], other: object) -> bool:
+    """By any link, and also where the file system ignores case. `other` may be no path at all."""
+    if not isinstance(other, str | os.PathLike):
+        return False
+    return os.path.realpath(path).casefold() == os.path.realpath(other).casefold()
+
+
 def _why_not(target: Path, sources: Sources) -> str | None:
     if target.is_dir():
         return "it is a folder; name a file"

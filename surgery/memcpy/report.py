@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -11,10 +11,10 @@ import onnx_ir as ir
 from ..engine import Finding, Severity, label_of, nodes_of, operator_of
 from ..engine.walk import bodies_of
 from ..targets import Copy, Why
+from ..words import abridged, some
 from .forecast import Forecast
 
 MEMCPY = "memcpy"
-_EXAMPLES = 3
 _CAUSES = {
     Why.NO_KERNEL: "onnxruntime {release} has no CUDA kernel for it",
     Why.NO_KERNEL_FOR_TYPE: "onnxruntime {release} has no CUDA kernel for its types",
@@ -72,7 +72,7 @@ def _by_cause(forecast: Forecast, model: ir.Model, release: str) -> Iterator[Fin
     for cause, (plain, default) in sorted(groups.items(), key=lambda group: -len(group[1][0])):
         shown = plain or default
         counts = f"{len(plain)} Memcpy with optimizations off, {len(default)} by default"
-        examples = _some([_example(copy) for copy in shown], "; ")
+        examples = "; ".join(abridged([_example(copy) for copy in shown]))
         node = label_of((shown[0].cpu_nodes or shown[0].readers)[0])
         yield Finding(MEMCPY, Severity.WARNING, node, f"{cause}: {counts}. Copied: {examples}.")
 
@@ -97,15 +97,10 @@ def _against_capture(model: ir.Model) -> Iterator[Finding]:
     if holders := [node for node in nodes_of(model) if bodies_of(node)]:
         message = (
             f"Like a Memcpy, control flow stops CUDA graph capture (enable_cuda_graph): {_operators(holders)} at "
-            f"{_some([*map(label_of, holders)], ', ')}."
+            f"{some([*map(label_of, holders)])}."
         )
         yield Finding(MEMCPY, Severity.WARNING, label_of(holders[0]), message)
 
 
 def _operators(nodes: Iterable[ir.Node]) -> str:
     return ", ".join(dict.fromkeys(map(operator_of, nodes)))
-
-
-def _some(items: Sequence[str], joint: str) -> str:
-    rest = [f"and {len(items) - _EXAMPLES} more"] if len(items) > _EXAMPLES else []
-    return joint.join([*items[:_EXAMPLES], *rest])

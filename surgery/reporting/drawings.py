@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..engine import NodeView, StepView, Trace, view_steps
+from ..words import abridged
 
 _MOST_NODES, _MOST_OPERANDS, _MOST_NOTES = 40, 8, 12
 _MOST_OF_KIND = {"kept": 4, "changed": 8}  # one value may have hundreds of readers
@@ -38,12 +39,8 @@ def _node(view: NodeView, kind: str, made: set[str]) -> dict[str, Any]:
         "name": view.name,
         "reads": reads,
         "makes": outputs[:_MOST_OPERANDS],
-        "details": [*_some(details, _MOST_OPERANDS), *(f"{n} more {what}" for what, n in unseen.items() if n > 0)],
+        "details": [*abridged(details, _MOST_OPERANDS), *(f"{n} more {what}" for what, n in unseen.items() if n > 0)],
     }
-
-
-def _some(lines: list[str], most: int) -> list[str]:
-    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]
 
 
 def steps_of(trace: Trace) -> list[dict[str, Any]]:
@@ -61,7 +58,7 @@ def _step(view: StepView) -> dict[str, Any]:
         "fault": step.fault,
         "before": drawing(_against(view.before, view.after, "removed")),
         "after": drawing(_against(view.after, view.before, "added")),
-        "notes": _some(view.notes, _MOST_NOTES),
+        "notes": abridged(view.notes, _MOST_NOTES),
     }
 
 

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..engine import Engine, Finding, Severity
 from ..errors import UsageError, WriteError
-from ..files import require_place, write_whole
+from ..files import is_same_place, require_place, write_whole
 from ..job import Job, Progress, Trial, operators_of
 from ..results import Comparison, Report, Result, Training
 from ..runtime import Runner
@@ -33,8 +33,7 @@ def require_page(path: PathLike, spared: Iterable[object]) -> None:
     """Refuse a bad place for a page, or one that is among the paths in `spared`."""
     page = Path(path)
     for other in spared:
-        # By any link, and also where the file system ignores case.
-        if isinstance(other, str | os.PathLike) and _spelling(other) == _spelling(page):
+        if is_same_place(page, other):
             raise UsageError(f"--report {path} would overwrite {other}; name another file")
     if page.suffix.lower() not in (".html", ".htm"):  # which also keeps it off samples, checkpoints and rule files
         raise UsageError(f"--report {path} must end in .html")
@@ -44,10 +43,6 @@ def require_page(path: PathLike, spared: Iterable[object]) -> None:
         raise UsageError(f"--report {path}: {error.strerror}") from error
     if not os.access(page.parent, os.W_OK):
         raise UsageError(f"--report {path} is in a folder that cannot be written to")
-
-
-def _spelling(path: PathLike) -> str:
-    return os.path.realpath(path).casefold()
 
 
 class Page:

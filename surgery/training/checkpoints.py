@@ -12,7 +12,7 @@ from typing import Any
 import safetensors.numpy
 
 from ..errors import UsageError
-from ..files import write_whole
+from ..files import is_same_place, write_whole
 
 VERSION = 1
 _KEY = "surgery.checkpoint"
@@ -30,7 +30,7 @@ class Progress:
 def require_apart(checkpoint: str | os.PathLike[str] | None, others: Mapping[str, Any]) -> None:
     """`others` are the run's further files, of which a checkpoint must overwrite none."""
     for role, other in others.items():
-        if checkpoint and isinstance(other, str | os.PathLike) and Path(other).resolve() == Path(checkpoint).resolve():
+        if checkpoint and is_same_place(checkpoint, other):
             raise UsageError(f"--checkpoint and {role} both name {checkpoint}; give the checkpoint a file of its own")
 
 

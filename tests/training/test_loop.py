@@ -230,7 +230,7 @@ def test_the_command(command, capsys, tmp_path):
     assert "step.state.safetensors" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "data.npz", "out.onnx"])
+@pytest.mark.parametrize("name", ["model.onnx", "data.npz", "out.onnx", "Model.onnx"])
 def test_a_checkpoint_overwrites_no_other_file_of_the_run(name, command, capsys, tmp_path):
     assert main([*command, "--checkpoint", f"{tmp_path}/./{name}"]) == 2
     assert "both name" in capsys.readouterr().err
