@@ -120,8 +120,9 @@ class Regions:
                 stack.extend(name for name in names if name not in shared)
         model = copy_of(self._after.proto)
         graph = model.graph
-        for field in ("node", "output", "value_info"):
+        for field in ("node", "input", "output", "value_info"):
             graph.ClearField(field)
+        graph.input.extend(each for each in whole.input if each.name not in shared)  # IR 3 lists folded values here
         graph.node.extend(whole.node[index] for index in sorted(chosen))
         # A shared name becomes an input, so the region's own version of that value needs another.
         for node in graph.node:

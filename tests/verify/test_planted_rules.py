@@ -156,6 +156,25 @@ def test_a_model_that_amplifies_rounding_passes_by_its_regions(opset):
     assert any("amplifies rounding" in line for line in result.checked)
 
 
+def test_a_region_may_read_a_folded_value_that_ir_3_lists_as_an_input():
+    model = parse("""
+        <ir_version: 3, opset_import: ["": 9]>
+        g (float[N,8] x, float[8,8] w, float[8] s, float big) => (float[N,8] y)
+          <float[8,8] w = ?, float[8] s = ?, float big = {600000}> {
+          roots = Sqrt(s)
+          m = MatMul(x, w)
+          scaled = Mul(m, s)
+          soft = Abs(scaled)
+          angle = Mul(soft, big)
+          wave = Sin(angle)
+          copy = Identity(wave)
+          y = Add(copy, roots)
+        }""")
+    result = surgery.fix(model)
+    assert (result.verdict, result.dropped) == ("passed", [])
+    assert any("amplifies rounding" in line for line in result.checked)
+
+
 def test_a_wrong_rule_is_caught_where_amplified_rounding_hides_it_at_the_outputs():
     result = surgery.fix(amplifier(), rules=[wrong_constant])
     assert (result.verdict, result.dropped) == ("passed", ["wrong-constant"])
