@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import bodies_of, is_used, require
+from surgery.rulekit import Builder, bodies_of, is_derived, is_used, require
 
 from .revision_form import Adapters, Form, becomes, without
 
@@ -102,12 +102,19 @@ def _batch_norm_in_test_mode(form: Form) -> None:
     form.outputs = 1
 
 
-def _branches_of_one_shape(form: Form) -> None:
-    first, second = ([form.op.fact(value).shape for value in body.outputs] for body in bodies_of(form.node))
+def has_uneven_branches(node: ir.Node, op: Builder) -> bool:
+    """Whether something is known of a shape in one branch of an If that need not hold in the other."""
+    first, second = ([op.fact(value).shape for value in body.outputs] for body in bodies_of(node))
     for one, other in zip(first, second, strict=True):
         if one is not None and other is not None:
-            sizes = [pair for pair in zip(one, other, strict=False) if all(isinstance(size, int) for size in pair)]
-            require(len(one) == len(other) and all(a == b for a, b in sizes), "its branches must give one shape")
+            sizes = zip(one, other, strict=False)
+            if len(one) != len(other) or any(a != b and (is_derived(a) or is_derived(b)) for a, b in sizes):
+                return True
+    return False
+
+
+def _branches_of_one_shape(form: Form) -> None:
+    require(not has_uneven_branches(form.node, form.op), "its branches must give one shape")
 
 
 def _scan_without_batch(form: Form) -> None:

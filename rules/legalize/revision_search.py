@@ -15,6 +15,7 @@ from surgery.rulekit import (
     Refusal,
     ancestors,
     bodies_of,
+    label_of,
     nested,
     operator_of,
     require,
@@ -25,11 +26,13 @@ from surgery.rulekit import (
 
 from .faults import objection
 from .opsets import convert
+from .revision_early import has_uneven_branches
 from .revisions import respell, written_in
 
 Faults = dict[ir.Node, Objection]
 # Opsets that have the operators with which most replacements are written.
 _RICHER_OPSETS = (13, 18)
+_UNEVEN_BRANCHES_OPSET = 11
 
 
 @rule("older-revision", root=MODEL, effect=ROUNDING, severity=ERROR, last=True)
@@ -65,6 +68,22 @@ def newer_operators(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
             yield model
             return
     raise Refusal("no newer opset has a replacement")
+
+
+@rule("branch-shapes", root=MODEL, effect=ROUNDING, severity=ERROR, last=True)
+def branch_shapes(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """The branches of an If may return different shapes, which is allowed only from opset 11.
+
+    Before that, the runtime takes one branch's shape for both, and may fail in the other. Unless --opset is given, the
+    model is raised to opset 11.
+    """
+    require(op.opset < _UNEVEN_BRANCHES_OPSET, "this opset allows it")
+    ifs = (node for graph in op.graphs() for node in graph if operator_of(node) == "If")
+    node = require(next((each for each in ifs if has_uneven_branches(each, op)), None), "all branches agree")
+    op.found(f"The branches of the If at {label_of(node)} may return different shapes, which needs opset 11.")
+    require(op.target.opset is None, "--opset names the opset")
+    convert(model, op, _UNEVEN_BRANCHES_OPSET)
+    yield model
 
 
 def _faults(op: Builder) -> Faults:
