@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -36,6 +37,8 @@ class Inference:
     arguments: Mapping[str, ir.Attr] | None = None
     """The call's attributes, if this is for one call."""
     callers: tuple[ir.Function, ...] = ()
+    serials: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    """Numbers the symbols. Each model counts its own, so that a result does not depend on what ran before."""
     known: dict[ir.Value, Fact] = field(default_factory=dict)
     scopes: dict[ir.Graph | None, Scope] = field(default_factory=dict)
     levels: dict[ir.Node, int] = field(default_factory=dict)
@@ -67,7 +70,8 @@ class Inference:
         return [self.fact(value) for value in graph.outputs]
 
     def run_model(self) -> None:
-        self.run(self.model.graph, _OUTERMOST, [input_fact(value) for value in self.model.graph.inputs])
+        graph = self.model.graph
+        self.run(graph, _OUTERMOST, [input_fact(value, self.serials) for value in graph.inputs])
         for function in self.model.functions.values():
             self.run(function.graph, Scope(function=function), ())
 
@@ -109,6 +113,7 @@ class Inference:
             node.attributes.data if self.arguments is None else _bind(node.attributes.data, self.arguments),
             self.scope(node).depth,
             self.symbols.get(node) or {},
+            self.serials,
         )
 
     def called(self, node: ir.Node) -> ir.Function | None:
@@ -146,13 +151,13 @@ class Inference:
         if site.signature or function in self.callers or site.depth > _MAX_DEPTH:
             return []
         defaults = {name: default for name, default in function.attributes.items() if default.value is not None}
-        call = Inference(self.model, (), {**defaults, **site.attributes}, (*self.callers, function))
+        call = Inference(self.model, (), {**defaults, **site.attributes}, (*self.callers, function), self.serials)
         outputs = call.run(function.graph, Scope(site.depth + 1, function=function), site.inputs)
         return [exported(site, fact) for fact in outputs]
 
     def _source(self, value: ir.Value) -> Fact:
         if value.is_graph_input():
-            return input_fact(value) if value in self.model.graph.inputs else UNKNOWN
+            return input_fact(value, self.serials) if value in self.model.graph.inputs else UNKNOWN
         fact = attempt(tensor_fact, value.const_value) if value.const_value is not None else None
         return _untrusted(fact or UNKNOWN) if value in self.variables else fact or UNKNOWN
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Literal
 
-from .sizes import Expr, Size, as_atom, bounds, compound, from_atom, from_terms, terms_of
+from .sizes import Expr, Size, as_atom, bounds, compound, from_atom, from_terms, sort_key, terms_of
 
 _PROOF_DEPTH = 3
 
@@ -75,7 +75,7 @@ def _is_natural(size: Size, depth: int) -> bool:
 
 def _extreme(kind: Literal["min", "max"], sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> Size:
     kept: list[Size] = []
-    for size in sorted({operand for given in sizes for operand in _flatten(kind, given)}, key=str):
+    for size in sorted({operand for given in sizes for operand in _flatten(kind, given)}, key=sort_key):
         if not any(beats(other, size) for other in kept):
             kept = [*(other for other in kept if not beats(size, other)), size]
     if len(kept) == 1:

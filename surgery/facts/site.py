@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -37,6 +37,7 @@ class Site:
     depth: int
     symbols: Symbols
     """The node's symbols from earlier inferences, so that inferring it again gives equal facts."""
+    serials: Iterator[int]
     _drawn: int = field(default=0, init=False)
 
     def has(self, index: int) -> bool:
@@ -94,7 +95,7 @@ class Site:
     def named_symbol(self, name: Hashable, depth: int, low: float = 0, high: float = math.inf) -> Expr:
         key = (name, depth, low, high)
         if key not in self.symbols:
-            self.symbols[key] = symbol(low, high, depth)
+            self.symbols[key] = symbol(next(self.serials), low, high, depth)
         return self.symbols[key]
 
     def usually(self, size: Size) -> Expr:
@@ -102,7 +103,7 @@ class Site:
         self._drawn += 1
         key = (self._drawn, size)
         if key not in self.symbols:
-            self.symbols[key] = symbol(depth=self.depth, usual=size)
+            self.symbols[key] = symbol(next(self.serials), depth=self.depth, usual=size)
         return self.symbols[key]
 
     def unknown_shape(self, rank: int) -> Shape:

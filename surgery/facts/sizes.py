@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -37,14 +38,17 @@ class Atom:
     usual: Size | None = None
     """What an opaque symbol is except at the smallest inputs. It is no fact."""
 
+    @cached_property
+    def _sort_key(self) -> str:
+        return _padded(self.text)
+
 
 Monomial = tuple[Atom, ...]
 Term = tuple[Monomial, int]
 
 _atoms: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 _interning = threading.Lock()
-_serials = itertools.count(1)
-_text = attrgetter("text")
+_atom_key = attrgetter("_sort_key")
 
 
 class Expr:
@@ -115,9 +119,18 @@ def axis(name: str, index: int) -> Expr:
     return from_atom(_interned(source, Atom("axis", f"{name}[{index}]", 0, math.inf, source=source)))
 
 
-def symbol(low: float = 0, high: float = math.inf, depth: int = 0, usual: Size | None = None) -> Expr:
-    """A new opaque number, equal only to itself."""
-    return from_atom(Atom("symbol", f"?{next(_serials)}", low, high, depth=depth, usual=usual))
+def symbol(serial: int, low: float = 0, high: float = math.inf, depth: int = 0, usual: Size | None = None) -> Expr:
+    """A new opaque number, equal only to itself. `serial` names it, and places it in the canonical order."""
+    return from_atom(Atom("symbol", f"?{serial}", low, high, depth=depth, usual=usual))
+
+
+def sort_key(size: Size) -> str:
+    """Orders sizes by their text, and symbols by their number: ?9 comes before ?10."""
+    return _padded(str(size))
+
+
+def _padded(text: str) -> str:
+    return re.sub(r"(?<=\?)\d+", lambda serial: serial[0].zfill(12), text) if "?" in text else text
 
 
 def compound(kind: Kind, operands: tuple[Size, ...], low: float, high: float) -> Size:
@@ -147,7 +160,7 @@ def from_terms(terms: Iterable[Term]) -> Size:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     kept = [term for term in sums.items() if term[1]]
     if len(kept) > 1:
-        kept.sort(key=lambda term: (-len(term[0]), [atom.text for atom in term[0]]))
+        kept.sort(key=lambda term: (-len(term[0]), [*map(_atom_key, term[0])]))
     elif not kept or not kept[0][0]:
         return sums.get((), 0)
     return Expr(tuple(kept))
@@ -227,9 +240,9 @@ def _add(a: Expr, b: Size) -> Size:
 @lru_cache(maxsize=4096)
 def _multiply(a: Expr, b: Size) -> Size:
     if len(a.terms) * len(terms_of(b)) > _MAX_TERMS:
-        return from_atom(Atom("symbol", f"?{next(_serials)}", -math.inf, math.inf, (), MAX_WEIGHT + 1, math.inf))
+        return from_atom(Atom("symbol", "?", -math.inf, math.inf, (), MAX_WEIGHT + 1, math.inf))
     pairs = itertools.product(a.terms, terms_of(b))
-    return from_terms((tuple(sorted(x + y, key=_text)), m * n) for (x, m), (y, n) in pairs)
+    return from_terms((tuple(sorted(x + y, key=_atom_key)), m * n) for (x, m), (y, n) in pairs)
 
 
 @lru_cache(maxsize=4096)

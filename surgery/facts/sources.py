@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import onnx_ir as ir
 
@@ -18,7 +20,7 @@ _LITERALS = {
 }
 
 
-def input_fact(value: ir.Value) -> Fact:
+def input_fact(value: ir.Value, serials: Iterator[int]) -> Fact:
     """The runtime enforces the declared type, rank and fixed sizes, but not that equal names mean equal sizes."""
     if isinstance(value.type, ir.SequenceType) and isinstance(value.type.elem_type, ir.TensorType):
         return Fact(element_dtype=value.dtype or None)
@@ -30,7 +32,7 @@ def input_fact(value: ir.Value) -> Fact:
     name = value.name or ""
     shape = tuple(d if isinstance(d, int) and d >= 0 else axis(name, i) for i, d in enumerate(value.shape))
     if dtype is not None and (count := entry_symbol_count(dtype, shape)):
-        return Fact(dtype, shape, tuple(symbol(*RANGES[dtype]) for _ in range(count)))
+        return Fact(dtype, shape, tuple(symbol(next(serials), *RANGES[dtype]) for _ in range(count)))
     return Fact(dtype, shape)
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache, reduce
 from operator import floordiv
 
 from .order import first_nonzero, maximum, minimum
-from .sizes import Atom, Expr, Size, as_atom, atoms_in, bounds, compound, from_atom, product, terms_of, weight
+from .sizes import Atom, Expr, Size, as_atom, atoms_in, bounds, compound, from_atom, product, sort_key, terms_of, weight
 
 
 def evaluate(size: Size, input_shapes: Mapping[str, Sequence[int]]) -> int | None:
@@ -74,7 +74,7 @@ def _is_zero_with_atom(size: Size, atom: Atom) -> bool:
 
 @lru_cache(maxsize=4096)
 def _broadcast_symbolic(a: Size, b: Size) -> Size:
-    operands = sorted({*_broadcast_operands(a), *_broadcast_operands(b)}, key=lambda s: (weight(s), str(s)))
+    operands = sorted({*_broadcast_operands(a), *_broadcast_operands(b)}, key=lambda s: (weight(s), sort_key(s)))
     for operand in operands:
         low, high = bounds(operand)
         if low > 1 or high < 1:

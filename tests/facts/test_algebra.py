@@ -99,8 +99,8 @@ def test_a_length_does_not_grow_from_layer_to_layer():
 
 
 def test_opaque_symbols_and_impossible_shapes_have_no_value():
-    assert not is_derived(A + symbol())
-    assert evaluate(A + symbol(), {"x": (1,)}) is None
+    assert not is_derived(A + symbol(1))
+    assert evaluate(A + symbol(1), {"x": (1,)}) is None
     assert evaluate(broadcast(A, B), {"x": (2, 3)}) is None
     assert evaluate(A // B, {"x": (2, 0)}) is None
     assert evaluate(C, {"x": (2, 0)}) is None
@@ -110,3 +110,9 @@ def test_a_product_too_large_to_expand_is_opaque():
     size = product(sum(axis(f"x{i}", j) for j in range(10)) for i in range(10))
     assert isinstance(size, Expr)
     assert not is_derived(size)
+
+
+def test_symbols_are_ordered_by_number():
+    ninth, tenth = symbol(9), symbol(10)
+    assert str(tenth + ninth) == "?9+?10"
+    assert str(maximum(tenth, ninth)) == "max(?9, ?10)"

@@ -107,3 +107,11 @@ def test_random_edits_of_a_real_export():
         old = rng.choice([node for node in model.graph if node.op_type in ("Cast", "Reshape", "Slice", "Transpose")])
         replace(facts, old, ir.node("Identity", old.inputs[:1]))
         assert described(model, facts) == described(model, Facts(model))
+
+
+def test_symbols_do_not_depend_on_what_ran_before():
+    def shapes():
+        model = ir.from_proto(parse(NESTED))
+        return str(Facts(model)[model.graph[0].outputs[0]].shape)
+
+    assert shapes() == shapes() == "(2, ?2)"
