@@ -4,7 +4,6 @@ The names in `__all__`, and those of `surgery.rulekit` and `surgery.testing`, ar
 """
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 from .errors import ModelError, RejectedError, SampleError, SurgeryError, TrainingError, UsageError, WriteError
@@ -67,8 +66,3 @@ def __getattr__(name: str) -> Any:
         for home in ("pipeline", "results", "merging", "training", "debugging", "editing", "bundles")
     )
     return next(getattr(home, name) for home in homes if hasattr(home, name))
-
-
-if hasattr(os, "register_at_fork"):
-    # Otherwise each child of a process pool would pay for those imports again.
-    os.register_at_fork(before=lambda: __getattr__("rules")())

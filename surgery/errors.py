@@ -27,3 +27,7 @@ class TrainingError(SurgeryError):
 
 class RejectedError(SurgeryError):
     """A result was not saved, because errors remain or verification failed."""
+
+
+class Refusal(Exception):
+    """A rule does not apply here. The message says why."""

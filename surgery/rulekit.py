@@ -4,8 +4,9 @@ from .autodiff import backward
 from .engine.builder import Builder
 from .engine.editor import made_by
 from .engine.foreign import adopt
+from .engine.groups import Group
 from .engine.likeness import Contents, operands_of, signature_of
-from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Refusal, Rule, Severity, require, rule
+from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Rule, Severity, require, rule
 from .engine.sizing import Axis, namesakes
 from .engine.walk import (
     ancestors,
@@ -20,6 +21,7 @@ from .engine.walk import (
     origin_of,
     sources_of,
 )
+from .errors import Refusal
 from .facts import (
     Atom,
     Fact,
@@ -59,6 +61,7 @@ __all__ = [
     "Copy",
     "Fact",
     "GradientFault",
+    "Group",
     "Keeps",
     "Objection",
     "Placement",

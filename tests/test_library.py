@@ -61,6 +61,6 @@ def test_builds_that_overwrite_each_other_are_reported(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_children_share_the_imports():
-    script = "import os, sys, surgery; os.fork() or os._exit('surgery_rules' not in sys.modules); print(os.wait()[1])"
+def test_a_fork_imports_nothing():
+    script = "import os, sys, surgery; os.fork() or os._exit('onnx' in sys.modules); print(os.wait()[1])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0\n"

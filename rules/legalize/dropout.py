@@ -5,7 +5,7 @@ import onnx_ir as ir
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, require, rule
 
 
-@rule("dropout-off", root="Dropout", effect=CORRECTIVE, severity=WARNING, default=False)
+@rule("dropout-off", root="Dropout", effect=CORRECTIVE, severity=WARNING, default=False, for_training=False)
 def dropout_off(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     """This Dropout is in training mode and zeroes random values, so identical inputs give different outputs.
 

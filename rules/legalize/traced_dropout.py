@@ -23,7 +23,7 @@ class _Mask(NamedTuple):
         return self._replace(chance=1 - self.chance)
 
 
-@rule("traced-dropout", root=("Mul", "Div"), effect=CORRECTIVE, severity=WARNING, default=False)
+@rule("traced-dropout", root=("Mul", "Div"), effect=CORRECTIVE, severity=WARNING, default=False, for_training=True)
 def traced_dropout(node: ir.Node, op: Builder) -> ir.Value:
     """This is dropout in training mode, traced as a random mask, so identical inputs give different outputs.
 

@@ -1,1 +1,5 @@
 """NaN and overflow that the graph itself shows."""
+
+ORDER = """
+    float16-exp infinite-mask mask-at-limit float16-sum float16-norm mask-product hidden-mask-product
+"""

@@ -1,1 +1,6 @@
 """Mend how the graph is written down: names, scopes and annotations."""
+
+ORDER = """
+    trailing-absent-input stale-shape attribute-type shared-dimension-name duplicate-name shadowed-name
+    outer-value-returned missing-import unloadable-import ir-version returned-twice topk-count
+"""

@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from ..engine import Engine, Rule, Severity, select, values_to_keep
 from ..engine.builder import Builder
-from ..engine.rule import Refusal
-from ..errors import TrainingError
+from ..errors import Refusal, TrainingError
 from ..facts import Fact, Facts
 from ..runtime import Runner
 from ..targets import make_target

@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
+from ..errors import Refusal
 from ..facts import Facts, Size, axes_in
 from ..facts import evaluate as size_at
 from ..files import off_memory
@@ -24,7 +25,7 @@ from .extract import evaluate
 from .guesses import Guesses
 from .plan import Plan
 from .reader import Reader
-from .rule import Refusal, Severity, require
+from .rule import Severity, require
 from .sizing import LIMITS_KEY, Axis, Limit, Shapes, Sizing, namesakes
 from .walk import bodies_of, detach, graphs_of, in_order, nested, operator_of
 

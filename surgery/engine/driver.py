@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..errors import WriteError
+from ..errors import Refusal, WriteError
 from ..facts import Facts
 from ..runtime import Runner
 from ..signals import Stopped
@@ -20,9 +20,10 @@ from .builder import Builder
 from .dispatch import Dispatch
 from .editor import Editor
 from .extract import declared
+from .groups import in_phase_order
 from .guesses import Guesses, Reading
 from .mishaps import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
-from .rule import GROUPS, MODEL, Effect, Refusal, Rule, Severity, require
+from .rule import MODEL, Effect, Rule, Severity, require
 from .sizing import Shapes, Sizing
 from .trace import Finding, Step, Subject, Trace
 from .walk import label_of, nested, nodes_of
@@ -158,8 +159,10 @@ class Engine:
         while True:
             rules = [rule for rule in self.rules if self._serves_target(rule)]
             try:
-                for group in GROUPS:
-                    yield from self._phase(group, rules)
+                reached: list[Rule] = []
+                for group in in_phase_order(rule._phase for rule in rules):
+                    reached += [rule for rule in rules if rule.group == group.name]
+                    yield from self._phase(group.name, reached)
                 # What only reports need not follow each change; it has its say again on the result.
                 yield from self._sweep([rule for rule in rules if not rule.default and self.trace.steps])
             except _Banned:
@@ -174,7 +177,7 @@ class Engine:
         """A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left."""
         steps = self.trace.steps
         self._budget = len(steps) + _SPARE_STEPS + _STEPS_PER_NODE * len(self._live)
-        active = [rule for rule in rules if rule.default and GROUPS.index(rule.group) <= GROUPS.index(group)]
+        active = [rule for rule in rules if rule.default]
         due = [rule for rule in rules if rule.group == group]
         busy = {group}
         while due:

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from ..errors import Refusal
 from .journal import Journal
 from .names import Names
 from .plan import Edit, Plan
-from .rule import Refusal, require
+from .rule import require
 from .walk import (
     ORIGIN,
     bodies_of,

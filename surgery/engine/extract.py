@@ -9,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..errors import Refusal
 from ..facts import Fact
 from ..runtime import Failure, Runner
 from .copying import Substitutes, copy_nodes
-from .rule import Refusal, require
+from .rule import require
 from .walk import label_of, nested, sources_of
 
 if TYPE_CHECKING:

@@ -11,12 +11,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..errors import Refusal
 from ..facts import Fact, Facts, Size, attribute
 from ..runtime import Runner
 from ..targets import GradientPath, Objection, Placement, Revision, Target, Why, place, revision_of
 from .calls import expansion
 from .extract import probe
-from .rule import Refusal, Screen, require
+from .rule import Screen, require
 from .walk import label_of, operator_of
 
 

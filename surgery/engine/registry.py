@@ -16,22 +16,25 @@ from types import ModuleType
 from ..errors import UsageError
 from ..files import import_file
 from .foreign import RuleLike, rules_among, rules_of
-from .rule import GROUPS, Effect, Rule
+from .groups import BUILT_IN, in_phase_order
+from .rule import Effect, Rule
 
 EVERY_RULE = "all"
 _NO_RULES = (
     "it has no rules. A top-level name must hold a @rule, an onnxscript RewriteRule (of a class: its .rule()) or "
     "RewriteRuleSet, or a function with @adopt or with one parameter that is annotated gs.Graph"
 )
-_FOR_TRAINING = ("traced-dropout",)  # opt-in only for inference
-_FOR_INFERENCE = ("dropout-off",)  # what they find is no fault in a model that is to be trained
 
 
 @functools.cache
 def installed_rules() -> tuple[Rule, ...]:
     """The rules of every pack under the `surgery.rules` entry point, in the order in which they are tried."""
     entries = sorted(metadata.entry_points(group="surgery.rules"), key=lambda entry: entry.module)
-    return _ordered(rules_among(name for entry in entries for name in _names_in(entry)))
+    names = [name for entry in entries for name in _names_in(entry)]
+    # A pack's `ORDER` lists rule ids, so that moving a rule to another file does not change when it is tried.
+    listed = [id for name, value in names if name == "ORDER" and isinstance(value, str) for id in value.split()]
+    places = {id: place for place, id in enumerate(listed)}
+    return _ordered(sorted(rules_among(names), key=lambda rule: places.get(rule.id, len(places))))
 
 
 def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
@@ -73,15 +76,16 @@ def _ordered(rules: Iterable[Rule]) -> tuple[Rule, ...]:
         if by_id.setdefault(rule.id, rule) is not rule:
             raise UsageError(f"two rules have the id '{rule.id}'; rename one")
     # Where several rules offer a route, the one that changes least comes first.
-    effects = list(Effect)
-    return tuple(sorted(by_id.values(), key=lambda r: (GROUPS.index(r.group), r.last, effects.index(r.effect))))
+    effects, phases = list(Effect), in_phase_order(rule._phase for rule in by_id.values())
+    return tuple(sorted(by_id.values(), key=lambda r: (phases.index(r._phase), r.last, effects.index(r.effect))))
 
 
 def named(name: str, rules: Sequence[Rule]) -> list[Rule]:
     """The rules that an id, a group or `all` stands for."""
     found = [rule for rule in rules if name in (rule.id, rule.group, EVERY_RULE)]
-    if not found and name not in GROUPS:
-        close = difflib.get_close_matches(name, [*GROUPS, *(rule.id for rule in rules)], n=1)
+    if not found and name not in BUILT_IN:
+        known = {*BUILT_IN, *(each for rule in rules for each in (rule.id, rule.group))}
+        close = difflib.get_close_matches(name, sorted(known), n=1)
         hint = f"Did you mean '{close[0]}'? " if close else ""
         raise UsageError(f"there is no rule or group '{name}'. {hint}`surgery rules` lists them.")
     return found
@@ -103,13 +107,16 @@ def select(
     own = rules_of((item for item in wanted if not isinstance(item, str)), (rule.id for rule in others))
     rules = _ordered([*own, *others])
     on = {item for item in wanted if isinstance(item, str)} | {rule.id for rule in own}
-    on |= {rule.id for rule in read if rule.default}
+    on |= {rule.id for rule in read if rule.default and rule._phase.default}
     for name in sorted(on | off):
         named(name, rules)
     chosen = []
     for rule in rules:
         choice = next((name for name in (rule.id, rule.group, EVERY_RULE) if name in on or name in off), None)
-        if choice not in off and not (for_training and rule.id in _FOR_INFERENCE and choice != rule.id):
-            is_on = choice or (for_training and rule.id in _FOR_TRAINING)
+        is_unwanted = (for_training and rule.for_training is False and choice != rule.id) or not (
+            choice or rule._phase.default
+        )
+        if choice not in off and not is_unwanted:
+            is_on = choice or (for_training and rule.for_training)
             chosen.append(replace(rule, default=True) if is_on and not rule.default else rule)
     return chosen

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
+from ..errors import Refusal
+from .groups import BUILT_IN, Group
+
 T = TypeVar("T")
 Screen = Callable[[Any, Any], object]
-
-# Phases, in order. Repairs come before tidying, because folding hides what they need to see.
-GROUPS: Final = ("structure", "user", "dynamic", "legalize", "numerics", "clean", "fold", "placement", "trainable")
 
 ANY: Final = "*"
 """As a root: every node."""
@@ -48,10 +48,6 @@ class Severity(enum.StrEnum):
     INFO = "info"
 
 
-class Refusal(Exception):
-    """A rule does not apply here. The message says why."""
-
-
 def require(condition: T | None, reason: str) -> T:
     """Refuse with `reason` unless `condition` is true. Returns the condition."""
     if not condition:
@@ -75,6 +71,13 @@ class Rule:
     """It is tried one time, and so need not settle."""
     screen: Screen | None = None
     """A quick test without which the rule would refuse anyway."""
+    for_training: bool | None = None
+    """For a model that is to be trained: whether it is applied, where that differs from `default`."""
+    _added_group: Group | None = None
+
+    @property
+    def _phase(self) -> Group:
+        return self._added_group or BUILT_IN[self.group]
 
     @property
     def summary(self) -> str:
@@ -105,9 +108,10 @@ def rule(
     severity: Severity = Severity.INFO,
     default: bool = True,
     keeps: Keeps = Keeps.NOTHING,
-    group: str | None = None,
+    group: str | Group | None = None,
     last: bool = False,
     screen: Screen | None = None,
+    for_training: bool | None = None,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. `docs/writing-rules.md` explains each argument."""
 
@@ -115,11 +119,12 @@ def rule(
         doc = inspect.getdoc(function)
         if not doc:
             raise ValueError(f"rule {id} needs a docstring, which is what its users read")
-        phase = group or next((part for part in function.__module__.split(".") if part in GROUPS), "user")
-        if phase not in GROUPS:
-            raise ValueError(f"rule {id} has the unknown group {phase}; the groups are {', '.join(GROUPS)}")
+        given = group or next((part for part in function.__module__.split(".") if part in BUILT_IN), "user")
+        phase = given if isinstance(given, Group) else BUILT_IN.get(given)
+        if phase is None:
+            raise ValueError(f"rule {id} has the unknown group {given}; give a Group, or one of {', '.join(BUILT_IN)}")
         roots = (root,) if isinstance(root, str) else tuple(root)
-        kinds = Effect(effect), phase, Severity(severity), default, Keeps(keeps), last
-        return Rule(id, roots, *kinds, doc, function, screen=screen)
+        kinds = Effect(effect), phase.name, Severity(severity), default, Keeps(keeps), last
+        return Rule(id, roots, *kinds, doc, function, screen=screen, for_training=for_training, _added_group=phase)
 
     return declare

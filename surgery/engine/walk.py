@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
+from ..errors import Refusal
 from ..facts import subgraphs
 from ..files import is_implied
-from .rule import Refusal
 
 ORIGIN = "surgery.origin"
 

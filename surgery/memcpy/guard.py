@@ -14,9 +14,6 @@ from ..targets import Target
 from .forecast import Forecast, Forecaster
 from .report import Memcpy, describe
 
-# What these groups do was asked for, or makes the model work. That counts for more than a copy.
-_REPAIRS = ("structure", "dynamic", "legalize", "numerics")
-
 
 class Guard:
     """Make it before the first step, for a target with a device."""
@@ -80,8 +77,9 @@ class Guard:
 
 
 def _repairs_of(engine: Engine) -> set[str]:
+    """What these rules do was asked for, or makes the model work. That counts for more than a copy."""
     return {
         rule.id
         for rule in engine.rules
-        if rule.group in _REPAIRS or rule.severity is Severity.ERROR or rule.effect is Effect.CORRECTIVE
+        if rule._phase.repairs or rule.severity is Severity.ERROR or rule.effect is Effect.CORRECTIVE
     }

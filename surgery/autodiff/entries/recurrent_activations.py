@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ...engine.builder import Builder
-from ...engine.rule import Refusal, require
+from ...engine.rule import require
+from ...errors import Refusal
 from ..tape import backward
 
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from ...engine.builder import Builder
-from ...engine.rule import Refusal, require
+from ...engine.rule import require
 from ...engine.walk import operator_of
+from ...errors import Refusal
 from ..extents import Extent, entries_of, extent, extents, minus, shaped, times, vector
 from ..scattering import padded
 from ..site import Site

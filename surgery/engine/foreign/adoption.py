@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, Union, overload
 
 from ...errors import UsageError
+from ..groups import BUILT_IN
 from ..names import Names
-from ..rule import GROUPS, MODEL, Effect, Keeps, Rule, Severity
+from ..rule import MODEL, Effect, Keeps, Rule, Severity
 
 if TYPE_CHECKING:
     from onnxscript.rewriter import RewriteRule, RewriteRuleSet
@@ -90,7 +91,7 @@ def _adopt_all(found: Sequence[tuple[str, Any]], taken: Iterable[str]) -> list[R
                 spellings.setdefault(identity, {})[member] = None
                 if member is item and name and name not in _SAYS_NOTHING:
                     variables.setdefault(identity, name)
-    ids = Names([*taken, *GROUPS, "all", *(rule.id for rule in declared)])
+    ids = Names([*taken, *BUILT_IN, "all", *(rule.id for rule in declared)])
     return [*dict.fromkeys(declared), *_with_ids(spellings, variables, ids)]
 
 

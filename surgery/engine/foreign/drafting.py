@@ -9,9 +9,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ...errors import Refusal
 from ...facts import Fact
 from ..builder import Builder
-from ..rule import Refusal, require
+from ..rule import require
 from ..walk import ORIGIN, nested
 
 Source = tuple[str, int]

@@ -12,8 +12,8 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
+from ...errors import Refusal
 from ..builder import Builder
-from ..rule import Refusal
 from .drafting import dimensions
 
 _EMPTY = ir.Graph((), (), nodes=())

@@ -13,13 +13,13 @@ import onnx_graphsurgeon as gs
 import onnx_ir as ir
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
-from ...errors import ModelError
+from ...errors import ModelError, Refusal
 from ...files import protos
 from ...files.decode import decode
 from ...files.encode import encode
 from ...files.tensors import describe, write_inline
 from ..builder import Builder
-from ..rule import Refusal, Severity, require
+from ..rule import Severity, require
 from ..trace import Subject
 from ..walk import in_order, nested
 from .drafting import code_of, dimensions, import_domains, refusal, source_of

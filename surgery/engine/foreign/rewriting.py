@@ -14,9 +14,9 @@ from onnxscript.rewriter import MatchingTracer, MatchStatus, RewriteRule, Rewrit
 from onnxscript.rewriter._matcher import SimplePatternMatcher
 from onnxscript.rewriter._pattern_ir import StringConstantPattern
 
-from ...errors import UsageError
+from ...errors import Refusal, UsageError
 from ..builder import Builder
-from ..rule import ANY, Refusal, require
+from ..rule import ANY, require
 from ..walk import operator_of
 from . import mirror
 from .drafting import Source, code_of, draft_constant, draft_node, import_domains, refusal, source_of
