@@ -7,8 +7,8 @@ import time
 
 import sympy
 
-from surgery.facts.order import minimum
-from surgery.facts.sizes import axis
+from surgery.facts.symbolic.order import minimum
+from surgery.facts.symbolic.sizes import axis
 
 ROUNDS = 200
 

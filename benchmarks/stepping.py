@@ -9,7 +9,7 @@ import statistics
 import sys
 import time
 
-from surgery.cli.prompt_commands import Commands
+from surgery.cli.prompt.commands import Commands
 from surgery.cli.terminal import Terminal
 
 

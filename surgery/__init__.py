@@ -10,12 +10,12 @@ from .errors import ModelError, RejectedError, SampleError, SurgeryError, Traini
 
 if TYPE_CHECKING:
     from .bundles import Bundle, check_all, fix_all
+    from .commands import check, compare, fix, rules
     from .debugging import Debugger, debug
     from .editing import Edited, edit
     from .engine import Finding, Step
     from .merging import merge
-    from .pipeline import check, compare, fix, rules
-    from .results import Artifacts, Comparison, Gradients, Report, Restored, Result, Trained, Training
+    from .pipeline.results import Artifacts, Comparison, Gradients, Report, Restored, Result, Trained, Training
     from .training import Trainer, Update, artifacts, grad, train
 
 __version__ = "0.1.0"
@@ -63,6 +63,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
     homes = (
         importlib.import_module(f"{__name__}.{home}")
-        for home in ("pipeline", "results", "merging", "training", "debugging", "editing", "bundles")
+        for home in ("commands", "pipeline.results", "merging", "training", "debugging", "editing", "bundles")
     )
     return next(getattr(home, name) for home in homes if hasattr(home, name))

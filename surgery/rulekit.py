@@ -1,26 +1,15 @@
 """The public API for writing rules. `docs/writing-rules.md` is its manual."""
 
 from .autodiff import backward
-from .engine.builder import Builder
+from .engine.adapters import adopt
+from .engine.drafting.builder import Builder
+from .engine.drafting.dims import Dim
+from .engine.drafting.pattern import Term, Terms, pattern
 from .engine.editor import made_by
-from .engine.foreign import adopt
 from .engine.groups import Group
 from .engine.likeness import Contents, operands_of, signature_of
 from .engine.rule import ANY, GRAPH, MODEL, Effect, Keeps, Rule, Severity, require, rule
 from .engine.sizing import Axis, namesakes
-from .engine.walk import (
-    ancestors,
-    bodies_of,
-    defined_in,
-    in_order,
-    is_used,
-    label_of,
-    nested,
-    nodes_of,
-    operator_of,
-    origin_of,
-    sources_of,
-)
 from .errors import Refusal
 from .facts import (
     Atom,
@@ -36,7 +25,25 @@ from .facts import (
     product,
     terms_of,
 )
-from .files import is_implied, tensor_chunks, tensor_digest, tensor_head
+from .files import tensor_chunks, tensor_digest, tensor_head
+from .graph import (
+    ancestors,
+    bodies_of,
+    defined_in,
+    downstream,
+    in_order,
+    is_implied,
+    is_used,
+    label_of,
+    nested,
+    nodes_of,
+    operator_of,
+    origin_of,
+    reachable,
+    sources_of,
+    traits,
+    upstream,
+)
 from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, Why, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
@@ -59,6 +66,7 @@ __all__ = [
     "Cause",
     "Contents",
     "Copy",
+    "Dim",
     "Fact",
     "GradientFault",
     "Group",
@@ -70,6 +78,8 @@ __all__ = [
     "Rule",
     "Size",
     "Slot",
+    "Term",
+    "Terms",
     "Why",
     "adopt",
     "ancestors",
@@ -79,6 +89,7 @@ __all__ = [
     "bodies_of",
     "bounds",
     "defined_in",
+    "downstream",
     "evaluate",
     "exact_quotient",
     "from_atom",
@@ -94,7 +105,9 @@ __all__ = [
     "operands_of",
     "operator_of",
     "origin_of",
+    "pattern",
     "product",
+    "reachable",
     "require",
     "revision_of",
     "rule",
@@ -104,4 +117,6 @@ __all__ = [
     "tensor_digest",
     "tensor_head",
     "terms_of",
+    "traits",
+    "upstream",
 ]

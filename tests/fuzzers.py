@@ -20,8 +20,9 @@ from onnx import numpy_helper
 
 from surgery.engine.sizing import read_shapes
 from surgery.errors import ModelError, SampleError, UsageError
-from surgery.files import load, protos
-from surgery.files.arrays import read_npz
+from surgery.files import load
+from surgery.files.model import protos
+from surgery.files.samples.arrays import read_npz
 from surgery.merging.condition import parse_condition
 
 MODEL = """

@@ -8,7 +8,7 @@ import pytest
 from harness import operators, parse, run
 
 import surgery
-from surgery import pipeline
+from surgery import commands
 from surgery.cli import main
 from surgery.runtime import Runner
 
@@ -34,7 +34,7 @@ def runner():
 
 @pytest.fixture(autouse=True)
 def export(tmp_path, monkeypatch, runner):
-    monkeypatch.setattr(pipeline, "Runner", lambda *_: contextlib.nullcontext(runner))
+    monkeypatch.setattr(commands, "Runner", lambda *_: contextlib.nullcontext(runner))
     monkeypatch.chdir(tmp_path)
     save("export/onnx/encoder.onnx", "x", 2, "encoder.onnx_data")
     save("export/onnx/decoder.onnx", "ids", 3, "shared.bin")

@@ -16,7 +16,7 @@ from learners import linear, rows
 from onnxscript.rewriter import RewriteRuleClassBase
 
 import surgery
-from surgery.facts import sizes
+from surgery.facts.symbolic import sizes
 from surgery.rulekit import adopt
 
 # The threads are the first to touch the library, so they also race for its imports and for the cached kernel table.

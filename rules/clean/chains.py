@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import EXACT, Builder, bounds, require, rule
 
-from .no_ops import Operand, permutation
+from ..common.nodes import permutation
+from .no_ops import Operand
 from .shapes import constant_target
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")

@@ -4,6 +4,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import EXACT, Builder, is_used, require, rule
 
+from ..common.nodes import permutation
+
 Operand = ir.Value | None
 
 
@@ -59,12 +61,6 @@ def no_op_transpose(node: ir.Node, op: Builder) -> Operand:
     order = permutation(node, op)
     require(order == list(range(len(order))), "it moves axes")
     return node.inputs[0]
-
-
-def permutation(transpose: ir.Node, op: Builder) -> list[int]:
-    order = list(op.attr(transpose, "perm") or reversed(range(op.rank(transpose.inputs[0]))))
-    require(sorted(order) == list(range(len(order))), "perm is no permutation")
-    return order
 
 
 @rule("no-op-dropout", root="Dropout", effect=EXACT)

@@ -6,6 +6,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import ANY, EXACT, GRAPH, Builder, Size, bounds, require, rule
 
+from ..common.nodes import known_branch
+
 
 def _gives_numbers(node: ir.Node, op: Builder) -> bool:
     facts = map(op.fact, node.outputs)
@@ -84,6 +86,4 @@ def known_condition(node: ir.Node, op: Builder) -> list[ir.Value]:
 
     That branch takes its place.
     """
-    condition = op.array(node.inputs[0])
-    require(condition.size == 1, "the condition is not one value")
-    return op.inline(op.attr(node, "then_branch" if condition.item() else "else_branch"))
+    return op.inline(known_branch(node, op))

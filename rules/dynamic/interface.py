@@ -20,7 +20,7 @@ from surgery.rulekit import (
     rule,
 )
 
-from ..structure.annotations import Claim, annotated, claims_of
+from ..common.annotations import Claim, annotated, claims_of
 from .sizes import Sizes
 from .traced import demands
 

@@ -21,8 +21,6 @@ from surgery.rulekit import (
     terms_of,
 )
 
-from ..legalize.decompose_parts import cast
-
 Shape = tuple[Size, ...]
 _CLAMPS = ("min", "max")
 _STAND_IN = 448
@@ -151,7 +149,7 @@ class Sizes:
         return self.cast(self.op.Range(0, self.scalar(size), 1), dtype)
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-        return cast(self.op, value, dtype)
+        return self.op.cast(value, dtype)
 
     def axis_of(self, value: ir.Value | None, axis: int) -> ir.Value:
         return self.op.Gather(self.op.Shape(value), [axis])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from surgery.rulekit import ROUNDING, Builder, Refusal, operator_of, require, rule
 
-from ..clean.no_ops import permutation
+from ..common.nodes import permutation
 from .layers import layer_of, rebuild, split_constant
 
 # For each element of a tensor, the projection's channel that it holds. Batch and sequence axes have size 1.

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from surgery.rulekit import CORRECTIVE, ERROR, ROUNDING, WARNING, Builder, Cause, Keeps, is_used, require, rule
 
+from ..common.nodes import operand, optional
 from .decompose_attention import attention, lengthened
-from .decompose_parts import Length, Outputs, Way, cast, filled, length, operand, optional, unsqueezed, vector
+from .decompose_parts import Length, Outputs, Way, cast, filled, length, unsqueezed, vector
 from .decompose_pools import max_unpool, ones_for_one_channel, pads_of, spatially_padded, windows_of
 from .faults import illegal
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, EXACT, GRAPH, Builder, rule
 
-from ..structure.annotations import annotated, claims_of
+from ..common.annotations import annotated, claims_of
 
 
 @rule("output-type", root=GRAPH, effect=EXACT, severity=ERROR, last=True)

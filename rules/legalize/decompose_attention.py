@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, is_used, require
 
+from ..common.nodes import operand, optional
 from .decompose_parts import (
     END,
     Length,
@@ -15,8 +16,6 @@ from .decompose_parts import (
     length,
     merge_axes,
     minus,
-    operand,
-    optional,
     over,
     padded,
     positions,

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, Way, cast, operand
+from ..common.nodes import operand
+from .decompose_parts import Outputs, Way, cast
 
 _LOGIC = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
 

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
+from ..common.nodes import operand
 from .decompose_parts import (
     Outputs,
     cast,
     filled,
     length,
     merge_axes,
-    operand,
     positions,
     transposed,
     unsqueezed,

@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, Way, cast, operand, widened
+from ..common.nodes import operand
+from .decompose_parts import Outputs, Way, cast, widened
 
 Formula = Callable[[ir.Node, Builder, ir.Value], ir.Value]
 

@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, cast, filled, length, operand, optional, positions, unsqueezed, vector, widened
+from ..common.nodes import operand, optional
+from .decompose_parts import Outputs, cast, filled, length, positions, unsqueezed, vector, widened
 
 
 def trilu(node: ir.Node, op: Builder) -> Outputs:

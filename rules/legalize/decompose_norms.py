@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, is_used, require
 
-from .decompose_parts import Outputs, Way, cast, merge_axes, operand, optional, split_axis, unsqueezed, widened
+from ..common.nodes import operand, optional
+from .decompose_parts import Outputs, Way, cast, merge_axes, split_axis, unsqueezed, widened
 
 
 def _layer_norm(node: ir.Node, op: Builder) -> Outputs:

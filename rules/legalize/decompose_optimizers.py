@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, Way, cast, operand
+from ..common.nodes import operand
+from .decompose_parts import Outputs, Way, cast
 
 _OPSET = 13
 

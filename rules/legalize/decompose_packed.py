@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, cast, operand
+from ..common.nodes import operand
+from .decompose_parts import Outputs, cast
 
 _BYTES = np.arange(256)
 _NIBBLES = np.arange(16)

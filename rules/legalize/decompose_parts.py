@@ -18,14 +18,6 @@ HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LONGEST_STORED_RANGE = 1024
 
 
-def operand(node: ir.Node, index: int = 0) -> ir.Value:
-    return require(optional(node, index), "an input is left out")
-
-
-def optional(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
 def cast(op: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
     return x if op.dtype(x) == dtype else op.Cast(x, to=int(dtype))
 

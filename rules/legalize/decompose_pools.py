@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Refusal, require
 
-from .decompose_parts import Length, Outputs, cast, filled, length, operand, optional, padded, vector, widened
+from ..common.nodes import operand, optional
+from .decompose_parts import Length, Outputs, cast, filled, length, padded, vector, widened
 
 _LARGEST_WINDOW = 2**22
 

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from .decompose_parts import Outputs, cast, operand, optional, transposed, widened
+from ..common.nodes import operand, optional
+from .decompose_parts import Outputs, cast, transposed, widened
 
 # The input is seen as [before, along, after]. A leading 1 gives the exclusive product.
 # Empty axes are padded too, because an empty tensor in Scan kills onnxruntime.

@@ -7,7 +7,8 @@ from onnx_ir import DataType
 
 from surgery.rulekit import Builder, Refusal, require
 
-from ..legalize.decompose_parts import END, Outputs, Way, cast, length, operand, optional, vector
+from ..common.nodes import operand, optional
+from ..legalize.decompose_parts import END, Outputs, Way, cast, length, vector
 
 _HALF = 2**32
 _MOST_FACTORS = 16

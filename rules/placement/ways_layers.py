@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Refusal, require
 
-from ..legalize.decompose_parts import END, Outputs, cast, operand, optional
+from ..common.nodes import operand, optional
+from ..legalize.decompose_parts import END, Outputs, cast
 from ..legalize.decompose_pools import windows_of
 
 _LONGEST_FRAME = 1024

@@ -6,7 +6,8 @@ from onnx_ir import DataType
 
 from surgery.rulekit import Builder, product, require
 
-from ..legalize.decompose_parts import Outputs, cast, filled, length, operand, optional, vector
+from ..common.nodes import operand, optional
+from ..legalize.decompose_parts import Outputs, cast, filled, length, vector
 
 _SIGNED_SHIFT = 128
 _LEVELS = 255.0

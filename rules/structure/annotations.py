@@ -7,21 +7,11 @@ import onnx_ir as ir
 
 from surgery.rulekit import EXACT, GRAPH, WARNING, Builder, Cause, Size, axes_in, evaluate, is_derived, require, rule
 
-Claim = int | str | None
+from ..common.annotations import Claim, annotated, claims_of
+
 # Their output sizes depend on the data, so no two of them are bound to agree.
 _DATA_DEPENDENT = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "Tile", "TopK")
-
-
-def claims_of(value: ir.Value) -> list[Claim]:
-    return [size if isinstance(size, int) else size.value for size in value.shape or ()]
-
-
-def annotated(graph: ir.Graph, op: Builder) -> list[ir.Value]:
-    inner_inputs = () if graph is op.model.graph else graph.inputs
-    weights = (value for value in graph.initializers.values() if not value.is_graph_input())
-    values = (*inner_inputs, *weights, *(value for node in graph for value in node.outputs))
-    return [value for value in values if isinstance(value.type, ir.TensorType)]
 
 
 @rule("stale-shape", root=GRAPH, effect=EXACT, severity=WARNING)

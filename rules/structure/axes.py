@@ -23,7 +23,7 @@ from surgery.rulekit import (
     sources_of,
 )
 
-from .annotations import claims_of
+from ..common.annotations import claims_of
 
 _BATCH = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
 _BROADCASTING = {

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, EXACT, Builder, Size, ancestors, operator_of, require, rule, sources_of
 
-from ..clean.shapes import known_condition
+from ..common.nodes import known_branch
 from .faults import claim
 
 # No contents make these fail.
@@ -34,7 +34,7 @@ def select_branch(node: ir.Node, op: Builder) -> list[ir.Value]:
 
 def _selected(node: ir.Node, op: Builder) -> list[ir.Value]:
     if op.fact(node.inputs[0]).items in ((0,), (1,)):
-        return list(known_condition.function(node, op))
+        return op.inline(known_branch(node, op))
     condition = op.Reshape(node.inputs[0], op.constant([]))
     then = _computed(node, op, "then_branch", condition)
     otherwise = _computed(node, op, "else_branch", op.Not(condition))

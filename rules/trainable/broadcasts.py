@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, EXACT, WARNING, Builder, require, rule
 
-from ..structure.annotations import claims_of
+from ..common.annotations import claims_of
 from .faults import claim
 
 _SUMMED = ("Add", "Div", "Expand", "Gemm", "MatMul", "Max", "Min", "Mul", "Sub")

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, MODEL, NARROWING, ROUNDING, Builder, require, rule
 
-from ..legalize.decompose_parts import operand
+from ..common.nodes import operand
 from ..legalize.dtypes import results, retyped
 from ..legalize.opsets import convert
 from .faults import claim

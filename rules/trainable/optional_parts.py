@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, EXACT, MODEL, Builder, rule
 
-from ..clean.no_ops import permutation
+from ..common.nodes import permutation
 from .faults import claim
 
 

@@ -5,8 +5,9 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
+from ..common.nodes import operand, optional
 from ..legalize.decompose_elementwise import Formula, of_floats
-from ..legalize.decompose_parts import Outputs, Way, cast, operand, optional, widened
+from ..legalize.decompose_parts import Outputs, Way, cast, widened
 from ..placement.ways_trigonometry import TRIGONOMETRY
 from .ways_parts import non_finite_part, sign
 

@@ -8,20 +8,9 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Refusal, require
 
+from ..common.nodes import operand, optional
 from ..legalize.decompose_elementwise import of_floats
-from ..legalize.decompose_parts import (
-    END,
-    Outputs,
-    Way,
-    cast,
-    length,
-    merge_axes,
-    operand,
-    optional,
-    padded,
-    split_axis,
-    vector,
-)
+from ..legalize.decompose_parts import END, Outputs, Way, cast, length, merge_axes, padded, split_axis, vector
 from ..legalize.decompose_pools import spatially_padded, windows_of
 from ..placement.ways_layers import crops_of
 from .ways_parts import axis_positions, identity_matrix, times_matrix

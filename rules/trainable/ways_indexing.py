@@ -4,17 +4,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
-from ..legalize.decompose_parts import (
-    Outputs,
-    Way,
-    filled,
-    length,
-    merge_axes,
-    operand,
-    optional,
-    over,
-    split_axis,
-)
+from ..common.nodes import operand, optional
+from ..legalize.decompose_parts import Outputs, Way, filled, length, merge_axes, over, split_axis
 from ..placement.ways_layers import piece_of_split
 from .ways_parts import axis_positions, indicator, moved
 

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, is_used, require
 
-from ..legalize.decompose_parts import Outputs, cast, filled, length, operand, optional, padded, vector
+from ..common.nodes import operand, optional
+from ..legalize.decompose_parts import Outputs, cast, filled, length, padded, vector
 from .ways_parts import axis_positions
 
 _USUAL = {"GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"], "RNN": ["tanh"]}

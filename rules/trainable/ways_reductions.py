@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, require
 
+from ..common.nodes import operand, optional
 from ..legalize.decompose_elementwise import Formula, of_floats
-from ..legalize.decompose_parts import Outputs, Way, cast, operand, optional, unsqueezed
+from ..legalize.decompose_parts import Outputs, Way, cast, unsqueezed
 from .ways_parts import identity_matrix, indicator, is_finite, non_finite_part, times_matrix
 
 

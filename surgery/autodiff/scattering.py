@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from .extents import Extent, counting, extents, vector, zeros
 from .shapes import reshape_like

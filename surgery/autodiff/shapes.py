@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 from ..facts import Size, bounds
 
 _ALLOWS_ZERO_SINCE = 14

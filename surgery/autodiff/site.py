@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from .shapes import unbroadcast, zeros_like
 from .table import Gradient

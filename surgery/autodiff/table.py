@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 
 if TYPE_CHECKING:
     from .site import Site
@@ -58,7 +58,7 @@ def derivative(*operators: str, since: int = 13, outputs: int = 1) -> Callable[[
 @functools.cache
 def table() -> Mapping[str, Entry]:
     """Imported on first use, since most commands differentiate nothing."""
-    package = importlib.import_module(f"{__package__}.entries")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    package = importlib.import_module(f"{__package__}.derivatives")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
     return _entries

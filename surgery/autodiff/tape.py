@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 from ..engine.rule import require
-from ..engine.walk import ancestors, bodies_of, label_of, nested, operator_of, origin_of, sources_of
 from ..errors import Refusal
+from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, sources_of
 from .site import Site
 from .table import ZERO, Gradient, Gradients, table
 

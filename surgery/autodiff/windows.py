@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from ..engine.builder import Builder
+from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from ..facts import Size
 from .extents import Extent, counting, extent, larger, minus, plus, quotient, times, vector

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 from ..errors import RejectedError, UsageError, WriteError
 from ..files import Document, require_place
 from ..files.folders import is_model_name, staged
-from ..files.sources import entry, reader_of
-from ..results import Product, Report
+from ..files.model.sources import entry, reader_of
+from ..pipeline.results import Product, Report
 from .layout import Layout, files_of
 
 R = TypeVar("R", bound=Report)

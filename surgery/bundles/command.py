@@ -8,10 +8,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import pipeline
+from .. import commands
 from ..files import load
-from ..job import Progress
-from ..results import Report, Result
+from ..pipeline.job import Progress
+from ..pipeline.results import Report, Result
 from .bundle import Bundle, R
 from .layout import Layout, Paths, find_models, pages_for
 from .sharing import about, share_out
@@ -21,12 +21,12 @@ logger = logging.getLogger(__name__)
 
 def check_all(models: Paths, **options: Any) -> Bundle[Report]:
     """Check each model of an export folder, or of a list of paths. The keywords are those of `check`."""
-    return run_on(find_models(models), pipeline.check, **options)
+    return run_on(find_models(models), commands.check, **options)
 
 
 def fix_all(models: Paths, **options: Any) -> Bundle[Result]:
     """Fix each model of an export folder, or of a list of paths. The keywords are those of `fix`."""
-    return run_on(find_models(models), pipeline.fix, **options)
+    return run_on(find_models(models), commands.fix, **options)
 
 
 def run_on(

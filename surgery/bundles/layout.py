@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..errors import ModelError, UsageError
 from ..files.folders import files_in, is_model_name
-from ..files.sources import entry
-from ..job import listed
+from ..files.model.sources import entry
+from ..pipeline.job import listed
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

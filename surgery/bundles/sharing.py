@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..engine import declared_as, read_shapes, values_to_keep
 from ..errors import SampleError, SurgeryError, UsageError
 from ..files import SampleSource, read_samples, sample_paths
-from ..job import listed
+from ..pipeline.job import listed
 from ..targets import ORT_TRAINING
 
 Models = Mapping[str, ir.Model]

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import pipeline
+from .. import commands
 from ..errors import SurgeryError, TrainingError
 from ..files import require_place
-from ..results import Product, state_path
+from ..pipeline.results import Product, state_path
 from . import summary
 from .terminal import Terminal
 
@@ -54,7 +54,7 @@ def _check(terminal: Terminal, models: list[str], **options: Any) -> Answer:
 
         return bundles.check(terminal, models, **options)
     with terminal.progress() as progress:
-        report = pipeline.check(models[0], **options, progress=progress)
+        report = commands.check(models[0], **options, progress=progress)
     return report.to_json(), summary.of_check(report)
 
 
@@ -63,7 +63,7 @@ def _fix(terminal: Terminal, models: list[str], **options: Any) -> Answer:
         from . import bundles
 
         return bundles.fix(terminal, models, **options)
-    return _write(pipeline.fix, summary.of_fix, terminal, model=models[0], **options)
+    return _write(commands.fix, summary.of_fix, terminal, model=models[0], **options)
 
 
 def _edit(terminal: Terminal, **options: Any) -> Answer:
@@ -129,18 +129,18 @@ def _write(
 
 def _compare(terminal: Terminal, **options: Any) -> Answer:
     with terminal.progress() as progress:
-        comparison = pipeline.compare(**options, progress=progress)
+        comparison = commands.compare(**options, progress=progress)
     return comparison.to_json(), summary.of_comparison(comparison)
 
 
 def _debug(terminal: Terminal, **options: Any) -> int:
-    from .prompt import converse
+    from .prompt.loop import converse
 
     return converse(terminal, **options)
 
 
 def _rules(terminal: Terminal, **options: Any) -> Answer:
-    rules = pipeline.rules(**options)
+    rules = commands.rules(**options)
     fields = ("id", "group", "effect", "severity", "default", "roots", "doc")
     document = {"rules": [{field: getattr(rule, field) for field in fields} for rule in rules]}
     is_one = [rule.id for rule in rules] == [options.get("name")]

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
-from ..memcpy import MEMCPY, Memcpy
-from ..results import Comparison, Report, Result
+from ..pipeline.results import Comparison, Report, Result
+from ..pipeline.target_checks.memcpy import MEMCPY, Memcpy
 from ..words import counted, some
 from .terminal import text
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..results import Artifacts, Gradients, Restored, Trained, Training, state_path
+from ..pipeline.results import Artifacts, Gradients, Restored, Trained, Training, state_path
 from ..training import Update
 from ..words import counted, some
 from .summary import Lines, indented, of_product, table

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import onnx_ir as ir
 
+from ..commands import tolerance_of
 from ..engine import (
     Engine,
     Finding,
@@ -25,19 +26,16 @@ from ..engine import (
     Subject,
     Tally,
     installed_rules,
-    label_of,
     named,
-    nodes_of,
-    origin_of,
     view_node,
     view_steps,
 )
 from ..errors import UsageError
 from ..facts import Facts
 from ..files import ModelLike, Sample, is_same_place, load, require_place
-from ..job import Choices, Job, Progress, Trial, for_report, listed
-from ..pipeline import tolerance_of
-from ..results import Comparison, Product
+from ..graph import label_of, nodes_of, origin_of
+from ..pipeline.job import Choices, Job, Progress, Trial, for_report, listed
+from ..pipeline.results import Comparison, Product
 from ..runtime import TIME_LIMIT, Runner
 from ..verify import Verification, WrongStep
 from . import extracts, lookup, nodes, reasons, values

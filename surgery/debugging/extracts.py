@@ -17,7 +17,7 @@ import onnx_ir as ir
 from ..engine import Effect, Step, installed_rules
 from ..errors import UsageError
 from ..files import Sample, load, write_folder
-from ..job import Choices, Job, listed
+from ..pipeline.job import Choices, Job, listed
 from ..runtime import Failure, Runner
 from .pieces import smallest_piece
 from .values import probe

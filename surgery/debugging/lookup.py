@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
-from ..engine import Engine, Step, graphs_of, label_of, nested, nodes_of, operator_of
+from ..engine import Engine, Step
 from ..errors import UsageError
+from ..graph import graphs_of, label_of, nested, nodes_of, operator_of
 
 
 def names_of(node: ir.Node) -> list[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..engine import NodeView, Step, Trace, label_of, nested, tensor_text, view_node
+from ..engine import NodeView, Step, Trace, tensor_text, view_node
 from ..facts import Fact, Facts
+from ..graph import label_of, nested
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterator
 
 import onnx_ir as ir
 
-from ..engine import Step, ancestors, cut, label_of, nested, sources_of
+from ..engine import Step, cut
 from ..facts import Facts
 from ..files import load
+from ..graph import ancestors, label_of, nested, sources_of
 
 _EFFORT = 6000  # nodes, summed over the smaller pieces that are tried
 Nodes = Collection[ir.Node]

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..engine import Engine, Refused, Rule, Step, label_of, nested, operator_of, origin_of
+from ..engine import Engine, Refused, Rule, Step
 from ..engine.rule import ANY
+from ..graph import label_of, nested, operator_of, origin_of
 from .lookup import absent, bearers, every_node
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Runner
-from ..verify import Bench, Tolerance
+from ..verify import SampleSet, Tolerance
 from ..verify.difference import differences
 from ..verify.snapshot import Seeds, Snapshot
 
@@ -30,10 +30,10 @@ class Reading:
 
 def samples_for(model: ir.Model, given: Sequence[Sample]) -> list[Sample]:
     """The user's, and then generated ones."""
-    bench = Bench(model, given, Tolerance())
-    if samples := next(bench.rounds()):
+    sample_set = SampleSet(model, given, Tolerance())
+    if samples := next(sample_set.rounds()):
         return samples
-    raise SampleError(f"{bench.no_inputs}. Give --samples.")
+    raise SampleError(f"{sample_set.no_inputs}. Give --samples.")
 
 
 def probe(model: ir.Model, names: Sequence[str], samples: Sequence[Sample], runner: Runner) -> list[Outcome]:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..engine import Severity, graphs_of, nodes_of
-from ..engine.names import Names
-from ..engine.walk import defined_in
+from ..engine import Severity
 from ..errors import UsageError
+from ..graph import Names, defined_in, graphs_of, nodes_of
 from .constants import put_first
 from .draft import Draft, Pairs, read_pairs
 

@@ -10,15 +10,15 @@ import onnx_ir as ir
 from ..engine import declared_as
 from ..files import Sample, tensor_digest
 from ..runtime import Backend, Runner
-from ..verify import Bench, Tolerance, Verification
+from ..verify import SampleSet, Tolerance, Verification
 from ..verify.baseline import Baseline, Terms
+from ..verify.diagnosis.weights import weights_not_finite
 from ..verify.sensitivity import Sensitivity
 from ..verify.snapshot import Seeds, Snapshot
 from ..verify.survey import Health
-from ..verify.weights import weights_not_finite
 from ..words import counted, some
 from .draft import Draft, by_name
-from .reference import Reference, SettledBench, Translation, converted, for_values
+from .reference import Reference, SettledSampleSet, Translation, converted, for_values
 from .weights import offered_by
 
 
@@ -38,8 +38,8 @@ def verify_edits(
     _check_given_fit(draft, given, verification)
     whole, edited = Snapshot(source, runner, Seeds()), Snapshot(draft.document.model, runner, Seeds())
     with declared_as(source.graph, _pinned_shapes(draft, source.graph)):
-        bench = SettledBench(source, given, tolerance, translation)
-        first = bench.baseline(for_values(whole, [*translation.outputs, *draft.inner]))
+        sample_set = SettledSampleSet(source, given, tolerance, translation)
+        first = sample_set.baseline(for_values(whole, [*translation.outputs, *draft.inner]))
     reference = Reference(whole, first, translation)
     baseline = Baseline(reference, [reference.samples], first.backend, first.tolerance)
     baseline.sensitivity = Sensitivity(edited, baseline.samples, baseline.outputs)
@@ -47,9 +47,9 @@ def verify_edits(
     if ruling.objection:
         verification.fail(f"The result differs from {subject}: {ruling.objection}.")
     elif not baseline.telling:
-        verification.cannot_check(bench.why_no_reference(baseline if first.samples else first, subject))
+        verification.cannot_check(sample_set.why_no_reference(baseline if first.samples else first, subject))
     else:
-        verification.checked += bench.describe(first, subject) + ruling.notes
+        verification.checked += sample_set.describe(first, subject) + ruling.notes
         if not edited.load_failure:
             verification.checked.append("Ran the result on onnxruntime with optimizations off and on.")
         if draft.inner:
@@ -62,7 +62,7 @@ def verify_edits(
         verification.warn(warning)
     if first.backend is not Backend.PLAIN and (failure := edited.load_failure):
         verification.warn(f"onnxruntime loads neither {subject} nor the result: {failure.reason}")
-    _check_given(bench, first, reference.samples, draft, edited, verification)
+    _check_given(sample_set, first, reference.samples, draft, edited, verification)
 
 
 def _pinned_shapes(draft: Draft, graph: ir.Graph) -> dict[str, list[int | str | None]]:
@@ -88,18 +88,23 @@ def _check_given_fit(draft: Draft, given: Sequence[Sample], verification: Verifi
 
 
 def _check_given(
-    bench: Bench, first: Baseline, samples: Sequence[Sample], draft: Draft, edited: Snapshot, verification: Verification
+    sample_set: SampleSet,
+    first: Baseline,
+    samples: Sequence[Sample],
+    draft: Draft,
+    edited: Snapshot,
+    verification: Verification,
 ) -> None:
     for sample, failure in first.failures:
-        if not failure.at_load and any(sample is own for own in bench.given):
+        if not failure.at_load and any(sample is own for own in sample_set.given):
             verification.fail(f"The model fails on the given input [{sample.label}]: {failure.reason}")
             break
     # Where nothing runs the source, samples still serve unless the result needs inner values.
     translation = Translation(draft)
     if not first.samples and not draft.inner:
-        samples = [translation.sample(sample, sample.inputs) for sample in bench.expecting]
+        samples = [translation.sample(sample, sample.inputs) for sample in sample_set.expecting]
     if expecting := [sample for sample in samples if sample.outputs]:
-        Bench(draft.document.model, expecting, bench.tolerance).check_expected(edited, verification)
+        SampleSet(draft.document.model, expecting, sample_set.tolerance).check_expected(edited, verification)
 
 
 def check_bytes(model: ir.Model, donor: ir.Model, taken: Sequence[str], verification: Verification) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from ..commands import tolerance_of
 from ..errors import UsageError
 from ..files import ModelLike, SampleSource, load, read_samples
-from ..job import Progress, for_report, listed
-from ..pipeline import tolerance_of
+from ..pipeline.job import Progress, for_report, listed
 from ..runtime import TIME_LIMIT, Runner
 from ..verify import Verification
 from .casts import retype as add_casts

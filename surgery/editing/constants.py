@@ -11,11 +11,10 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..engine import Severity, graphs_of, nodes_of
-from ..engine.names import Names
-from ..engine.walk import defined_in
+from ..engine import Severity
 from ..errors import UsageError
 from ..files import Sample, read_array, read_samples
+from ..graph import Names, defined_in, graphs_of, nodes_of
 from ..words import some
 from .draft import Draft, Pairs, by_name, read_pairs
 

@@ -10,11 +10,11 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..engine import Finding, Severity, label_of, nested
-from ..engine.walk import bodies_of, defined_in
+from ..engine import Finding, Severity
 from ..errors import UsageError
 from ..files import Document
-from ..job import listed
+from ..graph import bodies_of, defined_in, label_of, nested
+from ..pipeline.job import listed
 from ..words import some
 
 Pairs = Mapping[str, Any] | Iterable[str]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..engine import Severity, cut, label_of
+from ..engine import Severity, cut
 from ..engine.cutting import declare
-from ..engine.walk import defined_in, is_used
 from ..errors import UsageError
 from ..facts import Facts
+from ..graph import defined_in, is_used, label_of
 from ..words import counted, some
 from .draft import Draft, by_name
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 from ..engine import Severity
 from ..engine.editor import Editor
-from ..engine.walk import defined_in
 from ..errors import UsageError
+from ..graph import defined_in
 from .draft import Draft, Pairs, by_name, read_pairs
 
 _OPTION = "--rename"

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Outputs
-from ..verify import Bench, Tolerance
+from ..verify import SampleSet, Tolerance
 from ..verify.baseline import Baseline
 from ..verify.snapshot import Snapshot, copy_of, reads_of
 from .draft import Draft, by_name
@@ -56,7 +56,7 @@ def converted(array: Any, dtype: ir.DataType) -> Any:
         return np.asarray(array).astype(dtype.numpy())
 
 
-class SettledBench(Bench):
+class SettledSampleSet(SampleSet):
     """Its samples hold the constants, and only such values as a retyped input can carry."""
 
     def __init__(

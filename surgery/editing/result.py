@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..results import Product
+from ..pipeline.results import Product
 from .weights import Transfer
 
 

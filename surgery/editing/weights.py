@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..engine import Severity, graphs_of, label_of
+from ..engine import Severity
 from ..engine.likeness import Contents, operands_of, signature_of
 from ..engine.parameters import is_made_up, weights_of
-from ..engine.walk import defined_in
 from ..errors import UsageError
 from ..files import Document
+from ..graph import defined_in, graphs_of, label_of
 from ..words import counted, some
 from .draft import Draft, by_name
 

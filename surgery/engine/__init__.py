@@ -1,15 +1,14 @@
 """The rule declaration, the editor, the driver and the trace of steps."""
 
+from .adapters import RuleLike
 from .cutting import cut
 from .driver import Engine
-from .foreign import RuleLike
 from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Refused, Step, Subject, Tally, Trace
 from .views import NodeView, Operand, StepView, tensor_text, view_node, view_steps
-from .walk import ancestors, graphs_of, label_of, nested, nodes_of, operator_of, origin_of, sources_of
 
 __all__ = [
     "Axis",
@@ -30,25 +29,17 @@ __all__ = [
     "Subject",
     "Tally",
     "Trace",
-    "ancestors",
     "cut",
     "declared_as",
     "frees_an_axis",
-    "graphs_of",
     "installed_rules",
-    "label_of",
     "named",
     "named_parameters",
     "namesakes",
-    "nested",
-    "nodes_of",
-    "operator_of",
-    "origin_of",
     "read_rules",
     "read_shapes",
     "running_statistics",
     "select",
-    "sources_of",
     "tensor_text",
     "values_to_keep",
     "view_node",

@@ -7,10 +7,19 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from ..facts import Facts, Size, atoms_in, from_atom
-from .copying import Substitutes, copy_graph, copy_node
-from .extract import declared
-from .names import Names
-from .walk import ancestors, defined_in, graphs_of, in_order, nested, sources_of
+from ..graph import (
+    Names,
+    Substitutes,
+    ancestors,
+    copy_graph,
+    copy_node,
+    defined_in,
+    graphs_of,
+    in_order,
+    nested,
+    sources_of,
+)
+from .drafting.extract import declared
 
 
 def cut(model: ir.Model, facts: Facts, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Model:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from .reader import Reader
+from ..graph import operator_of
+from .drafting.reader import Reader
 from .rule import ANY, Rule, Screen
-from .walk import operator_of
 
 
 class Dispatch:

@@ -13,20 +13,20 @@ import onnx_ir as ir
 
 from ..errors import Refusal, WriteError
 from ..facts import Facts
+from ..graph import label_of, nested, nodes_of
 from ..runtime import Runner
 from ..signals import Stopped
 from ..targets import Target
-from .builder import Builder
 from .dispatch import Dispatch
+from .drafting.builder import Builder
+from .drafting.extract import declared
+from .drafting.guesses import Guesses, Reading
 from .editor import Editor
-from .extract import declared
 from .groups import in_phase_order
-from .guesses import Guesses, Reading
-from .mishaps import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
 from .rule import MODEL, Effect, Rule, Severity, require
+from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
 from .sizing import Shapes, Sizing
 from .trace import Finding, Step, Subject, Trace
-from .walk import label_of, nested, nodes_of
 
 logger = logging.getLogger(__name__)
 

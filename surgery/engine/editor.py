@@ -7,12 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import onnx_ir as ir
 
 from ..errors import Refusal
-from .journal import Journal
-from .names import Names
-from .plan import Edit, Plan
-from .rule import require
-from .walk import (
+from ..graph import (
     ORIGIN,
+    Names,
     bodies_of,
     defined_in,
     graphs_of,
@@ -25,6 +22,9 @@ from .walk import (
     roots_of,
     sources_of,
 )
+from .drafting.plan import Edit, Plan
+from .journal import Journal
+from .rule import require
 
 STAMP = "surgery.rule"
 
@@ -78,6 +78,7 @@ class Editor:
         pairs = plan.replacements.items()
         plan.replacements = {old: new for old, new in pairs if new is not old and self._is_needed(old)}
         plan.drop_unused_drafts()
+        self._plan_imports(plan)
         fresh = {*plan.constants, *(value for node in plan.nodes for value in node.outputs)}
         heirs = self._find_heirs(plan, plan.replacements, fresh)
         self._add(plan, anchor, heirs, stamp)
@@ -90,6 +91,13 @@ class Editor:
         edit.rewired += rewired
         if plan.order is not None:
             self.journal.reorder(plan.graph, plan.order)
+
+    def _plan_imports(self, plan: Plan) -> None:
+        """A draft of a domain that its graph does not import carries the version to import."""
+        for node in nested(plan.nodes):
+            if node.domain and node.version:
+                plan.opsets.setdefault(node.domain, node.version)
+                node.version = None
 
     def _relabel(self, plan: Plan, edit: Edit) -> None:
         for subject in plan.renames:

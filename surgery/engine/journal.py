@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from .walk import bodies_of, nested, nodes_of, outer_reads
+from ..graph import bodies_of, nested, nodes_of, outer_reads
 
 Rank = tuple[float, ...]
 

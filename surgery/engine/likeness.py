@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from ..files import tensor_digest, tensor_head
-from .walk import defined_in, sources_of
+from ..graph import defined_in, sources_of
 
 _HEAD = 256  # bytes
 Places = dict[ir.Value | None, int]

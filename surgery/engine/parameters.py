@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 import onnx_ir as ir
 
 from ..errors import UsageError
-from .walk import graphs_of, nested, operator_of
+from ..graph import graphs_of, nested, operator_of
 
 # What exporters and converters call the tensors that the user never named.
 _MADE_UP = re.compile(r"/|\d+(?![\d.])|onnx::|(val|const|constant|scalar_tensor|_v)[_\d]|.*_output_\d+$", re.IGNORECASE)

@@ -15,7 +15,7 @@ from types import ModuleType
 
 from ..errors import UsageError
 from ..files import import_file
-from .foreign import RuleLike, rules_among, rules_of
+from .adapters import RuleLike, rules_among, rules_of
 from .groups import BUILT_IN, in_phase_order
 from .rule import Effect, Rule
 

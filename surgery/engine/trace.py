@@ -12,8 +12,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from .drafting.plan import Edit
 from .journal import Journal
-from .plan import Edit
 from .rule import Effect, Keeps, Rule, Severity
 
 Subject = ir.Node | ir.Value | ir.Graph | ir.Model

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..graph import label_of, nested, operator_of
 from .journal import Change, put, store
 from .trace import Step, Trace
-from .walk import label_of, nested, operator_of
 
 _MOST_NUMBERS = 8
 _LONGEST_TEXT = 80

@@ -3,9 +3,20 @@
 from .fact import Fact
 from .facts import Facts
 from .schemas import attribute
-from .sizes import Atom, Expr, Size, atoms_in, axes_in, bounds, exact_quotient, from_atom, is_derived, product, terms_of
-from .substitution import evaluate, is_one_whenever, substitute
-from .traversal import subgraphs
+from .symbolic.sizes import (
+    Atom,
+    Expr,
+    Size,
+    atoms_in,
+    axes_in,
+    bounds,
+    exact_quotient,
+    from_atom,
+    is_derived,
+    product,
+    terms_of,
+)
+from .symbolic.substitution import evaluate, is_one_whenever, substitute
 
 __all__ = [
     "Atom",
@@ -23,7 +34,6 @@ __all__ = [
     "is_derived",
     "is_one_whenever",
     "product",
-    "subgraphs",
     "substitute",
     "terms_of",
 ]

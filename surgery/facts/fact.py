@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from .sizes import Size
+from .symbolic.sizes import Size
 
 
 @dataclass(frozen=True, slots=True)

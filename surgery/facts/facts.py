@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
+from ..graph import bodies_of
 from .fact import Fact
 from .inference import Inference
-from .operators import is_repeatable
+from .operators.infer import is_repeatable
 from .schemas import opsets
-from .traversal import subgraphs
 
 _MAX_VISITS = 100
 """Only a cycle makes one refresh return to a node this often."""
@@ -57,7 +57,7 @@ class Facts:
             elif function not in entered:
                 entered.add(function)
                 pending.extend(function)
-            for graph in subgraphs(node.attributes.data.values()):
+            for graph in bodies_of(node):
                 pending.extend(graph)
         return True
 
@@ -92,7 +92,7 @@ class Facts:
             for value in node.outputs:
                 if value.producer() is node:
                     inference.known.pop(value, None)
-            for graph in subgraphs(node.attributes.data.values()):
+            for graph in bodies_of(node):
                 if self.owner(graph) is node:
                     del inference.scopes[graph]
                     pending.extend(graph)

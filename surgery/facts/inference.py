@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from .control import CONTROL, exported
+from ..graph import bodies_of, dependency_order, in_order, sources_of
 from .fact import UNKNOWN, Fact
-from .operators import infer_operator
+from .operators.control import CONTROL, exported
+from .operators.infer import infer_operator
 from .schemas import opsets, signature
 from .site import Site, Symbols, attempt
 from .sources import input_fact, tensor_fact
-from .traversal import dependency_order, subgraphs
 
 _MAX_DEPTH = 40
 
@@ -65,7 +65,7 @@ class Inference:
         for index, value in enumerate(graph.inputs):
             self._store(value, inputs[index] if index < len(inputs) else UNKNOWN)
         versions = opsets(self.model, scope.function)
-        for node in dependency_order(graph, lambda producer: producer.graph is graph):
+        for node in in_order(graph, allows_cycles=True):
             self.infer(node, versions)
         return [self.fact(value) for value in graph.outputs]
 
@@ -77,8 +77,12 @@ class Inference:
 
     def catch_up(self, nodes: Iterable[ir.Node]) -> None:
         """Infers the nodes, after any of their ancestors that are new."""
-        for node in dependency_order(nodes, lambda producer: producer not in self.levels):
+        for node in dependency_order(nodes, self._new_producers):
             self.update(node)
+
+    def _new_producers(self, node: ir.Node) -> Iterator[ir.Node]:
+        producers = (value.producer() for value in sources_of(node))
+        return (producer for producer in producers if producer is not None and producer not in self.levels)
 
     def update(self, node: ir.Node) -> None:
         """Infers one node, trusting the facts inside the branches that it already had."""
@@ -88,7 +92,7 @@ class Inference:
         site = self.site(node, versions)
         self.levels[node] = self._level_above(node.inputs)
         function = self.called(node)
-        if bodies := subgraphs(node.attributes.data.values()):
+        if bodies := bodies_of(node):
             facts = self._infer_owner(site, bodies, keep_branches)
             self.levels[node] = self._level_above([*node.inputs, *(v for body in bodies for v in body.outputs)])
         elif function is None:

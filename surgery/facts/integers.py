@@ -7,7 +7,7 @@ import math
 from onnx_ir import DataType
 
 from .fact import Shape
-from .sizes import Size, atoms_in, bounds, terms_of
+from .symbolic.sizes import Size, atoms_in, bounds, terms_of
 
 MAX_ITEMS = 64
 MAX_SIZE = 2**31 - 1

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from .fact import UNKNOWN, Fact, Shape
 from .schemas import Signature
-from .sizes import Expr, Size, symbol
+from .symbolic.sizes import Expr, Size, symbol
 
 T = TypeVar("T")
 Symbols = dict[Hashable, Expr]

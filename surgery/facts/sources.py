@@ -10,7 +10,7 @@ import onnx_ir as ir
 from .fact import UNKNOWN, Fact
 from .integers import MAX_ITEMS, RANGES, entry_symbol_count
 from .site import Site, attempt, need
-from .sizes import axis, symbol
+from .symbolic.sizes import axis, symbol
 
 _LITERALS = {
     "value_int": np.int64,

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_ir._core import TensorBase
 
 from surgery.errors import ModelError
-from surgery.files.frames import LARGE
+from surgery.files.model.frames import LARGE
 
 _CHUNK = 1 << 20
 _LONGEST_SIZE_LIST = 8192

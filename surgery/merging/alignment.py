@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..engine import label_of, operator_of
 from ..facts import Facts
+from ..graph import label_of, operator_of
 from ..rulekit import Contents, operands_of, signature_of
 from .traces import MergeRefusal, TraceFile
 

@@ -11,12 +11,12 @@ import onnx_ir as ir
 from ..engine import Finding, Severity
 from ..engine.sizing import LIMITS_KEY
 from ..errors import UsageError
-from ..results import Result
+from ..pipeline.results import Result
 from ..verify import Verdict
 from .branching import branching_rule
 from .condition import parse_condition
+from .context import Job, reported
 from .expressions import Expression
-from .job import Job, reported
 from .references import Reference
 from .sides import samples_where
 from .traces import MergeRefusal, TraceFile, freed_shapes, sizes_in, tied_axes

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..engine import Finding, Severity
-from ..results import Result
+from ..pipeline.results import Result
 from ..verify import Verdict
-from ..verify.sizes import samples_at
+from ..verify.steps.other_shapes import samples_at
 from .alignment import Difference, UnlikeError, differences
+from .context import Job, reported
 from .fitting import Fit, fitting_rule, slack_of, varying
-from .job import Job, reported
 from .references import Reference
 from .traced_sizes import Reading, guessed_sizes, with_found_sizes
 from .traces import Dimension, MergeRefusal, TraceFile, freed_shapes, read_traces, remark, sizes_in, tied_axes

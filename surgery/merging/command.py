@@ -6,15 +6,15 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import pipeline
+from .. import commands
 from ..engine import declared_as, read_shapes
 from ..files import ModelLike, SampleSource, read_samples
-from ..job import listed
-from ..results import Result
+from ..pipeline.job import listed
+from ..pipeline.results import Result
 from ..runtime import TIME_LIMIT, Runner
 from .by_condition import merge_by_condition
 from .by_size import merge_by_size
-from .job import Job
+from .context import Job
 from .traces import MergeRefusal, dimensions_of, freed_shapes, read_traces
 
 
@@ -30,8 +30,8 @@ def merge(
     Without `when`, the traces were taken at different sizes. With it there are two, and the first is right where the
     condition holds.
     """
-    inspect.signature(pipeline.fix).bind(None, **options)
-    pipeline.tolerance_of(options.get("rtol"), options.get("atol"), limit := options.get("time_limit", TIME_LIMIT))
+    inspect.signature(commands.fix).bind(None, **options)
+    commands.tolerance_of(options.get("rtol"), options.get("atol"), limit := options.get("time_limit", TIME_LIMIT))
     files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
     model = files[0].model
     dimensions = dimensions_of(files, read_shapes(listed(shapes), model.graph))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..engine.names import Names
-from ..engine.walk import defined_in
+from ..graph import Names, defined_in
 from .records import Copy, Parameters
 from .ties import Family
 from .weights import Weight, source_of

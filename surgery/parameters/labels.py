@@ -7,7 +7,7 @@ import re
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
-from ..engine import nested
+from ..graph import nested
 from .exports import quoted
 from .roles import bias_beside, slot_of, statistic_of
 from .weights import Weight

@@ -9,8 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
-from ..engine import label_of
-from ..engine.names import Names
+from ..graph import Names, label_of
 from . import roles
 from .labels import Modules, are_siblings, word_for
 from .weights import Weight, reads_of

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..engine import graphs_of
-from ..engine.names import Names
-from ..engine.walk import defined_in
+from ..graph import Names, defined_in, graphs_of
 from . import roles
 from .buffers import reason_of
 from .caveats import findings_of

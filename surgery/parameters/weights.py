@@ -9,9 +9,8 @@ from functools import cached_property
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
-from ..engine import nested
 from ..engine.parameters import is_made_up
-from ..engine.walk import bodies_of
+from ..graph import bodies_of, nested
 from . import contents
 from .exports import Export
 

@@ -15,11 +15,11 @@ import onnx_ir as ir
 from ..engine import Engine, Finding, Severity
 from ..errors import UsageError, WriteError
 from ..files import is_same_place, require_place, write_whole
-from ..job import Job, Progress, Trial, operators_of
-from ..results import Comparison, Report, Result, Training
+from ..pipeline.job import Job, Progress, Trial, operators_of
+from ..pipeline.results import Comparison, Report, Result, Training
 from ..runtime import Runner
-from ..verify import Bench
-from ..verify.growth import error_growth
+from ..verify import SampleSet
+from ..verify.diagnosis.growth import error_growth
 from ..verify.snapshot import Seeds, Snapshot
 from .drawings import steps_of
 from .markup import html_of
@@ -68,16 +68,16 @@ class Page:
         if trial.verify and (last := len(engine.trace.steps)):
             seeds = Seeds()
             first, second = _state(engine, 0, runner, seeds), _state(engine, last, runner, seeds)
-            bench = Bench(engine.model, trial.given, trial.tolerance, lambda: engine.trace.go_to(0))
-            data["growth"] = asdict(error_growth(first, second, bench, self._progress))
+            sample_set = SampleSet(engine.model, trial.given, trial.tolerance, lambda: engine.trace.go_to(0))
+            data["growth"] = asdict(error_growth(first, second, sample_set, self._progress))
             engine.trace.go_to(last)
         self._write("fix", result, data | {"dropped": result.dropped})
 
-    def of_compare(self, comparison: Comparison, models: list[ir.Model], bench: Bench, runner: Runner) -> None:
+    def of_compare(self, comparison: Comparison, models: list[ir.Model], sample_set: SampleSet, runner: Runner) -> None:
         data = _operators([operators_of(model) for model in models], ("first", "second")[: len(models)])
         if len(models) == 2:
             first, second = (Snapshot(model, runner, Seeds()) for model in models)
-            data["growth"] = asdict(error_growth(first, second, bench, self._progress))
+            data["growth"] = asdict(error_growth(first, second, sample_set, self._progress))
         self._write("compare", comparison, data)
 
     def of_train(self, training: Training) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..engine import NodeView, Operand, label_of, nodes_of, operator_of, view_node
-from ..engine.calls import expansion
+from ..engine import NodeView, Operand, view_node
+from ..engine.drafting.calls import expansion
 from ..facts import Facts
+from ..graph import label_of, nodes_of, operator_of
 from ..targets import Copy, Placement, Target, place
 from .drawings import drawing
 

@@ -1,11 +1,11 @@
 """What a runtime accepts. Targets say what is legal; rules say how to get there."""
 
-from .copies import Copy
-from .device import Device, Why
-from .gradients import GradientFault, GradientPath
-from .kernels import Kernels
+from .cuda.copies import Copy
+from .cuda.device import Device, Why
+from .cuda.placement import Placement, place
 from .objections import Cause, Objection
-from .placement import Placement, place
+from .onnxruntime.kernels import Kernels
+from .ort_training.gradients import GradientFault, GradientPath
 from .spec import Revision, Slot, body_version, revision_of
 from .target import ORT_TRAINING, Target, make_target
 

@@ -13,11 +13,11 @@ import onnx_ir as ir
 from ..errors import UsageError
 from ..facts import Facts
 from ..runtime import CPU, Failure, Runner
-from .device import Device, device_of
-from .kernels import Kernels, installed_kernels, shipped_kernels
+from .cuda.device import Device, device_of
 from .objections import Cause, Objection
-from .quirks import QUIRKS, Use
-from .shipped import series, shipped_releases
+from .onnxruntime.kernels import Kernels, installed_kernels, shipped_kernels
+from .onnxruntime.quirks import QUIRKS, Use
+from .onnxruntime.shipped import series, shipped_releases
 from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
 ORT_TRAINING = "ort-training"

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from ..commands import fix
 from ..engine import Effect, Finding, Rule, RuleLike, installed_rules, named, read_rules
-from ..engine.foreign import rules_of
+from ..engine.adapters import rules_of
 from ..errors import ModelError
 from ..files import ModelLike, SampleSource, load, read_samples
-from ..files.encode import encode
-from ..job import Choices, Job, listed
-from ..pipeline import fix
-from ..results import Result
+from ..files.model.encode import encode
+from ..pipeline.job import Choices, Job, listed
+from ..pipeline.results import Result
 from ..runtime import Runner
 from .outputs import assert_same_outputs, expect, interface, operators
 

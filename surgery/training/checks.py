@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..files import Sample
 from ..runtime import Runner
 from ..verify import Verification, where_not_finite
-from .loss_form import TARGET
+from .losses.form import TARGET
 
 # Of the loss. Too large a step meets curvature, and too small a one rounding; where that is depends on the model.
 _CHANGES = (1e-2, 1e-3, 1e-1, 1e-4)

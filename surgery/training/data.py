@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ..errors import SampleError, UsageError
 from ..files import read_samples
-from .loss_form import TARGET, is_named
+from .losses.form import TARGET, is_named
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Batch: TypeAlias = dict[str, Any]

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..autodiff.graph_builder import GraphBuilder, tensor
 from ..autodiff.shapes import reshape
-from ..autodiff.workshop import Workshop, tensor
 from ..rulekit import CORRECTIVE, Builder, label_of, operator_of, require, rule
 
 POOL = "random.pool"
@@ -26,7 +26,7 @@ def pool(seed: int, step: int) -> Any:
     return np.random.default_rng([seed, 1, step]).random(_SIZE, np.float32)
 
 
-def draw_from_pool(shop: Workshop) -> None:
+def draw_from_pool(shop: GraphBuilder) -> None:
     if any(operator_of(node) in _OPERATORS for node in shop.model.graph):
         shop.model.graph.inputs.append(tensor(POOL, ir.DataType.FLOAT, [_SIZE]))
         shop.apply([pooled_draws])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from ..autodiff.workshop import Workshop
-from ..engine import Finding, Severity, operator_of
+from ..autodiff.graph_builder import GraphBuilder
+from ..engine import Finding, Severity
 from ..errors import ModelError, TrainingError
 from ..files import Document
+from ..graph import operator_of
 from ..parameters import Parameter
 from ..rulekit import Builder
 from ..runtime import Failure, Runner
@@ -26,7 +27,7 @@ def has_algorithm(document: Document) -> bool:
 def embedded_program(document: Document, runner: Runner, initialize: bool) -> Program:
     infos = document.training_infos
     names = [binding.key for info in infos for binding in (*info.initialization_binding, *info.update_binding)]
-    shops = [(_workshop(document, info, names, runner), info) for info in infos if info.algorithm.node]
+    shops = [(_graph_builder(document, info, names, runner), info) for info in infos if info.algorithm.node]
     state = {name: tensor for shop, _ in shops for name, tensor in shop.fed.items()}
     if missing := [name for name in names if name not in state]:
         raise ModelError(f"the model's training info binds '{missing[0]}', which is not an initializer")
@@ -51,15 +52,15 @@ def embedded_program(document: Document, runner: Runner, initialize: bool) -> Pr
     )
 
 
-def _workshop(document: Document, info: onnx.TrainingInfoProto, state: list[str], runner: Runner) -> Workshop:
+def _graph_builder(document: Document, info: onnx.TrainingInfoProto, state: list[str], runner: Runner) -> GraphBuilder:
     joined = document.joined_with(info.algorithm)
-    shop = Workshop(joined.model, runner)
+    shop = GraphBuilder(joined.model, runner)
     shop.pinned = joined.pinned
     shop.feed([name for name in dict.fromkeys(state) if name in shop.model.graph.initializers], widen=False)
     return shop
 
 
-def _build_step(shop: Workshop, info: onnx.TrainingInfoProto) -> dict[str, str]:
+def _build_step(shop: GraphBuilder, info: onnx.TrainingInfoProto) -> dict[str, str]:
     """Returns the outputs that hold the loss's gradients, by weight."""
     graph, outputs = shop.model.graph, shop.outputs
     if missing := [binding.value for binding in info.update_binding if binding.value not in outputs]:
@@ -91,7 +92,7 @@ def _build_step(shop: Workshop, info: onnx.TrainingInfoProto) -> dict[str, str]:
     return {name.removesuffix(GRADIENT): name for name in gradients}
 
 
-def _loss_and_gradients(shop: Workshop) -> tuple[ir.Value, dict[str, ir.Value]]:
+def _loss_and_gradients(shop: GraphBuilder) -> tuple[ir.Value, dict[str, ir.Value]]:
     """The loss is what the first Gradient node differentiates, or else a scalar output."""
     graph = shop.model.graph
     values = {value.name: value for node in graph for value in node.outputs}
@@ -116,7 +117,7 @@ def _initial(document: Document, info: onnx.TrainingInfoProto, runner: Runner) -
     if not info.initialization_binding:
         return {}
     joined = document.joined_with(info.initialization)
-    shop, graph = Workshop(joined.model, runner), joined.model.graph
+    shop, graph = GraphBuilder(joined.model, runner), joined.model.graph
     if missing := [each.value for each in info.initialization_binding if each.value not in shop.outputs]:
         raise ModelError(f"the model's initialization binds '{missing[0]}', which is not an output")
     bound = {each.key + NEXT: shop.outputs[each.value] for each in info.initialization_binding}

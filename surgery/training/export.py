@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import job
-from ..autodiff.workshop import Workshop
+from ..autodiff.graph_builder import GraphBuilder
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, load
-from ..job import for_report, listed
-from ..results import Gradients
+from ..pipeline import job
+from ..pipeline.job import for_report, listed
+from ..pipeline.results import Gradients
 from ..runtime import Runner
 from ..verify import Verification
 from ..workers import GRADIENT, NEXT
@@ -25,7 +25,7 @@ from .checkpoints import Progress, encode_checkpoint
 from .checks import check_gradient
 from .data import Data
 from .draws import POOL, draw_from_pool, pool
-from .losses import LossChoice
+from .losses.catalogue import LossChoice
 from .objective import Objective, build_objective
 from .optimizers import Optimizer
 from .program import NORM, Program, Zeros, add_update, differentiate, inputs_for, optimizer_state, trained_of
@@ -89,7 +89,7 @@ def grad(
     )
 
 
-def _add_step(shop: Workshop, method: Optimizer, weights: list[str]) -> dict[str, Any]:
+def _add_step(shop: GraphBuilder, method: Optimizer, weights: list[str]) -> dict[str, Any]:
     """Returns the initial state: every input that the step renews."""
     slots = optimizer_state(method, weights, shop.fed)
     add_update(shop, method, weights, inputs_for(slots))
@@ -101,7 +101,7 @@ def _add_step(shop: Workshop, method: Optimizer, weights: list[str]) -> dict[str
 
 
 def _verify(
-    objective: Objective, shop: Workshop, weights: list[str], given: Data | None, runner: Runner
+    objective: Objective, shop: GraphBuilder, weights: list[str], given: Data | None, runner: Runner
 ) -> Verification:
     """On a copy of the graph that draws the same random numbers on every run."""
     draw_from_pool(probe := shop.fork())

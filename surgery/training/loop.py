@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..commands import page_at
 from ..engine import Finding, Severity
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, require_place
-from ..job import Progress, for_report
-from ..pipeline import page_at
-from ..results import Trained, Training
+from ..pipeline.job import Progress, for_report
+from ..pipeline.results import Trained, Training
 from ..words import some
 from .checkpoints import require_apart
 from .data import Batch, Batches, Data

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from ..autodiff.workshop import Workshop
-from ..engine import Finding, Severity, ancestors, label_of, operator_of, select
+from ..autodiff.graph_builder import GraphBuilder
+from ..engine import Finding, Severity, select
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
+from ..graph import ancestors, label_of, operator_of
 from ..parameters import Parameter, recover, tie
 from ..rulekit import Builder
 from ..runtime import Runner
@@ -21,15 +22,15 @@ from ..words import some
 from ..workers import NEXT
 from .data import Batch, Data, DataForm
 from .fusions import FUSIONS
-from .loss_form import TARGET, Loss
-from .losses import LossChoice, choose_loss
+from .losses.catalogue import LossChoice, choose_loss
+from .losses.form import TARGET, Loss
 
 LOSS, TRAINING = "loss", "training"
 
 
 @dataclass
 class Objective:
-    shop: Workshop
+    shop: GraphBuilder
     """Its outputs are the loss and the next running statistics."""
     loss: Loss
     parameters: list[Parameter]
@@ -66,7 +67,7 @@ class Objective:
             self.findings.append(Finding(TRAINING, Severity.WARNING, "", message))
         self.parameters = [each for each in self.parameters if each.name in reached]
 
-    def for_evaluation(self) -> Workshop:
+    def for_evaluation(self) -> GraphBuilder:
         """The loss alone, with dropout off and with the running statistics in use."""
         shop = self.shop.fork()
         shop.extend("loss", lambda _: {LOSS: shop.outputs[LOSS]})
@@ -92,7 +93,7 @@ def build_objective(
     With `predicts`, the outputs that the loss reads stay outputs.
     """
     parameters = recover(model, train, freeze)
-    shop = Workshop(model, runner)
+    shop = GraphBuilder(model, runner)
     tie(shop.model, parameters)
     if shop.model.functions:  # their dropout and their statistics must be within reach
         InlinePass()(shop.model)
@@ -132,7 +133,7 @@ def _name_axes(inputs: Sequence[ir.Value]) -> None:
         )
 
 
-def _renewed(nodes: Sequence[ir.Node], shop: Workshop) -> dict[str, ir.Value]:
+def _renewed(nodes: Sequence[ir.Node], shop: GraphBuilder) -> dict[str, ir.Value]:
     """A layer that is used twice renews its statistics twice, the second time from the first one's result."""
     latest: dict[str, ir.Value] = {}
     for node in filter(keeps_statistics, nodes):
@@ -143,7 +144,7 @@ def _renewed(nodes: Sequence[ir.Node], shop: Workshop) -> dict[str, ir.Value]:
     return {name + NEXT: value for name, value in latest.items()}
 
 
-def _modes(shop: Workshop) -> list[Finding]:
+def _modes(shop: GraphBuilder) -> list[Finding]:
     model, messages = shop.model, []
     if any(operator_of(node) == "Dropout" for node in model.graph.all_nodes()):  # tidying removed the idle ones
         messages.append(
@@ -163,7 +164,7 @@ def _modes(shop: Workshop) -> list[Finding]:
     return [Finding(TRAINING, Severity.WARNING, "", message) for message in messages]
 
 
-def _is_kept(norm: ir.Node, shop: Workshop) -> bool:
+def _is_kept(norm: ir.Node, shop: GraphBuilder) -> bool:
     """Not inside a body, nor where the statistics are computed from the stored ones."""
     return norm.graph is shop.model.graph and all(
         value.is_graph_output() or value.uses() for value in norm.outputs[1:3]

@@ -16,16 +16,16 @@ from ..engine import Finding, Severity, running_statistics
 from ..errors import TrainingError, UsageError
 from ..facts import Facts
 from ..files import Document, ModelLike, Sample, load, read_samples
-from ..job import Choices, Job, Progress, Trial, for_report, listed
 from ..parameters import Parameter, recover
-from ..results import Artifacts, Restored
+from ..pipeline.job import Choices, Job, Progress, Trial, for_report, listed
+from ..pipeline.results import Artifacts, Restored
 from ..runtime import Failure, RunError, Runner, Unavailable, Worker, training_worker
 from ..targets import ORT_TRAINING, GradientPath
-from ..verify import Bench, Tolerance, Verification, compare_models
+from ..verify import SampleSet, Tolerance, Verification, compare_models
 from ..words import some
 from ..workers import NEXT
 from .data import Batch, Data
-from .losses import LossChoice
+from .losses.catalogue import LossChoice
 from .matching import RECORD, match, record_of
 from .objective import LOSS, TRAINING, Objective, build_objective
 from .optimizers import Optimizer
@@ -199,7 +199,7 @@ def _restore(
     places, spare = match(tensors, record, model, parameters)
     store(document, parameters, places, lambda name: places[name].take(tensors))
     verification = compare_models(
-        model, None, Bench(model, read_samples(listed(given or ()), model), Tolerance()), runner
+        model, None, SampleSet(model, read_samples(listed(given or ()), model), Tolerance()), runner
     )
     findings = []
     if spare:

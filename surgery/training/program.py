@@ -11,11 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ..autodiff import NoDerivative, backward
-from ..autodiff.workshop import Workshop, tensor
-from ..engine import Finding, ancestors
+from ..autodiff.graph_builder import GraphBuilder, tensor
+from ..engine import Finding
 from ..errors import TrainingError
+from ..graph import ancestors
 from ..parameters import Parameter
-from ..results import Trained
+from ..pipeline.results import Trained
 from ..rulekit import Builder, sources_of
 from ..runtime import Runner
 from ..words import some
@@ -53,7 +54,7 @@ class Program:
     findings: list[Finding] = field(default_factory=list)
 
 
-def differentiate(objective: Objective, shop: Workshop, optimizer: Optimizer | None = None) -> list[str]:
+def differentiate(objective: Objective, shop: GraphBuilder, optimizer: Optimizer | None = None) -> list[str]:
     """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one.
 
     With `optimizer`, the graph also counts the step and gives its factors.
@@ -114,7 +115,7 @@ def inputs_for(state: State) -> list[ir.Value]:
     ]
 
 
-def add_update(shop: Workshop, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
+def add_update(shop: GraphBuilder, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
     """The gradients and their norm are among the shop's outputs. The next state replaces the gradients."""
 
     def draft(op: Builder) -> dict[str, ir.Value]:
@@ -131,7 +132,7 @@ def add_update(shop: Workshop, optimizer: Optimizer, weights: Sequence[str], inp
 
 
 def _piece_update(optimizer: Optimizer, dtype: ir.DataType, factors: Iterable[str], runner: Runner) -> ir.Model:
-    shop = Workshop(None, runner)
+    shop = GraphBuilder(None, runner)
     inputs = [tensor(PIECE + ending, dtype, ["entries"]) for ending in ("", GRADIENT, *optimizer.slots)]
     inputs += [tensor(name, ir.DataType.DOUBLE, ()) for name in factors]
     shop.extend("optimizer", lambda op: optimizer.move(op, PIECE, shop.inputs, factors_in(shop.inputs)), inputs)

@@ -12,9 +12,9 @@ from typing import Any
 import onnx_ir as ir
 
 from ..errors import TrainingError, UsageError
+from ..pipeline.target_checks.gpu import has_working_gpu
 from ..runtime import RunError, Runner, Worker, has_cuda_build, weight_bytes
 from ..signals import uninterrupted
-from ..verify import has_working_gpu
 from .objective import LOSS
 from .program import NORM, Program, Zeros
 

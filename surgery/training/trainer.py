@@ -14,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 import onnx_ir as ir
 
-from .. import job
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
 from ..files import Document, ModelLike, load
-from ..job import for_report, listed
+from ..pipeline import job
+from ..pipeline.job import for_report, listed
 from ..runtime import Runner
 from ..signals import uninterrupted
 from ..verify import Verdict, Verification
@@ -28,7 +28,7 @@ from .checks import check_gradient, explain_not_finite
 from .data import Batch
 from .draws import POOL, pool
 from .embedded import embedded_program, has_algorithm
-from .losses import LossChoice
+from .losses.catalogue import LossChoice
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
 from .program import Program, build_program

@@ -4,8 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from ..engine import label_of, operator_of
 from ..facts import Facts, bounds
+from ..graph import label_of, operator_of
 
 _MOST_TRIPS = 10**8
 _LARGEST_RESULT = 1 << 33

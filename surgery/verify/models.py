@@ -7,32 +7,32 @@ import onnx_ir as ir
 from ..errors import UsageError
 from ..runtime import Failure, Runner
 from .baseline import Baseline, Terms, misses_of
-from .bench import Bench, Verdict, Verification
-from .diagnosis import diagnose
+from .diagnosis.not_finite import diagnose
 from .difference import is_finite
 from .regions import Regions
+from .sample_set import SampleSet, Verdict, Verification
 from .snapshot import Seeds, Snapshot
 
 
-def compare_models(first: ir.Model, second: ir.Model | None, bench: Bench, runner: Runner) -> Verification:
+def compare_models(first: ir.Model, second: ir.Model | None, sample_set: SampleSet, runner: Runner) -> Verification:
     verification = Verification()
     snapshot = Snapshot(first, runner, Seeds())
     if second is None:
-        _examine(first, snapshot, bench, verification)
+        _examine(first, snapshot, sample_set, verification)
     else:
         _require_same_inputs(first, second)
         other = Snapshot(second, runner, Seeds())
-        baseline = bench.baseline(snapshot)
-        _compare(baseline, other, bench, verification)
+        baseline = sample_set.baseline(snapshot)
+        _compare(baseline, other, sample_set, verification)
         # NaN that the first model gives as well is no difference between them.
         sound = [
             sample for sample, outputs in zip(baseline.samples, baseline.outputs, strict=True) if is_finite(outputs)
         ]
         diagnose(second, other, sound, baseline, verification)
         snapshot = other
-    if bench.expecting:
-        bench.check_expected(snapshot, verification)
-    bench.check_given_run(snapshot, verification)
+    if sample_set.expecting:
+        sample_set.check_expected(snapshot, verification)
+    sample_set.check_given_run(snapshot, verification)
     return verification
 
 
@@ -45,40 +45,40 @@ def _require_same_inputs(*models: ir.Model) -> None:
         raise UsageError(f"the models take different inputs: ({', '.join(first)}) and ({', '.join(second)})")
 
 
-def _compare(baseline: Baseline, second: Snapshot, bench: Bench, verification: Verification) -> None:
+def _compare(baseline: Baseline, second: Snapshot, sample_set: SampleSet, verification: Verification) -> None:
     samples, outcomes = baseline.samples, second.run(baseline.samples)
     tolerance = baseline.tolerance
     ruling = baseline.rule_on(second, Terms(final=True))
     if not baseline.telling:
-        verification.cannot_check(bench.why_no_reference(baseline, "the first model"))
+        verification.cannot_check(sample_set.why_no_reference(baseline, "the first model"))
     else:
-        verification.checked += bench.describe(baseline, "the first model") + ruling.notes
+        verification.checked += sample_set.describe(baseline, "the first model") + ruling.notes
     if ruling.doubt:
         verification.cannot_check(ruling.doubt)
     for warning in ruling.warnings:
         verification.warn(warning)
     if not (objection := ruling.objection):
         return
-    if padded := bench.padding.account(samples, outcomes, baseline.outputs, tolerance):
+    if padded := sample_set.padding.account(samples, outcomes, baseline.outputs, tolerance):
         verification.warn(padded)
         objection, _ = misses_of(
-            samples, outcomes, bench.padding.excused(samples, outcomes, baseline.outputs), tolerance
+            samples, outcomes, sample_set.padding.excused(samples, outcomes, baseline.outputs), tolerance
         )
         if not objection:
             return
     runs = not any(isinstance(outcome, Failure) for outcome in outcomes)
-    node, where = _locate(baseline, second, bench) if runs else ("", "")
+    node, where = _locate(baseline, second, sample_set) if runs else ("", "")
     verification.fail(f"The models differ: {objection}. {where}".strip(), node)
 
 
-def _locate(baseline: Baseline, second: Snapshot, bench: Bench) -> tuple[str, str]:
+def _locate(baseline: Baseline, second: Snapshot, sample_set: SampleSet) -> tuple[str, str]:
     """The node of the second model at which they part, and a sentence on it."""
     first = baseline.snapshot
     outputs = {value.name for value in second.proto.graph.output}
     inner = second.types.keys() - outputs
     if inner and inner.isdisjoint(first.types):
         return "", "Where they part cannot be located, since no inner value has the same name in both."
-    tolerance = bench.tolerance.computed_in(dtype.numpy().name for dtype in second.types.values())
+    tolerance = sample_set.tolerance.computed_in(dtype.numpy().name for dtype in second.types.values())
     parting = Regions(first, second).first_parting(baseline.samples, baseline.backend, tolerance)
     if parting is None:
         return "", "No node can be named: each agrees when fed with the first model's values, so small errors add up."
@@ -90,8 +90,8 @@ def _locate(baseline: Baseline, second: Snapshot, bench: Bench) -> tuple[str, st
     return parting.node, f"They first part at this node, where {parting.description}."
 
 
-def _examine(model: ir.Model, snapshot: Snapshot, bench: Bench, verification: Verification) -> None:
-    baseline = bench.baseline(snapshot)
+def _examine(model: ir.Model, snapshot: Snapshot, sample_set: SampleSet, verification: Verification) -> None:
+    baseline = sample_set.baseline(snapshot)
     if failure := snapshot.load_failure:
         verification.fail(f"onnxruntime does not load the model: {failure.reason}")
         return
@@ -99,6 +99,6 @@ def _examine(model: ir.Model, snapshot: Snapshot, bench: Bench, verification: Ve
         verification.checked.append(f"Ran {len(baseline.samples)} inputs on {baseline.backend.value}.")
     diagnose(model, snapshot, baseline.samples, baseline, verification)
     if not baseline.samples:
-        verification.cannot_check(bench.why_no_reference(baseline, "the model"))
-    elif not bench.expecting and verification.verdict is not Verdict.FAILED:
+        verification.cannot_check(sample_set.why_no_reference(baseline, "the model"))
+    elif not sample_set.expecting and verification.verdict is not Verdict.FAILED:
         verification.cannot_check("there is no second model and no expected output.")

@@ -14,7 +14,7 @@ from ..files import Sample
 from ..runtime import Failure, Outcome, Outputs
 from .baseline import misses_of
 from .difference import Tolerance
-from .input_roles import Role, describe
+from .inputs.roles import Role, describe
 
 
 class Padding:

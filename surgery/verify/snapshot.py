@@ -11,9 +11,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from ..engine import graphs_of, label_of, nodes_of, origin_of
 from ..facts import Facts
 from ..files import Sample
+from ..graph import graphs_of, label_of, nodes_of, origin_of
 from ..runtime import Backend, Failure, Outcome, Runner
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

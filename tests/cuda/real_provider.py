@@ -25,7 +25,7 @@ from random_graphs import Maker
 from random_growth import code
 
 from surgery.files import load
-from surgery.memcpy import Guard
+from surgery.pipeline.target_checks.memcpy import Guard
 from surgery.runtime import Failure, Runner
 from surgery.targets import make_target
 

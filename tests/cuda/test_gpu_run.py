@@ -5,8 +5,8 @@ import pytest
 from cuda.pinned import between
 
 import surgery
+from surgery.pipeline.target_checks import gpu
 from surgery.runtime import Backend, Failure, Runner
-from surgery.verify import gpu
 
 MODEL = between("c = Identity(a) b = Atan(c)")
 

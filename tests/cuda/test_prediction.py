@@ -9,7 +9,9 @@ import surgery
 from surgery.cli import main
 from surgery.rulekit import ANY, EXACT, Refusal, Why, rule
 from surgery.runtime import CPU, CUDA, Runner
-from surgery.targets import device, kernels, make_target
+from surgery.targets import make_target
+from surgery.targets.cuda import device
+from surgery.targets.onnxruntime import kernels
 
 EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
 

@@ -4,9 +4,9 @@ import onnxruntime
 from harness import parse
 
 from surgery.engine import cut
-from surgery.engine.walk import defined_in
 from surgery.facts import Facts
 from surgery.files import load
+from surgery.graph import defined_in
 
 
 def part_of(model, inputs, outputs):

@@ -6,8 +6,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from surgery.facts import Facts, bounds, is_derived
-from surgery.facts.sizes import as_atom, atoms_in
-from surgery.facts.substitution import substitute
+from surgery.facts.symbolic.sizes import as_atom, atoms_in
+from surgery.facts.symbolic.substitution import substitute
 
 
 class Analysis:

@@ -8,9 +8,9 @@ import random
 import pytest
 
 from surgery.facts import Expr, bounds, evaluate, is_derived, product
-from surgery.facts.order import at_most, first_nonzero, maximum, minimum, truncate_divide
-from surgery.facts.sizes import axis, symbol
-from surgery.facts.substitution import broadcast, is_zero_whenever
+from surgery.facts.symbolic.order import at_most, first_nonzero, maximum, minimum, truncate_divide
+from surgery.facts.symbolic.sizes import axis, symbol
+from surgery.facts.symbolic.substitution import broadcast, is_zero_whenever
 
 A, B, C = (axis("x", index) for index in range(3))
 POINTS = list(itertools.product((0, 1, 2, 5, 12), repeat=3))

@@ -20,7 +20,7 @@ import surgery
 from surgery.cli import main
 from surgery.files import load, write_folder
 from surgery.files.folders import staged
-from surgery.files.layouts import write_pieces
+from surgery.files.model.layouts import write_pieces
 from surgery.runtime import Worker
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -86,7 +86,7 @@ def test_a_step_is_not_written_without_its_state(tmp_path, monkeypatch, room):
             raise OSError(errno.ENOSPC, "disk full")
         return write_pieces(pieces, file)
 
-    monkeypatch.setattr("surgery.files.save.write_pieces", write)
+    monkeypatch.setattr("surgery.files.model.save.write_pieces", write)
     with pytest.raises(surgery.WriteError, match="disk full"):
         gradients.save(tmp_path / "step.onnx")
     assert contents(tmp_path) == {}

@@ -14,7 +14,8 @@ import pytest
 
 import surgery
 from surgery.errors import WriteError
-from surgery.files import Stage, layouts, load, tensor_digest
+from surgery.files import Stage, load, tensor_digest
+from surgery.files.model import layouts
 
 
 def contents(folder):

@@ -9,7 +9,7 @@ from surgery_rules.legalize.attributes import ROUTES
 
 import surgery
 from surgery.targets import Cause
-from surgery.targets.quirks import QUIRKS
+from surgery.targets.onnxruntime.quirks import QUIRKS
 
 IMAGE, FILTER = "float[2,2,9,8] x", "float[2,2,9,8] x, float[3,2,2,3] w"
 BYTES = "uint8[2,2,9,8] x, uint8[3,2,2,3] w"

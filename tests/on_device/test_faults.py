@@ -10,7 +10,7 @@ from on_device_checks import assert_repaired, assert_trains, fixed
 
 import surgery
 from surgery.runtime import training_worker
-from surgery.targets.gradient_faults import FAULTS
+from surgery.targets.ort_training.faults import FAULTS
 
 TESTS = Path(__file__).parents[1]
 

@@ -8,8 +8,8 @@ from harness import assert_close, parse, run
 from on_device_checks import assert_trains, fixed
 
 import surgery
-from surgery.targets.gradient_limits import FAULTS
-from surgery.targets.gradients import BUILDERS
+from surgery.targets.ort_training.gradients import BUILDERS
+from surgery.targets.ort_training.limits import FAULTS
 
 IMAGE, DYNAMIC_IMAGE = "2,2,5,6", "N,2,H,W"
 CELL = "float[{0},{1},4] w2 = ?; float[{0},{1},2] w3 = ?"

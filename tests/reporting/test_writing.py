@@ -12,8 +12,8 @@ import surgery
 from surgery.cli import main
 from surgery.files import load
 from surgery.runtime import Runner
-from surgery.verify import Bench, Tolerance, regions
-from surgery.verify.growth import error_growth
+from surgery.verify import SampleSet, Tolerance, regions
+from surgery.verify.diagnosis.growth import error_growth
 from surgery.verify.snapshot import Seeds, Snapshot
 
 MODEL = """g (float[N,300] x) => (float[N,300] y) <float[300] w = ?> {
@@ -79,7 +79,7 @@ def test_nothing_of_it_is_imported_without_a_report(tmp_path):
     onnx.save(parse(MODEL), tmp_path / "model.onnx")
     script = """import sys, surgery.cli
 assert surgery.cli.main(["fix", "model.onnx", "-o", "out.onnx"]) == 0
-assert not {"surgery.reporting", "surgery.verify.growth"} & sys.modules.keys()"""
+assert not {"surgery.reporting", "surgery.verify.diagnosis.growth"} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
@@ -87,7 +87,7 @@ def growth_of(*texts):
     models = [load(parse(text)).model for text in texts]
     with Runner() as runner:
         first, second = (Snapshot(model, runner, Seeds()) for model in models)
-        return error_growth(first, second, Bench(models[0], [], Tolerance()), lambda _: None)
+        return error_growth(first, second, SampleSet(models[0], [], Tolerance()), lambda _: None)
 
 
 def test_error_growth_holds_few_tensors_at_once(monkeypatch):

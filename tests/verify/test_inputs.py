@@ -6,7 +6,7 @@ import pytest
 
 from surgery.errors import SampleError
 from surgery.files import Sample, load
-from surgery.verify.inputs import generate
+from surgery.verify.inputs.generation import generate
 
 
 def parse(text, ir_version=10):

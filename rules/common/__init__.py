@@ -1,0 +1,1 @@
+"""What rules of several groups share. It holds no rules."""

@@ -1,0 +1,1 @@
+"""Derivatives of the operators that have subgraphs, and of sequences."""

@@ -1,0 +1,1 @@
+"""Derivatives of RNN, GRU and LSTM."""

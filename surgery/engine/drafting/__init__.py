@@ -1,0 +1,1 @@
+"""The `op` that a rule receives: its questions, its drafts, and the plan that they go into."""

@@ -1,0 +1,80 @@
+"""Small models cut from the one being edited, for the runtime to load or to run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ...errors import Refusal
+from ...facts import Fact
+from ...graph import Substitutes, copy_nodes, label_of, nested, sources_of
+from ...runtime import Failure, Runner
+from ..rule import require
+
+if TYPE_CHECKING:
+    from .reader import Reader
+
+_IR_VERSION = 10
+
+
+def declared(name: str, fact: Fact) -> ir.Value:
+    """An input of which as much is declared as is known, but for the names of sizes."""
+    shape = None if fact.shape is None else ir.Shape([size if isinstance(size, int) else None for size in fact.shape])
+    if fact.element_dtype:
+        return ir.Value(name=name, type=ir.SequenceType(ir.TensorType(fact.element_dtype)))
+    return ir.Value(name=name, type=ir.TensorType(fact.dtype) if fact.dtype else None, shape=shape)
+
+
+def _model_of(
+    nodes: Sequence[ir.Node], entries: dict[ir.Value, ir.Value], outputs: Sequence[ir.Value], opsets: dict[str, int]
+) -> ir.Model:
+    values: Substitutes = dict(entries.items())
+    copies = list(copy_nodes(nodes, values))
+    for index, value in enumerate(value for node in copies for value in node.outputs if value.name != ""):
+        value.name = f"made {index}"  # drafts have no names yet
+    graph = ir.Graph(
+        [value for value in entries.values() if value.const_value is None],
+        [require(values.get(value), f"{value.name} is not made by these nodes") for value in outputs],
+        nodes=copies,
+        initializers=[value for value in entries.values() if value.const_value is not None],
+        opset_imports=opsets,
+    )
+    return ir.Model(graph, ir_version=_IR_VERSION)
+
+
+def _entries(nodes: Sequence[ir.Node]) -> dict[ir.Value, str]:
+    made = {value for node in nodes for value in node.outputs}
+    read = dict.fromkeys(value for node in nodes for value in sources_of(node) if value not in made)
+    return {value: f"read {index}" for index, value in enumerate(read)}
+
+
+def probe(op: Reader, runner: Runner, node: ir.Node, opset: int) -> Failure | None:
+    """Why the runtime does not load this node alone."""
+    if any(each.is_ref() for inner in nested([node]) for each in inner.attributes.values()):
+        return None
+    entries = {value: declared(name, op.fact(value)) for value, name in _entries([node]).items()}
+    if not all(value.type for value in entries.values()):
+        return None
+    outputs = [value for value in node.outputs if value.name != ""]
+    opsets = {"": op.target.opset_for(op.opset), node.domain: opset}
+    return runner.load(runner.stage.freeze(_model_of([node], entries, outputs, opsets)), threads=1)
+
+
+def evaluate(op: Reader, runner: Runner, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[NDArray[Any]]:
+    """The runtime computes constants, so that a folded value is the one that the model would have made."""
+    for node in nested(nodes):
+        is_plain = not any(each.is_ref() for each in node.attributes.values())
+        require(is_plain, f"an attribute of {label_of(node)} differs between calls of the function")
+    entries = {
+        value: ir.Value(name=name, const_value=op.fact(value).constant or ir.tensor(op.array(value)))
+        for value, name in _entries(nodes).items()
+    }
+    outcome = runner.compute(runner.stage.freeze(_model_of(nodes, entries, outputs, {"": op.opset})))
+    if isinstance(outcome, Failure):
+        raise Refusal(f"the runtime cannot compute it: {outcome.reason}")
+    require(all(isinstance(array, np.ndarray) for array in outcome.values()), "a result is not a tensor")
+    return list(outcome.values())

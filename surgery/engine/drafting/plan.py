@@ -1,0 +1,64 @@
+"""What a rule asks for, and what came of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ...graph import bodies_of, detach, nested, sources_of
+from ..journal import Change, store
+
+
+@dataclass
+class Plan:
+    """What a rule wants done in one graph. Nothing in it is part of the model yet."""
+
+    graph: ir.Graph
+    nodes: list[ir.Node] = field(default_factory=list)
+    constants: list[ir.Value] = field(default_factory=list)
+    replacements: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    as_output_only: set[ir.Value] = field(default_factory=set)
+    in_drafts_too: set[ir.Value] = field(default_factory=set)
+    removals: list[ir.Node | ir.Value | ir.Function] = field(default_factory=list)
+    order: list[ir.Node] | None = None
+    renames: list[ir.Node | ir.Value] = field(default_factory=list)
+    assignments: list[tuple[object, str, object]] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+    opsets: dict[str, int | None] = field(default_factory=dict)
+
+    def drop_unused_drafts(self) -> None:
+        """A rule may draft several routes to see which is legal, and return only one."""
+        needed = set(self.replacements.values())
+        kept = []
+        for node in reversed(self.nodes):
+            if needed.isdisjoint(node.outputs):
+                detach(node)
+            else:
+                kept.append(node)
+                needed.update(sources_of(node))
+        self.nodes = kept[::-1]
+        self.constants = [value for value in self.constants if value in needed]
+
+
+@dataclass
+class Edit:
+    """What carrying out a plan did."""
+
+    changes: list[Change] = field(default_factory=list)
+    added: list[ir.Node] = field(default_factory=list)
+    removed: list[ir.Node] = field(default_factory=list)
+    rewired: list[ir.Node] = field(default_factory=list)
+    changes_inputs: bool = False
+
+    @property
+    def graphs(self) -> set[ir.Graph]:
+        """Those in which it put or removed something, and the bodies of its new nodes."""
+        subjects = (change.subject[0] for change in self.changes)
+        bodies = (body for node in nested(self.added) for body in bodies_of(node))
+        return {*(each for each in subjects if isinstance(each, ir.Graph)), *bodies}
+
+    @property
+    def stored(self) -> list[ir.Value]:
+        """The initializers that it added."""
+        return [change.subject[1] for change in self.changes if change.action is store and change.after]

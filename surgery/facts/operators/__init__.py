@@ -1,0 +1,1 @@
+"""What each operator does to types, sizes and contents."""

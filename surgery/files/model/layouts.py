@@ -1,0 +1,109 @@
+"""Lays a model out as the pieces of one file, or of a model file and a data file, without reading its weights."""
+
+import io
+import secrets
+from collections.abc import Iterable, Sized
+from dataclasses import dataclass
+from typing import BinaryIO, cast
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import EncodeError
+
+from surgery.errors import WriteError
+from surgery.files.model import frames, protos
+from surgery.files.model.encode import encode
+from surgery.files.tensors import describe, tensor_chunks, write_inline
+
+PROTOBUF_LIMIT = 2**31 - 1
+
+_ALIGNMENT = 64
+_PAGE = 4096  # Tensors from _MAPPED_FROM bytes start on one, as ONNX advises for runtimes that map them.
+_MAPPED_FROM = 1 << 20
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Stands for a tensor's bytes among the pieces of a file."""
+
+    tensor: ir.TensorProtocol
+
+    def __len__(self) -> int:
+        return self.tensor.nbytes
+
+
+Piece = bytes | Weight
+Offsets = dict[ir.TensorProtocol, int]
+
+
+def write_pieces(pieces: Iterable[Piece], file: BinaryIO) -> Offsets:
+    """Streams pieces into a file, and returns where each tensor went."""
+    offsets = {}
+    for piece in pieces:
+        if isinstance(piece, Weight):
+            offsets[piece.tensor] = file.tell()
+            file.writelines(tensor_chunks(piece.tensor))
+            if file.tell() - offsets[piece.tensor] != len(piece):
+                raise WriteError(f"the data of tensor '{piece.tensor.name}' does not fit its type and shape")
+        else:
+            file.write(piece)
+    return offsets
+
+
+def single_file(model: ir.Model) -> list[Piece] | None:
+    """The pieces of a self-contained model, or None if protobuf could not read one so large."""
+    # Protobuf encodes a marker in place of each weight, just long enough for the frame walker to stop at.
+    weights: dict[bytes, Weight] = {}
+
+    def mark(tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
+        if _holds_varints(tensor):
+            write_inline(tensor, proto)  # Varints are usually shorter than raw data.
+        else:
+            describe(tensor, proto)
+            proto.raw_data = marker = secrets.token_bytes(frames.LARGE)
+            weights[marker] = Weight(tensor)
+
+    def unmark(payload: frames.Payload) -> list[Sized] | None:
+        if (weight := weights.get(encoded[payload.offset : payload.offset + payload.length])) is None:
+            return None
+        return [payload.before, frames.header(frames.RAW_DATA, len(weight)), weight, payload.after]
+
+    try:
+        encoded = encode(model, mark).SerializeToString()
+    except EncodeError:
+        return None
+    pieces = frames.replace_payloads(io.BytesIO(encoded), len(encoded), unmark)
+    return cast(list[Piece], pieces) if sum(map(len, pieces)) <= PROTOBUF_LIMIT else None
+
+
+def _holds_varints(tensor: ir.TensorProtocol) -> bool:
+    proto = tensor.raw
+    return isinstance(proto, onnx.TensorProto) and bool(proto.int32_data or proto.int64_data or proto.uint64_data)
+
+
+class TwoFiles:
+    """A model whose large tensors lie in one data file, which can have any name."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.data: list[Piece] = []
+        self._size = 0
+        self._placed: list[tuple[onnx.TensorProto, int, int]] = []
+        self._proto = encode(model, self._place)
+
+    def model(self, data_name: str) -> list[Piece]:
+        if not protos.is_text(data_name):
+            raise WriteError(f"a model cannot refer to the data file {data_name}, whose name is not UTF-8")
+        for proto, offset, length in self._placed:
+            proto.ClearField("external_data")
+            protos.Reference(data_name, offset, length).write(proto)
+        try:
+            return [self._proto.SerializeToString()]
+        except EncodeError as error:
+            raise WriteError("the model is past protobuf's limit of 2 GB even without its weights") from error
+
+    def _place(self, tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
+        describe(tensor, proto)
+        padding = -self._size % (_PAGE if tensor.nbytes >= _MAPPED_FROM else _ALIGNMENT)
+        self.data += [bytes(padding), Weight(tensor)]
+        self._placed.append((proto, self._size + padding, tensor.nbytes))
+        self._size += padding + tensor.nbytes

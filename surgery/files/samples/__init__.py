@@ -1,0 +1,1 @@
+"""The user's inputs and expected outputs, from files and from Python."""

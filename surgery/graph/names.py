@@ -1,0 +1,38 @@
+"""What things are called, and new names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+_LONGEST_STEM = 200  # names derive from names, and must not grow with each step
+
+
+class Names:
+    """Gives names that no scope of the model has ever used."""
+
+    def __init__(self, taken: Iterable[str | None]) -> None:
+        self._taken = set(taken)
+        self._tries: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem = stem[:_LONGEST_STEM]
+        while name in self._taken:
+            self._tries[stem] += 1
+            name = f"{stem}_{self._tries[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def operator_of(node: ir.Node) -> str:
+    """`Add` for a standard operator, `com.microsoft::Gelu` for any other."""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def label_of(subject: ir.Node | ir.Value | ir.Graph | ir.Model) -> str:
+    """The name by which a user finds it in a viewer."""
+    if isinstance(subject, ir.Node):
+        return subject.name or next((value.name for value in subject.outputs if value.name), subject.op_type)
+    return "" if isinstance(subject, ir.Model) else subject.name or "graph"

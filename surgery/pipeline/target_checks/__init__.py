@@ -1,0 +1,1 @@
+"""What a target adds to a job, before the rules and after them."""

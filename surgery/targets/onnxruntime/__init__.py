@@ -1,0 +1,1 @@
+"""What onnxruntime's kernels take, and where they depart from ONNX."""

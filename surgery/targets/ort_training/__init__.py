@@ -1,0 +1,1 @@
+"""What onnxruntime-training differentiates, and where it does so wrongly."""

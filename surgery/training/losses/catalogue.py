@@ -1,0 +1,151 @@
+"""The losses. Each drafts one number from the model's outputs, and says what further data it reads."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...autodiff.graph_builder import GraphBuilder, tensor
+from ...autodiff.shapes import reshape_like
+from ...errors import SampleError, UsageError
+from ...facts import Fact
+from ...graph import operator_of
+from ...rulekit import Builder
+from .form import TARGET, Loss, Prediction, mean
+from .own import own_loss
+from .pairs import cosine
+
+_FIRST_IMAGE_RANK = 4
+
+
+@dataclass(frozen=True)
+class LossChoice:
+    loss: Any
+    """A name, an output of the model, a path, a model or an onnxscript function."""
+    prediction: str | None = None
+    ignore_label: int = -100
+    class_axis: int | None = None
+
+    def __str__(self) -> str:
+        return str(self.loss) if isinstance(self.loss, str | os.PathLike) else "the given function"
+
+
+def choose_loss(choice: LossChoice, shop: GraphBuilder) -> Loss:
+    facts = shop.output_facts()
+    if choice.loss is None and "loss" not in facts:
+        raise UsageError(f"say what to minimise with --loss: {_options(facts)}")
+    loss = "loss" if choice.loss is None else choice.loss
+    name = choice.prediction or next(iter(facts))
+    if name not in facts:
+        raise UsageError(f"--prediction: the model has no output '{name}'; it has {', '.join(facts)}")
+    if loss != "cross-entropy" or loss in facts:
+        _require_no_classes(choice)
+    if isinstance(loss, str) and loss in facts:  # an output's name wins, as the user cannot rename it
+        Prediction(shop, loss, facts[loss]).require_floats()
+        return Loss(lambda op: mean(op, shop.outputs[loss]))
+    prediction = Prediction(shop, name, facts[name])
+    prediction.require_floats()
+    if isinstance(loss, str) and loss in _LOSSES:
+        return _LOSSES[loss](prediction, choice)
+    if isinstance(loss, str) and "." not in loss:
+        raise UsageError(f"there is no loss '{loss}'; give {_options(facts)}")
+    return own_loss(loss, prediction)
+
+
+def _require_no_classes(choice: LossChoice) -> None:
+    if choice.class_axis is not None or choice.ignore_label != LossChoice.ignore_label:
+        option = "--ignore-label" if choice.class_axis is None else "--class-axis"
+        raise UsageError(f"{option} is only for --loss cross-entropy; this loss would not use it")
+
+
+def _options(outputs: dict[str, Fact]) -> str:
+    return f"{', '.join(_LOSSES)}, an output ({', '.join(list(outputs)[:4])}), FILE.onnx or FILE.py:FUNCTION"
+
+
+def _pointwise(formula: Callable[..., ir.Value], prediction: Prediction, _: LossChoice) -> Loss:
+    target = tensor(TARGET, prediction.wide_dtype, prediction.dimensions)
+
+    def draft(op: Builder) -> ir.Value:
+        # The Reshape fails where the target would be broadcast along an axis that has no name.
+        return mean(op, formula(op, prediction.value(op), reshape_like(op, target, prediction.value(op))))
+
+    return Loss(draft, [target])
+
+
+def _squared_error(op: Builder, y: ir.Value, target: ir.Value) -> ir.Value:
+    error = op.Sub(y, target)
+    return op.Mul(error, error)
+
+
+def _binary_cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
+    def formula(op: Builder, y: ir.Value, target: ir.Value) -> ir.Value:
+        logits = reshape_like(op, _behind(op, y, "Sigmoid", ("Flatten", "Reshape", "Squeeze", "Unsqueeze")), y)
+        return op.Sub(op.Softplus(logits), op.Mul(logits, target))
+
+    def check(target: Any) -> None:
+        if not ((target >= 0) & (target <= 1)).all():
+            raise SampleError(f"bce needs a '{TARGET}' from 0 to 1, not from {target.min()} to {target.max()}")
+
+    loss = _pointwise(formula, prediction, choice)
+    return Loss(loss.draft, loss.inputs, check)
+
+
+def _behind(op: Builder, y: ir.Value, activation: str, passing: Sequence[str] = ()) -> ir.Value:
+    """The logits, if the model turns them into probabilities itself. A second activation would blunt the loss."""
+    value = y
+    while (node := value.producer()) and (source := node.inputs[0] if node.inputs else None):
+        if operator_of(node) == activation:
+            return op.Cast(source, to=op.dtype(y))
+        if operator_of(node) not in ("Cast", "Identity", *passing):
+            break
+        value = source
+    return y
+
+
+def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
+    dimensions, ignored = prediction.dimensions, choice.ignore_label
+    if dimensions is None or len(dimensions) < 2:
+        raise UsageError(f"cross-entropy needs a batch of scores for each class, which '{prediction.name}' is not")
+    rank = len(dimensions)
+    axis = (1 if rank >= _FIRST_IMAGE_RANK else -1) if choice.class_axis is None else choice.class_axis
+    if not -rank <= axis < rank:
+        raise UsageError(f"--class-axis {axis}: '{prediction.name}' has {rank} axes")
+    axis %= rank
+    classes, others = dimensions[axis], [index for index in range(rank) if index != axis]
+    if classes == 1:
+        raise UsageError(f"'{prediction.name}' has one class on axis {axis}; use --loss bce, or --class-axis")
+    target = tensor(TARGET, ir.DataType.INT64, [dimensions[index] for index in others])
+
+    def draft(op: Builder) -> ir.Value:
+        logits = _behind(op, prediction.value(op), "Softmax")
+        rows, labels = op.Flatten(op.Transpose(logits, perm=[*others, axis]), axis=rank - 1), op.Reshape(target, [-1])
+        labels = op.Reshape(labels, op.Slice(op.Shape(rows), [0], [1]))  # fails unless each row has a label
+        total = op.SoftmaxCrossEntropyLoss(rows, labels, reduction="sum", ignore_index=ignored)
+        counted = op.ReduceSum(op.Cast(op.Not(op.Equal(labels, ignored)), to=op.dtype(rows)), keepdims=0)
+        return op.Div(total, op.Max(counted, 1))
+
+    def check(labels: Any) -> None:
+        wrong = (labels != ignored) & ((labels < 0) | (labels >= (classes if isinstance(classes, int) else np.inf)))
+        if wrong.any():
+            raise SampleError(
+                f"'{TARGET}' holds the label {labels[wrong].flat[0]}, but axis {axis} of '{prediction.name}' has "
+                f"{classes or 'its'} classes from 0, and the ignored label is {ignored}"
+            )
+
+    return Loss(draft, [target], check)
+
+
+_LOSSES: dict[str, Callable[[Prediction, LossChoice], Loss]] = {
+    "mse": functools.partial(_pointwise, _squared_error),
+    "l1": functools.partial(_pointwise, lambda op, y, target: op.Abs(op.Sub(y, target))),
+    "cross-entropy": _cross_entropy,
+    "bce": _binary_cross_entropy,
+    "binary-cross-entropy": _binary_cross_entropy,
+    "cosine": lambda prediction, _: cosine(prediction),
+}

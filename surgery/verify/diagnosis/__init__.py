@@ -1,0 +1,1 @@
+"""Why a model is not finite, or differs from another."""

@@ -1,0 +1,1 @@
+"""Generated inputs, for a model that came without samples."""

@@ -1,0 +1,166 @@
+"""The samples and tolerance of one verification, and what it has to say."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ..engine import Finding, Severity
+from ..errors import SampleError
+from ..files import Sample
+from ..runtime import Backend, Failure
+from .baseline import Baseline, misses_of
+from .diagnosis.precision import explain_by_rounding
+from .difference import Tolerance, differences
+from .inputs.generation import generate
+from .padding import Padding
+from .snapshot import Snapshot
+
+VERIFY = "verify"
+_BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
+
+
+class Verdict(enum.StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+
+
+@dataclass
+class Verification:
+    checked: list[str] = field(default_factory=list)
+    """What was run, in sentences."""
+    findings: list[Finding] = field(default_factory=list)
+    verdict: Verdict = Verdict.PASSED
+    is_doubtful: bool = False
+    """Nothing is wrong, but another answer to the rules' guesses may do better."""
+
+    def warn(self, message: str, node: str = "") -> None:
+        self.findings.append(Finding(VERIFY, Severity.WARNING, node, message))
+
+    def cannot_check(self, why: str) -> None:
+        self.warn(f"Not verified: {why}")
+        if self.verdict is Verdict.PASSED:
+            self.verdict = Verdict.UNCHECKED
+
+    def fail(self, message: str, node: str = "") -> None:
+        self.findings.append(Finding(VERIFY, Severity.ERROR, node, message))
+        self.verdict = Verdict.FAILED
+
+
+class SampleSet:
+    def __init__(
+        self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance, rewind: Callable[[], None] = lambda: None
+    ) -> None:
+        """`rewind` brings `model` to the state for whose inputs the samples are."""
+        self.given, self.tolerance, self._rewind = list(given), tolerance, rewind
+        self.expecting = [sample for sample in given if sample.outputs]
+        self.no_inputs: str | None = None
+        """Why no inputs could be generated."""
+        self._rounds: list[list[Sample]] = []
+        self._source = generate(model, given)
+        self._generate()
+        self.padding = Padding(model)
+
+    def _generate(self) -> bool:
+        self._rewind()
+        try:
+            samples = next(self._source, None)
+        except SampleError as error:
+            samples, self.no_inputs = None, str(error)
+        if samples is None and self._rounds:
+            return False
+        self._rounds.append([*(() if self._rounds else self.given), *(samples or ())])
+        return True
+
+    def rounds(self) -> Iterator[list[Sample]]:
+        """The user's samples and the best generated ones, then fallbacks. Every state of the model gets the same."""
+        for index in itertools.count():
+            if index == len(self._rounds) and not self._generate():
+                return
+            yield self._rounds[index]
+
+    def baseline(self, snapshot: Snapshot) -> Baseline:
+        """On onnxruntime; or on the reference evaluator, if only that can run the model."""
+        baseline = Baseline(snapshot, self.rounds(), Backend.PLAIN, self.tolerance)
+        if baseline.samples or baseline.is_out_of_time:
+            return baseline
+        spare = self.on_evaluator(snapshot)
+        return spare if spare.samples else baseline
+
+    def on_evaluator(self, snapshot: Snapshot) -> Baseline:
+        rounds = [] if snapshot.is_random else self.rounds()  # it does not draw the runtime's numbers
+        return Baseline(snapshot, rounds, Backend.EVALUATOR, self.tolerance.for_other_framework())
+
+    def misses_expected(self, baseline: Baseline) -> bool:
+        pairs = zip(baseline.samples, baseline.outputs, strict=True)
+        return any(differences(outputs, sample.outputs, baseline.tolerance) for sample, outputs in pairs)
+
+    def describe(self, baseline: Baseline, subject: str) -> list[str]:
+        count = len(baseline.samples)
+        given = sum(any(sample is own for own in self.given) for sample in baseline.samples)
+        kinds = ", ".join(f"{n} {kind}" for n, kind in ((given, "given"), (count - given, "generated")) if n)
+        draws = ", with equal random draws" if baseline.snapshot.is_random else ""
+        lines = [f"Compared with {subject} on {baseline.backend.value}{draws}. Inputs: {kinds}."]
+        if baseline.failures:
+            sample, failure = baseline.failures[0]
+            lines.append(
+                f"Left out {len(baseline.failures)} more, on which {subject} fails, "
+                f"such as [{sample.label}]: {failure.reason}"
+            )
+        return lines
+
+    def why_no_reference(self, baseline: Baseline, subject: str) -> str:
+        if failure := baseline.snapshot.load_failure:
+            return f"nothing can run {subject} ({failure.reason}). Give --samples with expected outputs."
+        if baseline.samples:
+            return f"{subject} gives only NaN or nothing. Give --samples; `surgery compare` finds where NaN starts."
+        if baseline.is_out_of_time:
+            return f"{subject} does not end within the time limit. Give --samples, or a longer --time-limit."
+        if baseline.failures:
+            sample, failure = baseline.failures[0]
+            return f"{subject} fails on every input, such as [{sample.label}]: {failure.reason}. Give --samples."
+        return f"{self.no_inputs}. Give --samples."
+
+    def check_expected(self, snapshot: Snapshot, verification: Verification, narrowed: bool = False) -> None:
+        """Hold the model against the outputs that the user expects."""
+        tolerance = self.tolerance.for_other_framework().computed_in(["float32"] if narrowed else [])
+        samples = self.expecting
+        wanted = [sample.outputs for sample in samples]
+        own = Baseline(snapshot, [samples], Backend.PLAIN, tolerance)
+        for backend in (Backend.PLAIN, Backend.OPTIMIZED):
+            outcomes = snapshot.run(samples, backend)
+            unpadded = self.padding.excused(samples, outcomes, wanted)
+            objection, misses = misses_of(samples, outcomes, unpadded, tolerance)
+            if backend is Backend.PLAIN and (padded := self.padding.account(samples, outcomes, wanted, tolerance)):
+                verification.warn(padded)
+            if not objection:
+                continue
+            if not misses or tolerance.is_users or not own.sensitivity.explains(misses):
+                why = explain_by_rounding(snapshot, samples, self.padding) if backend is Backend.PLAIN else ""
+                verification.fail(f"The expected outputs are missed on {backend.value}: {objection}. {why}".strip())
+                return
+            if max(miss.distance for miss in misses) > _BEYOND_TELLING:
+                verification.cannot_check(
+                    f"the model is too sensitive to hold to expected outputs: {own.amplified(misses)}."
+                )
+                return
+            verification.checked.append(f"On {backend.value}, {own.amplified(misses)}.")
+        verification.checked.append(f"Compared with the expected outputs of {len(samples)} given samples.")
+        # A difference that passes may still be one that the user has come to ask about.
+        outcomes = snapshot.run(samples)
+        is_visible = misses_of(samples, outcomes, self.padding.excused(samples, outcomes, wanted), Tolerance())[0]
+        if is_visible and not narrowed and (why := explain_by_rounding(snapshot, samples, self.padding)):
+            verification.checked.append(why)
+
+    def check_given_run(self, snapshot: Snapshot, verification: Verification) -> None:
+        """A generated input may be nonsense to the model, but one of the user's must run."""
+        samples = [sample for sample in self.given if not sample.outputs]
+        for sample, outcome in zip(samples, snapshot.run(samples), strict=True):
+            if isinstance(outcome, Failure) and not outcome.at_load:
+                verification.fail(f"The model fails on the given input [{sample.label}]: {outcome.reason}")
+                return

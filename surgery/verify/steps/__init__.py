@@ -1,0 +1,1 @@
+"""Verification of a run of steps, and blame for a wrong one."""

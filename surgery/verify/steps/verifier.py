@@ -1,0 +1,276 @@
+"""Verify the steps of a trace, and take back the rule behind a wrong one."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from ...engine import Axis, Effect, Engine, Keeps, Severity, Step
+from ...files import Sample
+from ...runtime import Backend, Failure, Runner
+from ...words import some
+from ..baseline import Baseline, Terms
+from ..difference import Tolerance, is_finite
+from ..sample_set import SampleSet, Verdict, Verification
+from ..snapshot import Seeds, Snapshot
+from .branches import unreached_rules, untaken_branches
+from .excuses import ONLY_FINITE, excusing
+from .other_shapes import OtherSizes, has_sizes, samples_at
+from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
+
+Check = Callable[[SampleSet, Verification], None]
+
+
+class WrongStep(Exception):
+    def __init__(self, step: Step, objection: str) -> None:
+        self.step, self.objection = step, objection
+
+
+class StepVerifier:
+    def __init__(
+        self,
+        engine: Engine,
+        runner: Runner,
+        given: Sequence[Sample],
+        tolerance: Tolerance,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._engine, self._trace, self._runner = engine, engine.trace, runner
+        self._given, self._tolerance, self._progress = given, tolerance, progress
+        self._seeds = Seeds()
+        self._snapshots: dict[int, Snapshot] = {}
+        self._baselines: dict[tuple[int, SampleSet], Baseline] = {}
+        self._sample_sets: dict[int, SampleSet] = {}
+        self._sample_set = self._sample_set_at(0)
+        self.dropped: list[str] = []
+
+    def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
+        """Leaves the model after its last step, and returns that state with the verdict on it.
+
+        `further` checks a result whose outputs hold, and may raise `WrongStep` too.
+        """
+        return best_reading(self._engine, functools.partial(self._graded, further), self._progress)
+
+    def examine(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
+        """The same for the steps as they are: the first wrong one raises `WrongStep`."""
+        self._forget_all_but_the_original()
+        verification, end = self._verify_once(), len(self._trace.steps)
+        if further and verification.verdict is not Verdict.FAILED:
+            further(self._sample_set_at(end), verification)
+        final = self._state(end)
+        self._trace.go_to(end)
+        return verification, final
+
+    def _graded(self, further: Check | None) -> tuple[int, tuple[Verification, Snapshot]]:
+        while True:
+            try:
+                verification, final = self.examine(further)
+            except WrongStep as wrong:
+                self._drop(wrong.step, wrong.objection)
+                continue
+            grade = (
+                REFUTED if verification.verdict is Verdict.FAILED else DOUBTFUL if verification.is_doubtful else SOUND
+            )
+            return grade, (verification, final)
+
+    def _forget_all_but_the_original(self) -> None:
+        self._snapshots = {position: state for position, state in self._snapshots.items() if not position}
+        self._sample_sets = {0: self._sample_sets[0]}
+        self._baselines = {key: base for key, base in self._baselines.items() if key == (0, self._sample_sets[0])}
+
+    def _sample_set_at(self, position: int) -> SampleSet:
+        """The samples for the inputs as they are in this state."""
+        since = max((step.number for step in self._trace.steps[:position] if step.changes_inputs), default=0)
+        if since not in self._sample_sets:
+            rewind = functools.partial(self._trace.go_to, position if since else 0)
+            self._sample_sets[since] = SampleSet(self._engine.model, self._given, self._tolerance, rewind)
+        return self._sample_sets[since]
+
+    def _drop(self, step: Step, objection: str) -> None:
+        """A rule that was wrong once is trusted nowhere, so all its steps go."""
+        self.dropped.append(step.rule)
+        why = f"Its step here is wrong: {objection}. The rule's steps were dropped, and the rest kept."
+        # Without the rule, a model that was to be dynamic holds at its traced size only.
+        self._engine.ban(step.rule, step.node, why, Severity.ERROR if step.makes_dynamic else Severity.WARNING)
+        self._progress(f"Fixing again without {step.rule}")
+        for _ in self._engine.run():
+            pass
+
+    def _freeze(self, position: int) -> Snapshot:
+        self._trace.go_to(position)
+        return Snapshot(self._engine.model, self._runner, self._seeds, lambda: self._trace.go_to(position))
+
+    def _state(self, position: int) -> Snapshot:
+        if position not in self._snapshots:
+            self._snapshots[position] = self._freeze(position)
+        return self._snapshots[position]
+
+    def _baseline(self, position: int) -> Baseline:
+        if (position, self._sample_set) not in self._baselines:
+            self._progress("Running the original" if position == 0 else "Running the corrected model")
+            self._baselines[position, self._sample_set] = self._sample_set.baseline(self._state(position))
+        return self._baselines[position, self._sample_set]
+
+    def _verify_once(self) -> Verification:
+        verification, steps = Verification(), self._trace.steps
+        final = self._state(len(steps))
+        start = 0
+        # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
+        dynamic = [step.number for step in steps if step.makes_dynamic] or [0]
+        for promise, run in itertools.groupby(steps, lambda s: dynamic[0] <= s.number <= dynamic[-1] or s.promise):
+            stretch = list(run)
+            if promise is not None:
+                self._check_equal(start, stretch[0].number - 1, verification)
+                if isinstance(promise, Keeps):
+                    self._check_corrective(stretch, promise, verification)
+                else:
+                    self._check_dynamic(stretch, verification)
+                start = stretch[-1].number
+        self._check_equal(start, len(steps), verification)
+        if self._sample_set.expecting:
+            self._sample_set.check_expected(final, verification, _narrows(steps))
+        self._sample_set.check_given_run(final, verification)
+        verification.checked = list(dict.fromkeys(verification.checked))
+        verification.findings = list(dict.fromkeys(verification.findings))
+        return verification
+
+    def _check_equal(self, start: int, end: int, verification: Verification) -> None:
+        """The steps after `start`, up to `end`, promised the same outputs."""
+        is_last = end == len(self._trace.steps)
+        self._sample_set = self._sample_set_at(end)
+        if (start == end and not is_last) or verification.verdict is Verdict.FAILED:
+            return
+        baseline, subject = self._baseline(start), "the corrected model" if start else "the original"
+        if baseline.backend is Backend.EVALUATOR and self._sample_set.misses_expected(baseline):
+            return  # the evaluator has faults of its own, and the user's word counts for more
+        self._progress("Running the result")
+        self._hold_to(baseline, start, end, verification)
+        if baseline.telling:
+            verification.checked[:0] = self._sample_set.describe(baseline, subject)
+            if start < end and (unseen := baseline.unseen):
+                verification.cannot_check(f"{', '.join(unseen)} is empty or all NaN on every input. Give --samples.")
+            verification.checked += untaken_branches(baseline, self._state(end))
+            for rule in unreached_rules(self._trace.steps[start:end], self._engine, baseline):
+                verification.cannot_check(f"{rule} changed a branch that no input is known to reach. Give --samples.")
+            if is_last:
+                self._check_runs_on_runtime(baseline, verification)
+            return
+        if not self._sample_set.expecting:
+            verification.cannot_check(self._sample_set.why_no_reference(baseline, subject))
+        if baseline.snapshot.load_failure and not self._state(end).load_failure:
+            self._check_from_first_that_loads(start, end, verification)
+
+    def _check_runs_on_runtime(self, baseline: Baseline, verification: Verification) -> None:
+        outcomes = self._state(len(self._trace.steps)).run(baseline.samples)
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        if len(failures) == len(outcomes):
+            verification.cannot_check(f"only {Backend.EVALUATOR.value} runs the result: {failures[0].reason}")
+        else:
+            verification.checked.append("Ran the result on onnxruntime with optimizations off and on.")
+            if failures:
+                verification.warn(f"onnxruntime fails on inputs that ONNX allows: {failures[0].reason}")
+
+    def _check_from_first_that_loads(self, start: int, end: int, verification: Verification) -> None:
+        """With no reference, the repair must at least run and stay finite, and later steps must keep its outputs."""
+        first = bisect.bisect_left(range(end), True, start + 1, key=lambda at: not self._freeze(at).load_failure)
+        baseline = self._baseline(first)
+        self._hold_to(baseline, first, end, verification)
+        self._require_finite_run(verification)
+
+    def _require_finite_run(self, verification: Verification) -> None:
+        """Of the final state, since a later step may be the one that cures a NaN."""
+        self._sample_set = self._sample_set_at(len(self._trace.steps))
+        baseline = self._baseline(len(self._trace.steps))
+        if self._sample_set.expecting or not (baseline.samples or baseline.failures):
+            return
+        if baseline.backend is Backend.PLAIN and any(map(is_finite, baseline.outputs)):
+            verification.checked.append(f"The result loads and runs on {len(baseline.samples)} inputs.")
+        else:
+            why = baseline.failures[0][1].reason if baseline.failures else "its outputs are not finite"
+            verification.fail(f"The repaired model works on no input: {why}")
+
+    def _check_corrective(self, stretch: Sequence[Step], promise: Keeps, verification: Verification) -> None:
+        start, end = stretch[0].number - 1, stretch[-1].number
+        rules = ", ".join(dict.fromkeys(step.rule for step in stretch))
+        baseline = self._baseline(start)
+        if promise is Keeps.MEANING and baseline.backend is not Backend.EVALUATOR:
+            baseline = self._sample_set.on_evaluator(self._state(start))
+        if promise is not Keeps.NOTHING and baseline.telling:
+            held = excusing(baseline, self._state(end), promise, self._sample_set.padding)
+            self._hold_to(held, start, end, verification, promise)
+            verification.checked.append(f"Across {rules}, {promise}, on {len(baseline.samples)} inputs.")
+            return
+        if not self._sample_set.expecting:
+            verification.cannot_check(f"{rules} changes outputs on purpose. Give --samples with expected outputs.")
+        if not (baseline.snapshot.load_failure and self._state(end).load_failure):
+            self._require_finite_run(verification)
+
+    def _check_dynamic(self, stretch: Sequence[Step], verification: Verification) -> None:
+        start, end = stretch[0].number - 1, stretch[-1].number
+        before, after, model = self._state(start), self._state(end), self._engine.model
+        self._progress("Running at the traced size and at others")
+        self._trace.go_to(end)
+        traced, others = self._engine.sizing.reference, OtherSizes(model, after, self._engine.sizing, self._given)
+        samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
+        original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
+        wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
+        if traced and original.telling and not wrong_there:
+            self._hold_to(original, start, end, verification, Keeps.FINITE)
+            verification.checked.append(f"Equal to the original at its traced size, [{original.samples[-1].label}].")
+        elif not self._sample_set.expecting:
+            why = f"{', '.join(wrong_there)} shows it wrong" if wrong_there else "no size is known at which it works"
+            verification.cannot_check(f"the original is no reference: {why}. Give --samples with expected outputs.")
+        outcome = others.check(original, self._tolerance)
+        if outcome.objection:
+            verification.fail(f"The model is not dynamic: {outcome.objection}.{_left_fixed(model, traced)}")
+        elif outcome.ran:
+            ran = ", ".join(outcome.ran)
+            verification.checked.append(f"With no reference, it runs and is finite at {ran}. {outcome.batch}".strip())
+        for failure in () if outcome.objection else outcome.failures:
+            verification.is_doubtful = True
+            verification.warn(f"The result fails at {failure}")
+
+    def _hold_to(
+        self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps | None = None
+    ) -> None:
+        """Raise for the first step after which the baseline's outputs are lost."""
+        terms = Terms(
+            final=promise is None and end == len(self._trace.steps),
+            only_finite=promise in ONLY_FINITE,
+            narrowed=_narrows(self._trace.steps[start:end]),
+        )
+        ruling = baseline.rule_on(self._state(end), terms)
+        if ruling.objection and start == end:
+            verification.fail(f"The model is wrong {ruling.objection}.")
+        elif ruling.objection:
+            objections = {end: ruling.objection}
+
+            def is_wrong(position: int) -> bool:
+                self._progress(f"Looking for the wrong step: trying {position} of {end}")
+                if objection := baseline.rule_on(self._freeze(position), terms).objection:
+                    objections[position] = objection
+                return position in objections
+
+            first = bisect.bisect_left(range(end), True, start + 1, key=is_wrong)
+            raise WrongStep(self._trace.steps[first - 1], objections[first])
+        if ruling.doubt:
+            verification.cannot_check(ruling.doubt)
+        verification.checked += ruling.notes
+        for warning in ruling.warnings:
+            verification.warn(warning)
+
+
+def _left_fixed(model: ir.Model, traced: Mapping[Axis, int]) -> str:
+    """A hint at inputs that have a traced size, and were not freed with the others."""
+    sizes, freed = set(traced.values()) - {1}, {name for name, _ in traced}
+    inputs = (value for value in model.graph.inputs if value.name not in freed and not value.is_initializer())
+    names = [value.name or "" for value in inputs if any(size in sizes for size in value.shape or ())]
+    return f" Perhaps {some(names)} needs --shape too." if names else ""
+
+
+def _narrows(steps: Sequence[Step]) -> bool:
+    return any(step.effect is Effect.NARROWING for step in steps)
