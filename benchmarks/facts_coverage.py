@@ -11,8 +11,8 @@ import onnx
 
 from surgery.facts import Facts
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from facts.claims import Analysis, ones
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
+from claims import Analysis, ones
 
 RUNS = ((1, 1), (1, 6), (2, 9), (3, 4))
 """The sizes of first axes, and of all other dynamic ones."""

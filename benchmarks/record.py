@@ -54,7 +54,7 @@ def fixture_runs():
 
 
 def rule_runs():
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests/support"))
     for case in runpy.run_path(ROOT / "tests/rules/test_cases.py")["cases"]("fires", "refuses", "reports"):
         _, _, text, options = case.values
         options = {name: value for name, value in options.items() if name != "like"}

@@ -4,10 +4,10 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from extreme_models import MODELS
+from paths import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on mapped memory")
 
@@ -69,7 +69,7 @@ def python(*arguments):
 
 @pytest.fixture(scope="module")
 def answers():
-    lines = python(Path(__file__).with_name("extreme_runs.py"), *RUNS).splitlines()
+    lines = python(ROOT / "tests/support/extreme_runs.py", *RUNS).splitlines()
     return {run: (status, text) for run, status, text in map(json.loads, lines)}
 
 

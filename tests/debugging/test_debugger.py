@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import operators, parse, run
+from paths import ROOT
 
 import surgery
 from surgery.cli import main
@@ -208,7 +209,7 @@ def test_an_extract_repeats_a_wrong_step(capsys):
 
 
 def test_each_rules_extract_from_a_real_export_is_small_and_repeats_it(capsys):
-    with surgery.debug(Path(__file__).parents[2] / "fixtures/exports/rnn.ts_dyn_b2s5.onnx") as debugger:
+    with surgery.debug(ROOT / "fixtures/exports/rnn.ts_dyn_b2s5.onnx") as debugger:
         whole = len(debugger.model.graph.node)
         for step in {step.rule: step for step in reversed(debugger.steps)}.values():
             made = debugger.extract(step.number, step.rule)
@@ -278,6 +279,6 @@ def test_a_custom_operator_is_saved_as_fix_saves_it():
 @pytest.mark.parametrize("options", [{}, {"opset": 21, "forbid": "Where,Erf"}])
 def test_screens_change_no_step(options):
     """The debugger does without them."""
-    path = Path(__file__).parents[2] / "fixtures/exports/gpt2_sdpa_op14.onnx"
+    path = ROOT / "fixtures/exports/gpt2_sdpa_op14.onnx"
     with surgery.debug(path, **options) as debugger:
         assert debugger.steps == surgery.fix(path, verify=False, **options).steps != []

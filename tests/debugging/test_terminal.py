@@ -8,9 +8,8 @@ from pathlib import Path
 import onnx
 import pexpect
 from harness import parse
+from paths import ROOT
 from terminals import Session
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_completion_history_colours_and_errors(tmp_path):

@@ -1,8 +1,7 @@
-from pathlib import Path
-
 import onnx
 import pytest
 from harness import assert_same_outputs, assert_sound, engine_for, operators, parse
+from paths import ROOT
 
 import surgery
 from surgery.engine import select
@@ -11,7 +10,7 @@ from surgery.rulekit import EXACT, WARNING, Refusal, require, rule
 from surgery.runtime import Runner
 
 RELU = "g (float[N] x) => (float[N] y) { a = Identity(x)  [act] b = Relu(a)  y = Neg(b) }"
-EXPORTS = sorted(Path(__file__).parents[2].glob("fixtures/exports/*.onnx"))
+EXPORTS = sorted(ROOT.glob("fixtures/exports/*.onnx"))
 
 
 def fix(text, *rules, **options):

@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-from pathlib import Path
 
 import onnx
 import pytest
-from facts.claims import Analysis, ones
+from claims import Analysis, ones
+from paths import ROOT
 
-EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
+EXPORTS = ROOT / "fixtures" / "exports"
 
 
 @pytest.mark.parametrize(

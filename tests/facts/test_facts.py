@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from facts.claims import Analysis, parse
+from claims import Analysis, parse
 
 from surgery.facts import Fact, Facts, attribute, is_derived
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from facts.claims import Analysis
+from claims import Analysis
 from onnx.backend.test.case.node import collect_testcases
 
 

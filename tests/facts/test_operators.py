@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from facts.claims import Analysis, ones, parse
+from claims import Analysis, ones, parse
 
 SIZES = (0, 1, 2, 3, 4, 7)
 CONSTANTS = """

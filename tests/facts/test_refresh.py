@@ -2,11 +2,11 @@
 
 import random
 import re
-from pathlib import Path
 
 import onnx_ir as ir
 import pytest
-from facts.claims import parse
+from claims import parse
+from paths import ROOT
 
 from surgery.facts import Facts
 
@@ -101,7 +101,7 @@ def test_an_edit_that_closes_a_cycle_ends():
 
 
 def test_random_edits_of_a_real_export():
-    model = ir.load(Path(__file__).parents[2] / "fixtures" / "exports" / "gpt2_sdpa_op14.onnx")
+    model = ir.load(ROOT / "fixtures" / "exports" / "gpt2_sdpa_op14.onnx")
     facts, rng = Facts(model), random.Random(0)
     for _ in range(12):
         old = rng.choice([node for node in model.graph if node.op_type in ("Cast", "Reshape", "Slice", "Transpose")])

@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,12 +9,13 @@ import pytest
 import safetensors.numpy
 from harness import parse, run
 from learners import linear, rows, weights, with_dropout
+from paths import ROOT
 
 import surgery
 from surgery.autodiff.table import Entry, table
 from surgery.cli import main
 
-CHECKPOINTS = Path(__file__).parents[2] / "fixtures" / "checkpoints"
+CHECKPOINTS = ROOT / "fixtures" / "checkpoints"
 
 
 def assert_same_weights(one, other):

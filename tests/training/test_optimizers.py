@@ -1,7 +1,6 @@
 """Each optimizer and loss follows PyTorch's, in the trainer and as a file."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,10 +8,11 @@ import pytest
 import safetensors.numpy
 from harness import run
 from learners import linear, rows, weights
+from paths import ROOT
 
 import surgery
 
-PYTORCH = np.load(Path(__file__).parents[2] / "fixtures/optimizers/pytorch.npz")
+PYTORCH = np.load(ROOT / "fixtures/optimizers/pytorch.npz")
 CASES = [(index, {"loss": "mse"} | settings) for index, settings in enumerate(json.loads(PYTORCH["settings"].item()))]
 STEPS = len(PYTORCH["0/losses"])
 

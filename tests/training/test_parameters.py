@@ -1,16 +1,15 @@
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from paths import ROOT
 
 from surgery.errors import UsageError
 from surgery.files import load
 from surgery.parameters import Copy, recover, tie
 
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "train"
+FIXTURES = ROOT / "fixtures" / "train"
 EXPORTS = sorted(path.stem for path in FIXTURES.glob("*.onnx"))
 RANDOM = np.random.default_rng(0)
 A, B, C = RANDOM.normal(size=(3, 4, 4))

@@ -1,17 +1,17 @@
 """Real exports of a tiny Longformer, against PyTorch's outputs."""
 
 import lzma
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 from onnx.helper import make_node, make_tensor, make_tensor_value_info
+from paths import ROOT
 
 import surgery
 
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "longformer"
+FIXTURES = ROOT / "fixtures" / "longformer"
 REFERENCES = dict(np.load(FIXTURES / "references.npz"))
 LABELS = sorted({key.partition("/")[0] for key in REFERENCES})
 # Tidying thousands of nodes takes most of the time, and one test of that is enough.

@@ -1,18 +1,18 @@
 """Each row of `gradient_faults` on the real onnxruntime-training: it has the fault, and the repair cures it."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import parse
 from on_device_checks import assert_repaired, assert_trains, fixed
+from paths import ROOT
 
 import surgery
 from surgery.runtime import training_worker
 from surgery.targets.ort_training.faults import FAULTS
 
-TESTS = Path(__file__).parents[1]
+TESTS = ROOT / "tests"
 
 
 def case(rule, index=0):

@@ -1,6 +1,6 @@
 """Seeded fuzzers of what reads a user's files and options. Each takes a seed, and asserts.
 
-python tests/fuzzers.py NAME COUNT [FIRST_SEED]
+python tests/support/fuzzers.py NAME COUNT [FIRST_SEED]
 """
 
 import contextlib

@@ -1,9 +1,9 @@
 import copy
 import json
-from pathlib import Path
 
 import pytest
-from cuda.pinned import PINNED
+from paths import ROOT
+from pinned import PINNED
 
 import surgery
 from surgery.cli import main
@@ -13,7 +13,7 @@ from surgery.targets import make_target
 from surgery.targets.cuda import device
 from surgery.targets.onnxruntime import kernels
 
-EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
+EXPORTS = ROOT / "fixtures" / "exports"
 
 
 def check(model, target="cuda:1.32", **options):

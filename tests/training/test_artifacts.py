@@ -1,18 +1,16 @@
 import json
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from learners import EXPORTS, batch_of, linear, rows, weights
+from paths import ROOT
 
 import surgery
 from surgery.cli import main
 from surgery.runtime import side
 from surgery.training.matching import RECORD
-
-ROOT = Path(__file__).parents[2]
 
 
 def train_on_device(folder, data, steps=3, lr=1e-2):

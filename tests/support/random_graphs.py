@@ -1,7 +1,7 @@
 """Fix seeded random graphs without verification, and hold each result to the original.
 
-python tests/random_graphs.py FIRST COUNT   try those seeds; print each fault, and how often each rule fired
-python tests/random_graphs.py SEED          print that model before and after
+python tests/support/random_graphs.py FIRST COUNT   try those seeds; print each fault, and how often each rule fired
+python tests/support/random_graphs.py SEED          print that model before and after
 """
 
 import itertools

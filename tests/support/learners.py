@@ -1,12 +1,11 @@
 """Small models and data to train on."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 from harness import parse
+from paths import ROOT
 
-EXPORTS = Path(__file__).parents[1] / "fixtures" / "train"
+EXPORTS = ROOT / "fixtures" / "train"
 
 
 def linear(rest="y = Identity(z)", outputs="float[N,3] y", rows="N", stored="", inputs=""):

@@ -1,10 +1,10 @@
 """Compare the predicted numbers of Memcpy nodes with those that onnxruntime's CUDA provider really adds.
 
-    python tests/cuda/real_provider.py random FIRST COUNT    seeded graphs, with control flow and float16
-    python tests/cuda/real_provider.py operators             each of ONNX's operator tests, between nodes on the GPU
-    python tests/cuda/real_provider.py pinned                the graphs whose counts the default tests hold
-    python tests/cuda/real_provider.py files MODEL...
-    python tests/cuda/real_provider.py show SEED             print that graph, and the predicted copies
+    python tests/support/real_provider.py random FIRST COUNT    seeded graphs, with control flow and float16
+    python tests/support/real_provider.py operators             each of ONNX's operator tests, between nodes on the GPU
+    python tests/support/real_provider.py pinned                the graphs whose counts the default tests hold
+    python tests/support/real_provider.py files MODEL...
+    python tests/support/real_provider.py show SEED             print that graph, and the predicted copies
 
 It needs onnxruntime-gpu, and either a GPU or stand-in libraries: see docs/cuda.md. It prints one line for each miss.
 """
@@ -12,15 +12,12 @@ It needs onnxruntime-gpu, and either a GPU or stand-in libraries: see docs/cuda.
 import sys
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
 from onnx.backend.test.case.node import collect_testcases
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from cuda.pinned import PINNED
+from pinned import PINNED
 from random_graphs import Maker
 from random_growth import code
 

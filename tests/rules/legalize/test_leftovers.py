@@ -4,18 +4,18 @@ import json
 import math
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from harness import operators, parse, run
 from onnx import helper, numpy_helper
+from paths import ROOT
 from surgery_rules.legalize._scripts_table import ATEN, RETIRED, TENSORFLOW
 
 import surgery
 
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "aten"
+FIXTURES = ROOT / "fixtures" / "aten"
 ARGUMENTS = json.loads((FIXTURES / "arguments.json").read_text())
 GROUPS = ("losses", "norms", "activations", "indexing", "arithmetic")
 OPSETS = (11, 14, 21)

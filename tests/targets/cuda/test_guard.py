@@ -1,4 +1,4 @@
-from cuda.pinned import between
+from pinned import between
 
 import surgery
 from surgery.rulekit import ERROR, EXACT, INFO, require, rule

@@ -1,6 +1,6 @@
 """Small graphs, with the Memcpy nodes that onnxruntime 1.32's CUDA provider adds with optimizations off and on.
 
-`python tests/cuda/real_provider.py pinned` measures them again.
+`python tests/support/real_provider.py pinned` measures them again.
 """
 
 from harness import parse

@@ -2,7 +2,7 @@
 
 import onnx
 import pytest
-from legalize.suite import fault_of, plain_cases
+from onnx_suite import fault_of, plain_cases
 from surgery_rules.legalize import revisions
 
 import surgery

@@ -1,7 +1,7 @@
 """Run commands on the extreme models in one process, under a cap on memory. Prints one JSON line for each run.
 
-python tests/extreme_runs.py                   every command on every model, which takes many minutes
-python tests/extreme_runs.py COMMAND:MODEL...  only those
+python tests/support/extreme_runs.py                   every command on every model, which takes many minutes
+python tests/support/extreme_runs.py COMMAND:MODEL...  only those
 """
 
 import contextlib

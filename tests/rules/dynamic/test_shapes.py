@@ -1,15 +1,14 @@
 """Static exports are freed and held to PyTorch's outputs; small graphs are held to numpy."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from harness import assert_close, operators, parse, run
+from paths import ROOT
 
 import surgery
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = ROOT / "fixtures"
 TOKENS = ["input_ids=batch,seq", "attention_mask=batch,seq"]
 
 

@@ -1,17 +1,17 @@
 """DeBERTa's XDropout and XSoftmax, in each form that an export gives them."""
 
 import functools
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from harness import operators, parse, run
 from learners import assert_pytorchs_gradients, weights
+from paths import ROOT
 
 import surgery
 
-EXPORTS = Path(__file__).parents[2] / "fixtures" / "deberta"
+EXPORTS = ROOT / "fixtures" / "deberta"
 RATIOS = [0.1, 0.1, 0.1, 0.1, 0.25]
 
 

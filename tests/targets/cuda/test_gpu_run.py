@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cuda.pinned import between
+from pinned import between
 
 import surgery
 from surgery.pipeline.target_checks import gpu

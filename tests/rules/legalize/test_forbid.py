@@ -1,11 +1,10 @@
 """ONNX's operator tests and real exports, with an operator forbidden: it must be gone, and the outputs right."""
 
-from pathlib import Path
-
 import onnx
 import pytest
 from harness import operators
-from legalize.suite import fault_of, plain_cases
+from onnx_suite import fault_of, plain_cases
+from paths import ROOT
 
 import surgery
 from surgery.runtime import Runner
@@ -19,7 +18,7 @@ OTHERS = (
     *("GlobalLpPool", "GreaterOrEqual", "HardSigmoid", "IsInf", "IsNaN", "LessOrEqual", "Log1p", "MaxUnpool", "Mean"),
     *("Reciprocal", "Softplus", "Sum", "Swish", "TensorScatter"),
 )
-EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
+EXPORTS = ROOT / "fixtures" / "exports"
 
 
 @pytest.fixture(scope="module")
