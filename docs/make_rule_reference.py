@@ -1,4 +1,4 @@
-"""Write `rules.md` from the rules' docstrings: python docs/make_rule_reference.py"""
+"""Write `reference/rules.md` from the rules' docstrings: python docs/make_rule_reference.py"""
 
 import itertools
 from pathlib import Path
@@ -8,7 +8,7 @@ import surgery
 INTRODUCTION = """# Rules
 
 `python docs/make_rule_reference.py` writes this page from the rules' docstrings, which `surgery rules ID` also shows.
-Groups run in the order below. [Writing rules](writing-rules.md#effects) explains the effects."""
+Groups run in the order below. [Writing rules](../guide/writing-rules.md#effects) explains the effects."""
 
 
 def reference():
@@ -23,4 +23,4 @@ def reference():
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("rules.md").write_text(reference(), encoding="utf-8")
+    (Path(__file__).parent / "reference" / "rules.md").write_text(reference(), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The public API for writing rules. `docs/writing-rules.md` is its manual."""
+"""The public API for writing rules. `docs/reference/rulekit.md` is its manual."""
 
 from .autodiff import backward
 from .engine.adapters import adopt

@@ -5,15 +5,25 @@ import shutil
 import pytest
 from paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_the_rule_reference_is_current():
     reference = runpy.run_path(ROOT / "docs" / "make_rule_reference.py")["reference"]
-    assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == reference()
+    assert (ROOT / "docs" / "reference" / "rules.md").read_text(encoding="utf-8") == reference()
 
 
-@pytest.mark.parametrize("page", ["usage.md", "edit.md", "folders.md", "own-rules.md", "training.md", "debugging.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "reference/commands.md",
+        "guide/edit.md",
+        "reference/folders.md",
+        "guide/own-rules.md",
+        "guide/training.md",
+        "guide/debugging.md",
+    ],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)

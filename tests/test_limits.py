@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, on the command line and under caps on memory and time."""
+"""The limits of docs/reference/limits.md, on the command line and under caps on memory and time."""
 
 import json
 import os

@@ -113,7 +113,7 @@ def rule(
     screen: Screen | None = None,
     for_training: bool | None = None,
 ) -> Callable[[Callable[..., Any]], Rule]:
-    """Declare a rule. `docs/writing-rules.md` explains each argument."""
+    """Declare a rule. `docs/reference/rulekit.md` explains each argument."""
 
     def declare(function: Callable[..., Any]) -> Rule:
         doc = inspect.getdoc(function)

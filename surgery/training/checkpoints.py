@@ -1,4 +1,4 @@
-"""Training state on disk, as a safetensors file. `docs/training.md` gives the format."""
+"""Training state on disk, as a safetensors file. `docs/reference/training.md` gives the format."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ def test_the_walk_through_of_writing_rules(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("fixtures").symlink_to(ROOT / "fixtures")
     rules, session, printed = Path("mine.py"), None, []
-    for language, block in blocks("writing-rules.md"):
+    for language, block in blocks("guide/writing-rules.md"):
         if language == "python":
             Path(block.partition("\n")[0].removeprefix("# ")).write_text(block)
         elif language == "diff":
