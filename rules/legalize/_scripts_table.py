@@ -1,4 +1,4 @@
-"""Each leftover operator, with its signature and the recipe that replaces it. `docs/internals/extending.md` explains both."""
+"""Each leftover operator, with its signature and the recipe that replaces it. See `docs/internals/extending.md`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -6,7 +6,8 @@
     python tests/support/real_provider.py files MODEL...
     python tests/support/real_provider.py show SEED             print that graph, and the predicted copies
 
-It needs onnxruntime-gpu, and either a GPU or stand-in libraries: see docs/internals/testing.md. It prints one line for each miss.
+It needs onnxruntime-gpu, and either a GPU or stand-in libraries: see docs/internals/testing.md.
+It prints one line for each miss.
 """
 
 import sys
