@@ -21,8 +21,8 @@ from surgery.rulekit import (
 )
 
 from ..common.annotations import Claim, annotated, claims_of
-from .sizes import Sizes
-from .traced import demands
+from .analysis.traced_dims import Sizes
+from .traced_size import demands
 
 _IN_TRANSIT = re.compile(r"from_\d+_to_\d+")
 """The name of an axis that is freed only to be pinned at another size."""

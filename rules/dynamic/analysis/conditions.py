@@ -1,0 +1,158 @@
+"""What a node with constant sizes demands of the dynamic ones."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from surgery.rulekit import Builder, Size, atoms_in, axes_in, exact_quotient, product, require, terms_of
+
+from .ties import BROADCASTING, Tie, ties_of
+from .traced_dims import Shape, Sizes, is_formula
+
+MAY_TAKE_A_PART = ("GatherElements", "ScatterElements")
+"""Their indices may be shorter than the data."""
+
+
+class Condition(NamedTuple):
+    """The node is right only where the size is this number."""
+
+    size: Size
+    number: int
+
+    def in_words(self, sizes: Sizes) -> str:
+        return f"which holds only where {sizes.words(self.size)} is {self.number}"
+
+    def require_traced(self, sizes: Sizes) -> None:
+        name = sizes.words(self.size)
+        require(sizes.op.traced, "that needs `--dynamic`, with constants that agree on one traced size")
+        require(sizes.is_traced(self.size), f"the traced size of {name} is unknown")
+        require(sizes.was(self.size, self.number), f"{name} was traced as {sizes.number(self.size)}")
+
+
+def require_unguarded(node: ir.Node, op: Builder) -> None:
+    is_in_branch = node.graph is not op.model.graph and not op.graph.inputs
+    require(op.traced or not is_in_branch, "a condition may choose this branch for just those sizes")
+
+
+def target_of(node: ir.Node, sizes: Sizes) -> Shape:
+    """A Reshape's target, with the sizes that 0 copies, and -1 for an entry of which nothing is known."""
+    op, source = sizes.op, sizes.shape(node.inputs[0])
+    shape = op.input(node, "shape")
+    entries = list(map(sizes.plain, op.items(shape) if shape else op.attr(node, "shape")))
+    if not op.attr(node, "allowzero"):
+        entries = [source[axis] if entry == 0 and axis < len(source) else entry for axis, entry in enumerate(entries)]
+    target = tuple(-1 if any(atom.low < 0 and not atom.operands for atom in atoms_in(e)) else e for e in entries)
+    require(target.count(-1) <= 1, "several entries of its target are unknown")
+    return target
+
+
+def is_open_to_any_size(node: ir.Node, op: Builder) -> bool:
+    """A quick test of a Reshape: it is proved to keep the count, and does not start with a baked batch."""
+    return _keeps_the_count(op.shape(node.inputs[0]), op.shape(node.outputs[0]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _keeps_the_count(before: Shape, after: Shape) -> bool:
+    return product(before) == product(after) and not (after and isinstance(after[0], int) and after[0] > 1)
+
+
+def reshape_condition(source: Shape, target: Shape, sizes: Sizes) -> Condition | None:
+    if -1 in target:
+        return _leading_condition(source, target)
+    if not all(map(is_formula, (*source, *target))):
+        return None
+    followed = axes_in(product(target))
+    ignored = product(size for size in source if not axes_in(size) & followed)
+    others = product(size for size in source if axes_in(size) & followed)
+    count = exact_quotient(product(target), others) if 0 not in source else None
+    if isinstance(ignored, int) or not isinstance(count, int):
+        return None
+    fixed = sizes.number(product(size for size in source if isinstance(size, int)))
+    return Condition(ignored // fixed, count // fixed) if count % fixed == 0 else None
+
+
+def _leading_condition(source: Shape, target: Shape) -> Condition | None:
+    """`[batch, seq, 32]` into `[2, -1, 4, 8]` runs at other batch sizes too, but mixes the rows."""
+    if len(source) < 2 or len(target) < 3 or not isinstance(first := target[0], int) or first < 2:
+        return None
+    (atoms, count), *rest = terms_of(source[0])
+    is_input_axis = not rest and count == 1 and len(atoms) == 1 and atoms[0].source is not None
+    others = product(size for size in target[1:] if size != -1)
+    remainder = exact_quotient(product(source[1:]), others) if others != 0 else None
+    if is_input_axis and remainder is not None and exact_quotient(remainder, first) is None:
+        return Condition(source[0], first) if not axes_in(others) & axes_in(source[0]) else None
+    return None
+
+
+def split_condition(node: ir.Node, sizes: Sizes) -> Condition | None:
+    op = sizes.op
+    size = sizes.shape(node.inputs[0])[op.attr(node, "axis")]
+    parts = op.attr(node, "split") if axes_in(size) and is_formula(size) else None
+    return Condition(size, sum(parts)) if parts else None
+
+
+def expand_conditions(node: ir.Node, sizes: Sizes) -> dict[int, Condition]:
+    """By entry of an Expand's target."""
+    source, target = sizes.shape(node.inputs[0]), sizes.op.items(node.inputs[1])
+    return {
+        len(target) - back: Condition(size, number)
+        for back, (size, number) in enumerate(zip(reversed(source), reversed(target), strict=False), 1)
+        if axes_in(size) and is_formula(size) and isinstance(number, int) and number > 1 and not sizes.was(size, 1)
+    }
+
+
+def resized_axes(node: ir.Node, sizes: Sizes) -> dict[int, Size]:
+    op, rank = sizes.op, sizes.op.rank(node.inputs[0])
+    entries = require(op.items(require(op.input(node, "sizes"), "it has scales")), "it has scales")
+    return {
+        axis % rank: sizes.plain(size)
+        for axis, size in zip(op.attr(node, "axes") or range(rank), entries, strict=False)
+    }
+
+
+def resize_conditions(node: ir.Node, sizes: Sizes) -> list[Condition]:
+    """No model resamples its batch."""
+    source, batch = sizes.shape(node.inputs[0]), resized_axes(node, sizes).get(0)
+    is_baked = len(source) >= 4 and isinstance(batch, int) and source[0] in sizes.dynamic()
+    return [Condition(source[0], sizes.number(batch or 0))] if is_baked else []
+
+
+class Clash(NamedTuple):
+    """An axis of one of a node's inputs that has a constant size, where another input has a dynamic one."""
+
+    operand: int
+    axis: int
+    tie: Tie
+    condition: Condition
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_clash(op_type: str, shapes: tuple[Shape | None, ...]) -> bool:
+    """A quick test that clears nearly every node of a healthy model."""
+    known = [shape for shape in shapes if shape]
+    if op_type == "MatMul" and len(known) == 2 and min(map(len, known)) > 1:
+        known = [known[0][:-2] + known[0][-1:], known[1][:-1]]
+    elif op_type not in BROADCASTING:
+        return not all(isinstance(size, int) for shape in known for size in shape)
+    columns = itertools.zip_longest(*map(reversed, known), fillvalue=1)
+    return any(len({isinstance(size, int) for size in column if size != 1}) > 1 for column in columns)
+
+
+def clashes(node: ir.Node, sizes: Sizes) -> list[Clash]:
+    shapes = tuple(sizes.op.fact(value).shape if value else None for value in node.inputs)
+    if not _may_clash(node.op_type, shapes):
+        return []
+    found = []
+    for tie in ties_of(node, sizes.op):
+        if len({(shapes[index] or ())[axis] for index, axis in tie.members} - ({1} if tie.broadcasts else set())) < 2:
+            continue
+        members = {(index, axis): sizes.shape(node.inputs[index])[axis] for index, axis in tie.members}
+        dynamic = [size for size in members.values() if axes_in(size) and is_formula(size)]
+        for (index, axis), number in members.items() if dynamic else ():
+            if isinstance(number, int) and number > tie.broadcasts and 0 not in (shapes[index] or ()):
+                size = next((size for size in dynamic if sizes.was(size, number)), dynamic[0])
+                if not (tie.broadcasts and sizes.was(size, 1)):
+                    found.append(Clash(index, axis, tie, Condition(size, number)))
+    return found

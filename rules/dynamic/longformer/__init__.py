@@ -1,0 +1,1 @@
+"""What tracing bakes into a Longformer, besides its windows."""

@@ -1,0 +1,1 @@
+"""Rolls a loop that tracing unrolled along an axis into one Loop."""

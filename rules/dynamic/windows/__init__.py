@@ -1,0 +1,1 @@
+"""Sliding windows whose number, or whose strides, were fixed by the trace."""
