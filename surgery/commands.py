@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .engine import (
-    Finding,
-    Rule,
-    RuleLike,
-    Severity,
-    installed_rules,
-    named,
-)
-from .errors import UsageError
+from .engine import Rule, RuleLike, installed_rules, named
 from .files import Document, ModelLike, SampleSource, load, read_samples
-from .pipeline.job import Choices, Job, Progress, Trial, for_report, listed, unforeseen
+from .pipeline.job import Job, for_report
+from .pipeline.options import Options, Progress
 from .pipeline.results import Comparison, Report, Result
-from .runtime import TIME_LIMIT, Runner
-from .verify import SampleSet, Tolerance, compare_models, excess_of
+from .runtime import TIME_LIMIT
+from .targets import TargetSpec
+from .verify import SampleSet, compare_models
 
 if TYPE_CHECKING:
     from .reporting import Page
@@ -33,7 +25,7 @@ logger = logging.getLogger(__name__)
 def check(
     model: ModelLike,
     *,
-    target: str = "cpu",
+    target: str | TargetSpec = "cpu",
     opset: int | None = None,
     forbid: Iterable[str] = (),
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
@@ -49,43 +41,13 @@ def check(
     progress: Progress = logger.debug,
 ) -> Report:
     """List the model's faults: those that `fix` would repair, and those that it would not."""
-    page = page_at(report, [model], progress)
-    with Runner(TIME_LIMIT, listed(ops_libraries)) as runner:
-        runner.warm_up()
-        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
-        job = Job(_read(model, progress, page), choices, runner, progress)
-        progress("Loading on onnxruntime")
-        failure, guard = runner.load(runner.stage.freeze(job.document.model)), job.guard
-        if failure and guard and guard.needs_device():
-            failure = None
-        gradient_faults = job.gradient_faults() if "trainable" in {rule.group for rule in job.engine.rules} else []
-        job.apply_rules()
-        if guard:
-            guard.hold(job.engine)
-    findings = job.findings + [
-        Finding(step.rule, step.severity, step.node, f"{step.fault} `surgery fix` repairs it.")
-        for step in job.engine.trace.steps
-    ]
-    if excess := excess_of(job.document.model, job.engine.facts):
-        findings.append(Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
-    explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
-    findings += [
-        replace(fault, message=f"{fault.message} `surgery fix` repairs it.")
-        for fault in gradient_faults
-        if fault.node not in explained
-    ]
-    memcpy = guard.original if guard else None
-    findings += [*unforeseen(failure, findings), *(memcpy.findings if memcpy else ())]
-    checked = Report(findings=for_report(findings), memcpy=memcpy, _strict=strict)
-    if page:
-        page.of_check(checked, job)
-    return checked
+    return run_check(model, Options.among(locals()))
 
 
 def fix(
-    model: ModelLike | Document,
+    model: ModelLike,
     *,
-    target: str = "cpu",
+    target: str | TargetSpec = "cpu",
     opset: int | None = None,
     forbid: Iterable[str] = (),
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
@@ -107,20 +69,7 @@ def fix(
     progress: Progress = logger.debug,
 ) -> Result:
     """Apply the rules to a copy of the model, and verify it against the original."""
-    page = page_at(report, [model], progress)
-    tolerance = tolerance_of(rtol, atol, time_limit)
-    with Runner(time_limit, listed(ops_libraries)) as runner:
-        if verify:
-            runner.warm_up()
-        choices = Choices(target, opset, forbid, dynamic, shapes, rules, skip, train, freeze, rule_files)
-        job = Job(_read(model, progress, page), choices, runner, progress)
-        given = job.read_samples(samples)
-        job.apply_rules()
-        trial = Trial(given, tolerance, verify, training_python)
-        result = job.finish(trial, strict)
-        if page:
-            page.of_fix(result, job, trial, runner)
-        return result
+    return run_fix(model, Options.among(locals()))
 
 
 def compare(
@@ -137,13 +86,12 @@ def compare(
     progress: Progress = logger.debug,
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
-    page = page_at(report, [first, second], progress)
-    tolerance = tolerance_of(rtol, atol, time_limit)
-    with Runner(time_limit, listed(ops_libraries)) as runner:
+    options, page = Options.among(locals()), page_at(report, [first, second], progress)
+    with options.runner() as runner:
         runner.warm_up()
         one = _read(first, progress, page).model
         other = None if second is None else _read(second, progress, page).model
-        sample_set = SampleSet(one, read_samples(listed(samples), one), tolerance)
+        sample_set = SampleSet(one, read_samples(options.samples, one), options.tolerance)
         progress("Running")
         outcome = compare_models(one, other, sample_set, runner)
         comparison = Comparison(
@@ -159,13 +107,27 @@ def rules(name: str = "all") -> list[Rule]:
     return named(name, installed_rules())
 
 
-def tolerance_of(rtol: float | None, atol: float | None, time_limit: float) -> Tolerance:
-    for name, number in (("rtol", rtol), ("atol", atol)):
-        if number is not None and not 0 <= number < math.inf:
-            raise UsageError(f"{name} must be zero or more, and finite, not {number}")
-    if not 0 < time_limit <= 1e6:
-        raise UsageError(f"the time limit must be above zero and at most a million seconds, not {time_limit}")
-    return Tolerance(rtol, atol)
+def run_check(model: ModelLike, options: Options) -> Report:
+    page = page_at(options.report, [model], options.progress)
+    with options.runner() as runner:
+        runner.warm_up()
+        job = Job(_read(model, options.progress, page), options, runner)
+        report = job.check()
+    if page:
+        page.of_check(report, job)
+    return report
+
+
+def run_fix(model: ModelLike | Document, options: Options) -> Result:
+    page = page_at(options.report, [model], options.progress)
+    with options.runner() as runner:
+        if options.verify:
+            runner.warm_up()
+        job = Job(_read(model, options.progress, page), options, runner)
+        result = job.fix()
+        if page:
+            page.of_fix(result, job)
+        return result
 
 
 def page_at(report: str | os.PathLike[str] | None, models: Iterable[object], progress: Progress) -> Page | None:

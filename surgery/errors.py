@@ -1,5 +1,14 @@
 """The errors that the library raises. Each message names the cause and is fit to show to a user."""
 
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 
 class SurgeryError(Exception):
     """Base of every error that surgery raises on purpose."""
@@ -31,3 +40,15 @@ class RejectedError(SurgeryError):
 
 class Refusal(Exception):
     """A rule does not apply here. The message says why."""
+
+
+@contextlib.contextmanager
+def broken_entry_point(entry: EntryPoint) -> Iterator[None]:
+    """Whatever goes wrong in another package's rules or targets is an error that names the package."""
+    try:
+        yield
+    except Exception as error:
+        raise UsageError(
+            f"the entry point '{entry.name} = {entry.value}' in {entry.group} is broken: "
+            f"{type(error).__name__}: {error}. Repair or uninstall {entry.dist.name if entry.dist else entry.module}."
+        ) from error

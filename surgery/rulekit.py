@@ -44,7 +44,7 @@ from .graph import (
     traits,
     upstream,
 )
-from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, Why, revision_of
+from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, TargetSpec, Why, revision_of
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO
@@ -78,6 +78,7 @@ __all__ = [
     "Rule",
     "Size",
     "Slot",
+    "TargetSpec",
     "Term",
     "Terms",
     "Why",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,19 +14,16 @@ import onnx_ir as ir
 from ..engine import declared_as, read_shapes, values_to_keep
 from ..errors import SampleError, SurgeryError, UsageError
 from ..files import SampleSource, read_samples, sample_paths
-from ..pipeline.job import listed
-from ..targets import ORT_TRAINING
+from ..pipeline.options import Options
+from ..targets import find_target
 
 Models = Mapping[str, ir.Model]
 T = TypeVar("T")
 _REASONS = 3
 
 
-def share_out(options: Mapping[str, Any], models: Models) -> dict[str, dict[str, Any]]:
-    """The keywords for each model."""
-    # Each model must see every item, which an iterator would give only to the first.
-    options = {key: list(value) if isinstance(value, Iterator) else value for key, value in options.items()}
-    shares = {name: dict(options) for name in models}
+def share_out(options: Options, models: Models) -> dict[str, Options]:
+    shares: dict[str, dict[str, Any]] = {name: {} for name in models}
 
     def share(key: str, items: Iterable[T], attempt: Callable[[T, str], object]) -> None:
         takers = [(item, _takers(key, item, models, attempt)) for item in items]
@@ -37,18 +35,17 @@ def share_out(options: Mapping[str, Any], models: Models) -> dict[str, dict[str,
         with declared_as(graph, read_shapes(shares[name]["shapes"], graph)):
             read_samples([sample], models[name])
 
-    shapes = list(_single_shapes(listed(options.get("shapes", ()))))
+    shapes = list(_single_shapes(options.shapes))
     share("shapes", shapes, lambda shape, name: read_shapes([shape], models[name].graph))
     for name, model in models.items():
         # A model that has the input must take the shape: another rank is an error there, and no reason to skip it.
         inputs = {value.name for value in model.graph.inputs}
         with about(name):
             read_shapes([shape for shape in shapes if _input_of(shape) in inputs], model.graph)
-    if options.get("target") != ORT_TRAINING:  # There a model without a glob would train every weight.
-        share("train", listed(options.get("train", ())), lambda glob, name: values_to_keep(models[name], (), [glob]))
-    if "samples" in options:
-        share("samples", _single_samples(listed(options["samples"])), try_sample)
-    return shares
+    if not find_target(options.target)._trains:  # There a model without a glob would train every weight.
+        share("train", options.train, lambda glob, name: values_to_keep(models[name], (), [glob]))
+    share("samples", _single_samples(options.samples), try_sample)
+    return {name: replace(options, **own) for name, own in shares.items()}
 
 
 def _takers(key: str, item: T, models: Models, attempt: Callable[[T, str], object]) -> list[str]:

@@ -9,7 +9,7 @@ from .. import __version__
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": {
         "metavar": "NAME",
-        "help": "where the model must run: cpu (default), cuda, cuda:RELEASE or ort-training",
+        "help": "where the model must run: cpu (default), cuda, cuda:RELEASE, ort-training or an installed one",
     },
     "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
     "--forbid": {"metavar": "OP,OP", "action": "append", "help": "replace these operators by others"},

@@ -10,6 +10,7 @@ from .. import commands
 from ..bundles.bundle import Bundle, R, require_folder
 from ..bundles.command import run_on
 from ..bundles.layout import find_models
+from ..pipeline.options import Options
 from ..pipeline.results import Result
 from ..words import counted, some
 from . import summary
@@ -19,7 +20,7 @@ from .terminal import Terminal, text
 
 def check(terminal: Terminal, models: list[str], **options: Any) -> tuple[dict[str, Any], Lines]:
     with terminal.progress() as progress:
-        bundle = run_on(find_models(models), commands.check, **options, progress=progress)
+        bundle = run_on(find_models(models), commands.run_check, Options(**options, progress=progress))
     return bundle.to_json(), _of_each(bundle, summary.of_check)
 
 
@@ -28,7 +29,7 @@ def fix(
 ) -> tuple[dict[str, Any], Lines]:
     require_folder(output)
     with terminal.progress() as progress:
-        bundle = run_on(find_models(models, output), commands.fix, **options, progress=progress)
+        bundle = run_on(find_models(models, output), commands.run_fix, Options(**options, progress=progress))
         written, carried = output if bundle.ok or force else None, []
         if written:
             progress("Writing")

@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import linecache
-import logging
 import os
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import onnx_ir as ir
 
-from ..commands import tolerance_of
 from ..engine import (
     Engine,
     Finding,
@@ -34,13 +32,11 @@ from ..errors import UsageError
 from ..facts import Facts
 from ..files import ModelLike, Sample, is_same_place, load, require_place
 from ..graph import label_of, nodes_of, origin_of
-from ..pipeline.job import Choices, Job, Progress, Trial, for_report, listed
+from ..pipeline.job import Job, for_report
+from ..pipeline.options import Options
 from ..pipeline.results import Comparison, Product
-from ..runtime import TIME_LIMIT, Runner
 from ..verify import Verification, WrongStep
 from . import extracts, lookup, nodes, reasons, values
-
-logger = logging.getLogger(__name__)
 
 
 def debug(model: ModelLike, **options: Any) -> Debugger:
@@ -54,33 +50,18 @@ def debug(model: ModelLike, **options: Any) -> Debugger:
 class Debugger:
     """All steps are taken at the start, so moving among them is only undo and redo. Nothing is dropped unasked."""
 
-    def __init__(
-        self,
-        model: ModelLike,
-        *,
-        ops_libraries: Any = (),
-        samples: Any = (),
-        verify: bool = True,
-        training_python: str | os.PathLike[str] | None = None,
-        strict: bool = False,
-        rtol: float | None = None,
-        atol: float | None = None,
-        time_limit: float = TIME_LIMIT,
-        progress: Progress = logger.debug,
-        **choices: Any,
-    ) -> None:
+    def __init__(self, model: ModelLike, **options: Any) -> None:
         self.position = 0
         """How many steps have been taken."""
         self.breakpoints: list[str] = []
-        self._source, self._strict, self._progress = model, strict, progress
-        self._given = _lasting(Choices(**choices))
+        if "report" in options:
+            raise TypeError("debug() got an unexpected keyword argument 'report'")
+        self._source, self._given = model, Options(**options)
         self._facts: tuple[Job, int, Facts] | None = None
-        tolerance = tolerance_of(rtol, atol, time_limit)
         with contextlib.ExitStack() as stack:
-            self._runner = stack.enter_context(Runner(time_limit, listed(ops_libraries)))
+            self._runner = stack.enter_context(self._given.runner())
             self._start(self._given, frozenset())
-            with self._at(0):
-                self._trial = Trial(self._job.read_samples(samples), tolerance, verify, training_python)
+            self._given = replace(self._given, samples=self._job.given)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -92,9 +73,9 @@ class Debugger:
     def close(self) -> None:
         self._stack.close()
 
-    def _start(self, choices: Choices, skipped: frozenset[tuple[str, object]]) -> None:
+    def _start(self, options: Options, skipped: frozenset[tuple[str, object]]) -> None:
         """From a fresh copy of the model, so that a failure leaves the debugger as it was."""
-        job = Job(load(self._source), choices, self._runner, self._progress, explains=True)
+        job = Job(load(self._source), options, self._runner, explains=True)
         numbers: dict[object, int] = {node: number for number, node in enumerate(nodes_of(job.engine.model))}
 
         def place(subject: Subject) -> object:
@@ -105,15 +86,16 @@ class Debugger:
         job.apply_rules()
         job.settle()
         self._findings, self._place = job.findings, place
-        files = (str(Path(each).absolute()) for each in choices.rule_files)
+        files = (str(Path(each).absolute()) for each in options.rule_files)
         self._code = {file: linecache.getlines(file) for file in files}  # the user goes on editing them
-        self._job, self._choices, self._skipped, self._is_whole = job, choices, skipped, True
+        self._job, self._skipped, self._is_whole = job, skipped, True
+        self._options = replace(options, samples=job.given)  # read once, as their files may change
         self.position = min(self.position, len(self.steps))
 
     @contextlib.contextmanager
     def _at(self, position: int | None = None) -> Iterator[Engine]:
         if not self._is_whole:
-            self._start(self._choices, self._skipped)
+            self._start(self._options, self._skipped)
         try:
             self._job.engine.trace.go_to(self.position if position is None else position)
             yield self._job.engine
@@ -178,10 +160,10 @@ class Debugger:
         """Run again without a rule or group, or else without the step that was taken last."""
         if rule is not None:
             ids = [each.id for each in self._named(rule)]
-            self._start(replace(self._choices, skip=[*self._choices.skip, *ids]), self._skipped)
+            self._start(replace(self._options, skip=[*self._options.skip, *ids]), self._skipped)
         elif self.position:
             step = self.steps[self.position - 1]
-            self._start(self._choices, self._skipped | {(step.rule, self._place(step._subject))})
+            self._start(self._options, self._skipped | {(step.rule, self._place(step._subject))})
             self.position = min(step.number - 1, len(self.steps))
         else:
             raise UsageError("no step has been taken: `skip` takes back the last one, and `skip RULE` all of a rule")
@@ -196,7 +178,7 @@ class Debugger:
         if name not in (rule.id for rule in self.rules):
             if causes := [finding.message for finding in self._findings if finding.rule == name]:
                 raise UsageError(f"{name} is not running. {causes[0]}")
-            if name in (*self._choices.skip, *(rule.id for rule in installed_rules())):
+            if name in (*self._options.skip, *(rule.id for rule in installed_rules())):
                 raise UsageError(f"{name} is not running, since it was skipped")
         return named(name, self.rules)
 
@@ -244,7 +226,7 @@ class Debugger:
                 found, remark = values.read(engine.model, name, chosen, self._runner)
             first = next((each.value for each in readings if each.value is not None), None)
             if found is not None and first is not None:
-                remark = values.compared(found, first, self._trial.tolerance)
+                remark = values.compared(found, first, self._options.tolerance)
             readings.append(values.Reading(position, chosen.label, found, remark))
         return readings
 
@@ -262,7 +244,7 @@ class Debugger:
 
     def _samples(self, position: int) -> list[Sample]:
         with self._at(position) as engine:
-            return values.samples_for(engine.model, self._trial.given)
+            return values.samples_for(engine.model, self._job.given)
 
     def findings(self) -> list[Finding]:
         """The faults that no rule repairs, and those that a step still ahead does."""
@@ -278,10 +260,10 @@ class Debugger:
         tallies = self._job.engine.trace.tallies
         return dict(sorted(tallies.items(), key=lambda pair: pair[1].seconds, reverse=True))
 
-    def _examine(self, position: int, trial: Trial) -> tuple[Verification, Step | None]:
+    def _examine(self, position: int, verify: bool = True) -> tuple[Verification, Step | None]:
         with self._at(position) as engine, engine.trace.up_to(position):
             try:
-                return self._job.examine(trial), None
+                return self._job.examine() if verify else self._job.unverified(), None
             except WrongStep as wrong:
                 verification, step = Verification(), wrong.step
                 verification.fail(f"Step {step.number} ({step.rule}) is wrong: {wrong.objection}.", step.node)
@@ -289,12 +271,12 @@ class Debugger:
 
     def verify(self) -> Comparison:
         """The steps up to here."""
-        verification, _ = self._examine(self.position, replace(self._trial, verify=True))
+        verification, _ = self._examine(self.position)
         return Comparison(**self._verdict(verification, []))
 
     def bisect(self) -> tuple[Comparison, StepView | None]:
         """Verify the whole run. If a step is wrong, go to the first such, and return it with the verdict."""
-        verification, wrong = self._examine(len(self.steps), replace(self._trial, verify=True))
+        verification, wrong = self._examine(len(self.steps))
         return Comparison(**self._verdict(verification, [])), self.goto(wrong.number) if wrong else None
 
     def _verdict(self, verification: Verification, findings: list[Finding]) -> dict[str, Any]:
@@ -303,15 +285,15 @@ class Debugger:
             "findings": every,
             "verdict": verification.verdict,
             "checked": verification.checked,
-            "_strict": self._strict,
+            "_strict": self._options.strict,
         }
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Comparison:
         """Verify the model as it is here, and write it. One that is not `ok` needs `force`."""
         require_place(path, "the output")
-        if any(is_same_place(path, each) for each in (self._source, *self._choices.rule_files)):
+        if any(is_same_place(path, each) for each in (self._source, *self._options.rule_files)):
             raise UsageError(f"{path} is being debugged; save to another file")
-        verdict = self._verdict(self._examine(self.position, self._trial)[0], self.findings())
+        verdict = self._verdict(self._examine(self.position, self._options.verify)[0], self.findings())
         with self._at():
             Product(**verdict, _document=self._job.document).save(path, force=force)
         return Comparison(**verdict)
@@ -324,13 +306,7 @@ class Debugger:
         samples = self._samples(number - 1)
         with self._at(number - 1):
             step = self.steps[number - 1]
-            return extracts.extract(step, self._job, self._choices, samples, self._runner, Path(folder))
-
-
-def _lasting(choices: Choices) -> Choices:
-    """They are read at each start, so a generator would not do."""
-    plural = (each.name for each in fields(choices) if each.default == ())
-    return replace(choices, **{name: listed(getattr(choices, name)) for name in plural})  # type: ignore[arg-type]
+            return extracts.extract(step, self._job, samples, Path(folder))
 
 
 def _meets(step: Step, name: str) -> bool:

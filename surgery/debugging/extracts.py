@@ -17,7 +17,8 @@ import onnx_ir as ir
 from ..engine import Effect, Step, installed_rules
 from ..errors import UsageError
 from ..files import Sample, load, write_folder
-from ..pipeline.job import Choices, Job, listed
+from ..pipeline.job import Job
+from ..pipeline.options import Options
 from ..runtime import Failure, Runner
 from .pieces import smallest_piece
 from .values import probe
@@ -36,67 +37,68 @@ class Extract:
     """The arguments of `surgery` that take the step again."""
 
 
-def extract(step: Step, job: Job, choices: Choices, samples: Sequence[Sample], runner: Runner, folder: Path) -> Extract:
+def extract(step: Step, job: Job, samples: Sequence[Sample], folder: Path) -> Extract:
     """The job's model is in its state before the step."""
     if folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty; name another folder")
-    piece, chosen = _smallest(step, job, choices, runner)
-    files = _samples(piece, job.engine.model, samples, runner, expects=step.effect is not Effect.CORRECTIVE)
+    piece, chosen = _smallest(step, job)
+    files = _samples(piece, job.engine.model, samples, job.runner, expects=step.effect is not Effect.CORRECTIVE)
     write_folder(folder, {})
     job.document.with_model(piece).save(folder / _MODEL)
-    command = ["fix", str(folder / _MODEL), "-o", str(folder / "fixed.onnx"), *_options(_fitted(chosen, piece))]
+    command = ["fix", str(folder / _MODEL), "-o", str(folder / "fixed.onnx"), *_arguments(_fitted(chosen, piece))]
     if files:
         write_folder(folder / _SAMPLES, files)
         command += ["--samples", str(folder / _SAMPLES)]
     return Extract(folder / _MODEL, len(piece.graph), [folder / _SAMPLES / name for name in files], command)
 
 
-def _smallest(step: Step, job: Job, choices: Choices, runner: Runner) -> tuple[ir.Model, Choices]:
+def _smallest(step: Step, job: Job) -> tuple[ir.Model, Options]:
     """With the rule alone if that will do; some rules draw on others."""
-    installed = {rule.id for rule in installed_rules()}
+    options, installed = job.options, {rule.id for rule in installed_rules()}
     others = [rule.id for rule in job.engine.rules if rule.id != step.rule and rule.id not in installed]
-    own = [rule for rule in choices.rules if not isinstance(rule, str)]
-    alone = replace(choices, rules=[*own, step.rule], skip=["all", *others], dynamic=False)
-    for chosen in (alone, choices):
-        piece = smallest_piece(step, job.engine.model, functools.partial(_happens, step, chosen, runner))
+    own = [rule for rule in options.rules if not isinstance(rule, str)]
+    alone = replace(options, rules=[*own, step.rule], skip=["all", *others], dynamic=False)
+    for chosen in (alone, options):
+        piece = smallest_piece(step, job.engine.model, functools.partial(_happens, step, chosen, job.runner))
         if piece is not None:
             return piece, chosen
     raise UsageError(f"step {step.number} draws on what earlier steps found out, so no model alone repeats it")
 
 
-def _fitted(choices: Choices, piece: ir.Model) -> Choices:
-    """Without the shapes of inputs that the piece lacks."""
+def _fitted(options: Options, piece: ir.Model) -> Options:
+    """Without the shapes of inputs that the piece lacks, and without the samples of the whole model."""
     inputs = {value.name for value in piece.graph.inputs}
-    return replace(choices, shapes=[entry for entry in _shapes(choices) if entry.rpartition("=")[0] in inputs])
+    shapes = [entry for entry in _shapes(options) if entry.rpartition("=")[0] in inputs]
+    return replace(options, shapes=shapes, samples=(), progress=Options.progress)
 
 
-def _shapes(choices: Choices) -> Iterator[str]:
-    for entry in listed(choices.shapes):
+def _shapes(options: Options) -> Iterator[str]:
+    for entry in options.shapes:
         yield from [entry] if isinstance(entry, str) else (f"{k}={','.join(map(str, v))}" for k, v in entry.items())
 
 
-def _happens(step: Step, choices: Choices, runner: Runner, piece: ir.Model) -> bool:
+def _happens(step: Step, options: Options, runner: Runner, piece: ir.Model) -> bool:
     try:
-        engine = Job(load(piece), _fitted(choices, piece), runner, lambda _: None).engine
+        engine = Job(load(piece), _fitted(options, piece), runner).engine
     except UsageError:  # such as a glob that fits no weight of this piece
         return False
     return any((again.rule, again.node) == (step.rule, step.node) for again in engine.run())
 
 
-def _options(choices: Choices) -> list[str]:
+def _arguments(options: Options) -> list[str]:
     settings: dict[str, Any] = {
-        "--target": [choices.target] * (choices.target != Choices.target),
-        "--opset": [choices.opset] * (choices.opset is not None),
-        "--forbid": choices.forbid,
-        "--shape": choices.shapes,
-        "--train": choices.train,
-        "--freeze": choices.freeze,
-        "--rules": map(os.fspath, choices.rule_files),
-        "--skip": choices.skip,
-        "--rule": [rule for rule in choices.rules if isinstance(rule, str)],
+        "--target": [getattr(options.target, "name", options.target)] * (options.target != Options.target),
+        "--opset": [options.opset] * (options.opset is not None),
+        "--forbid": options.forbid,
+        "--shape": options.shapes,
+        "--train": options.train,
+        "--freeze": options.freeze,
+        "--rules": map(os.fspath, options.rule_files),
+        "--skip": options.skip,
+        "--rule": [rule for rule in options.rules if isinstance(rule, str)],
     }
     words = [word for option, given in settings.items() for each in given for word in (option, str(each))]
-    return words + ["--dynamic"] * choices.dynamic
+    return words + ["--dynamic"] * options.dynamic
 
 
 def _samples(

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from ..commands import tolerance_of
 from ..errors import UsageError
 from ..files import ModelLike, SampleSource, load, read_samples
-from ..pipeline.job import Progress, for_report, listed
-from ..runtime import TIME_LIMIT, Runner
+from ..pipeline.job import for_report
+from ..pipeline.options import Options, Progress, listed
+from ..runtime import TIME_LIMIT
 from ..verify import Verification
 from .casts import retype as add_casts
 from .checking import check_bytes, verify_edits
@@ -50,13 +50,13 @@ def edit(
 
     Every name, in the samples too, is that of the model as it is given.
     """
-    tolerance = tolerance_of(rtol, atol, time_limit)
-    with Runner(time_limit, listed(ops_libraries)) as runner:
+    options = Options.among(locals())
+    with options.runner() as runner:
         if verify:
             runner.warm_up()
         progress("Reading the model")
         draft, donor = Draft(load(model)), None if weights is None else load(weights)
-        given = read_samples(listed(samples), draft.document.model)
+        given = read_samples(options.samples, draft.document.model)
         signature = _signature(draft.document.model)
         progress("Editing")
         choose_ends(draft, listed(inputs), listed(outputs), listed(expose), listed(drop))
@@ -79,7 +79,7 @@ def edit(
                     put(source, donor.model, transfer.taken)
                     subject = "the original with the new weights"
                     checks.checked.append("The graphs differ, so the outputs were not compared with the donor's.")
-            verify_edits(draft, source, subject, given, tolerance, runner, checks)
+            verify_edits(draft, source, subject, given, options.tolerance, runner, checks)
         else:
             checks.cannot_check(f"verification was turned off{', so the samples were not run' * bool(given)}.")
     return Edited(

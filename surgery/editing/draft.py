@@ -14,7 +14,7 @@ from ..engine import Finding, Severity
 from ..errors import UsageError
 from ..files import Document
 from ..graph import bodies_of, defined_in, label_of, nested
-from ..pipeline.job import listed
+from ..pipeline.options import listed
 from ..words import some
 
 Pairs = Mapping[str, Any] | Iterable[str]

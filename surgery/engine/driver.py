@@ -22,7 +22,7 @@ from .drafting.builder import Builder
 from .drafting.extract import declared
 from .drafting.guesses import Guesses, Reading
 from .editor import Editor
-from .groups import in_phase_order
+from .groups import BUILT_IN, in_phase_order
 from .rule import MODEL, Effect, Rule, Severity, require
 from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
 from .sizing import Shapes, Sizing
@@ -170,8 +170,10 @@ class Engine:
             return
 
     def _serves_target(self, rule: Rule) -> bool:
-        needs = {"placement": self._target.device, "trainable": self._target.trained}
-        return self._explains or is_stranger(rule) or needs.get(rule.group, True) is not None
+        if not rule._phase.needs_target or rule.group in self._target.spec.groups:
+            return True
+        # The built-in rules of such a group refuse by themselves, and others may have been put there for its phase.
+        return rule.group in BUILT_IN and (self._explains or is_stranger(rule))
 
     def _phase(self, group: str, rules: list[Rule]) -> Iterator[Step]:
         """A rule looks further than its root's inputs, so only a quiet sweep proves that nothing is left."""

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import UsageError
+from ..errors import UsageError, broken_entry_point
 from ..files import import_file
 from .adapters import RuleLike, rules_among, rules_of
 from .groups import BUILT_IN, in_phase_order
@@ -39,18 +39,12 @@ def installed_rules() -> tuple[Rule, ...]:
 
 def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
     """An entry point names a module or a package, or after a colon one object in it."""
-    try:
+    with broken_entry_point(entry):
         target = entry.load()
         modules = _modules_of(target.__name__) if isinstance(target, ModuleType) else None
         names = [name for module in modules for name in vars(module).items()] if modules else [(entry.attr, target)]
         if not any(isinstance(value, Rule) for _, value in names) and not rules_among(names):
             raise UsageError(_NO_RULES)
-    except Exception as error:
-        package = entry.dist.name if entry.dist else entry.module
-        raise UsageError(
-            f"the entry point '{entry.name} = {entry.value}' in surgery.rules is broken: "
-            f"{type(error).__name__}: {error}. Repair or uninstall {package}."
-        ) from error
     return names
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import commands
 from ..engine import declared_as, read_shapes
 from ..files import ModelLike, SampleSource, read_samples
-from ..pipeline.job import listed
+from ..pipeline.options import Options, listed
 from ..pipeline.results import Result
-from ..runtime import TIME_LIMIT, Runner
 from .by_condition import merge_by_condition
 from .by_size import merge_by_size
 from .context import Job
@@ -30,15 +27,14 @@ def merge(
     Without `when`, the traces were taken at different sizes. With it there are two, and the first is right where the
     condition holds.
     """
-    inspect.signature(commands.fix).bind(None, **options)
-    commands.tolerance_of(options.get("rtol"), options.get("atol"), limit := options.get("time_limit", TIME_LIMIT))
+    chosen = Options(**options)
     files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
     model = files[0].model
     dimensions = dimensions_of(files, read_shapes(listed(shapes), model.graph))
     with declared_as(model.graph, freed_shapes(files[0], dimensions)):
         given = read_samples(listed(samples), model)
-    with Runner(limit, listed(options.get("ops_libraries", ()))) as runner:
-        job = Job(files, dimensions, given, runner, options)
+    with chosen.runner() as runner:
+        job = Job(files, dimensions, given, runner, chosen)
         try:
             return merge_by_size(job) if when is None else merge_by_condition(job, when)
         except MergeRefusal as refusal:

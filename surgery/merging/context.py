@@ -11,7 +11,7 @@ from .. import commands
 from ..engine import Finding, Rule, Severity
 from ..files import Sample
 from ..graph import nodes_of, operator_of
-from ..pipeline.job import listed
+from ..pipeline.options import Options
 from ..pipeline.results import Result
 from ..runtime import Runner
 from ..verify import Verdict
@@ -26,26 +26,24 @@ class Job:
     dimensions: Sequence[Dimension]
     given: Sequence[Sample]
     runner: Runner
-    options: Mapping[str, Any]
-    """The keywords of `fix`, but for `shapes` and `samples`."""
+    options: Options
+    """Without `shapes` and `samples`."""
 
     @property
     def verifies(self) -> bool:
-        return bool(self.options.get("verify", True))
+        return self.options.verify
 
     def finish(self, base: TraceFile, references: Sequence[Sample], own: Iterable[Rule] = (), **more: Any) -> Result:
         """Run the whole pipeline on the trace that becomes the result."""
         for trace in self.traces:
             base.document.adopt(trace.document)
-        rules = [*own, *listed(self.options.get("rules", ()))]
-        options = {**self.options, **more, "rules": rules, "samples": [*references, *self.given]}
-        return commands.fix(base.document, **options)
+        rules, samples = [*own, *self.options.rules], [*references, *self.given]
+        return commands.run_fix(base.document, replace(self.options, rules=rules, samples=samples, **more))
 
     def prepare(self, trace: TraceFile, rules: Sequence[str | Rule], **more: Any) -> Result:
         """Apply only these rules to a trace, in place."""
-        options = {name: value for name, value in self.options.items() if name in _FOR_RUNNING}
-        skip = ["all", *listed(self.options.get("skip", ()))]
-        return commands.fix(trace.document, **{**options, "rules": rules, "skip": skip, **more})
+        kept = {name: getattr(self.options, name) for name in _FOR_RUNNING}
+        return commands.run_fix(trace.document, Options(**kept | more, rules=rules, skip=["all", *self.options.skip]))
 
     def refused(self, why: str, findings: Sequence[Finding] = ()) -> Result:
         operators = Counter(map(operator_of, nodes_of(self.traces[0].model)))

@@ -15,7 +15,8 @@ import onnx_ir as ir
 from ..engine import Engine, Finding, Severity
 from ..errors import UsageError, WriteError
 from ..files import is_same_place, require_place, write_whole
-from ..pipeline.job import Job, Progress, Trial, operators_of
+from ..pipeline.job import Job, operators_of
+from ..pipeline.options import Progress
 from ..pipeline.results import Comparison, Report, Result, Training
 from ..runtime import Runner
 from ..verify import SampleSet
@@ -63,12 +64,12 @@ class Page:
     def of_check(self, report: Report, job: Job) -> None:
         self._write("check", report, self._rewrites(job, ("now", "after fix")))
 
-    def of_fix(self, result: Result, job: Job, trial: Trial, runner: Runner) -> None:
+    def of_fix(self, result: Result, job: Job) -> None:
         engine, data = job.engine, self._rewrites(job, ("before", "after"))
-        if trial.verify and (last := len(engine.trace.steps)):
+        if job.options.verify and (last := len(engine.trace.steps)):
             seeds = Seeds()
-            first, second = _state(engine, 0, runner, seeds), _state(engine, last, runner, seeds)
-            sample_set = SampleSet(engine.model, trial.given, trial.tolerance, lambda: engine.trace.go_to(0))
+            first, second = (_state(engine, position, job.runner, seeds) for position in (0, last))
+            sample_set = SampleSet(engine.model, job.given, job.options.tolerance, lambda: engine.trace.go_to(0))
             data["growth"] = asdict(error_growth(first, second, sample_set, self._progress))
             engine.trace.go_to(last)
         self._write("fix", result, data | {"dropped": result.dropped})

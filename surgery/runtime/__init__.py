@@ -1,8 +1,9 @@
 """Runs models in a worker process, with a time limit."""
 
+from .gpu import has_cuda_provider, has_working_gpu
 from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
-from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, Runner, weight_bytes
+from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, OwnRuntime, Runner, weight_bytes
 from .side import Unavailable, training_worker
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Failure",
     "Outcome",
     "Outputs",
+    "OwnRuntime",
     "RunError",
     "Runner",
     "Unavailable",
@@ -20,6 +22,8 @@ __all__ = [
     "build_id",
     "clashing_builds",
     "has_cuda_build",
+    "has_cuda_provider",
+    "has_working_gpu",
     "training_worker",
     "weight_bytes",
 ]

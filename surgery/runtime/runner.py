@@ -6,8 +6,10 @@ import contextlib
 import enum
 import math
 import os
+import pickle
+import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +31,20 @@ class Backend(enum.Enum):
     OPTIMIZED = "onnxruntime with optimizations on"
     CUDA = "the GPU with TF32 off"
     EVALUATOR = "onnx's reference evaluator"
+
+
+@dataclass(frozen=True)
+class OwnRuntime:
+    """A runtime that the user brings: its name, and the function that opens a model on it."""
+
+    value: str
+    load: Callable[[bytes], Any]
+
+    def pickled(self) -> bytes:
+        if getattr(self.load, "__module__", None) != "__main__":
+            with contextlib.suppress(AttributeError, TypeError, pickle.PicklingError):
+                return pickle.dumps(self.load)
+        raise UsageError(f"the `load` of the target {self.value} must be a top-level function of an importable module")
 
 
 @dataclass(frozen=True)
@@ -93,10 +109,16 @@ class Runner:
             return release, self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
         return release, []
 
-    def load(self, model: onnx.ModelProto, backend: Backend = Backend.PLAIN, threads: int = 0) -> Failure | None:
+    def load(
+        self, model: onnx.ModelProto, backend: Backend | OwnRuntime = Backend.PLAIN, threads: int = 0
+    ) -> Failure | None:
         """Load a model that `stage` froze."""
         request: tuple[Any, ...]
-        if backend is Backend.EVALUATOR:
+        if isinstance(backend, OwnRuntime):
+            if weight_bytes(model) > onnx.checker.MAXIMUM_PROTOBUF:
+                return Failure("a model of over 2 GB cannot be handed to it", at_load=True)
+            request = "load_own", self.stage.embed(model).SerializeToString(), backend.pickled(), sys.path
+        elif backend is Backend.EVALUATOR:
             if weight_bytes(model) > _EVALUATOR_BYTES:
                 return Failure("the model is too large for it", at_load=True)
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
@@ -133,7 +155,7 @@ class Runner:
         self,
         model: onnx.ModelProto,
         feeds: Sequence[Mapping[str, Any]],
-        backend: Backend = Backend.PLAIN,
+        backend: Backend | OwnRuntime = Backend.PLAIN,
         threads: int = 0,
         seconds: float = math.inf,
     ) -> list[Outcome]:
@@ -147,7 +169,10 @@ class Runner:
             loaded = True
             try:
                 values = self._worker.ask("run", dict(feed), seconds=min(seconds, self.time_limit))
-                outcomes.append(dict(zip(names, values, strict=True)))
+                is_whole = len(values) == len(names)
+                outcomes.append(
+                    dict(zip(names, values, strict=True)) if is_whole else Failure(f"it gives {len(values)} outputs")
+                )
             except OutOfTime as error:  # an endless loop would cost the whole limit again on each feed
                 return outcomes + [Failure(str(error), out_of_time=True)] * (len(feeds) - len(outcomes))
             except RunError as error:

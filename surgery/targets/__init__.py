@@ -3,11 +3,13 @@
 from .cuda.copies import Copy
 from .cuda.device import Device, Why
 from .cuda.placement import Placement, place
+from .declaration import TargetSpec
 from .objections import Cause, Objection
 from .onnxruntime.kernels import Kernels
 from .ort_training.gradients import GradientFault, GradientPath
+from .registry import ORT_TRAINING, find_target, make_target
 from .spec import Revision, Slot, body_version, revision_of
-from .target import ORT_TRAINING, Target, make_target
+from .target import Target
 
 __all__ = [
     "ORT_TRAINING",
@@ -22,8 +24,10 @@ __all__ = [
     "Revision",
     "Slot",
     "Target",
+    "TargetSpec",
     "Why",
     "body_version",
+    "find_target",
     "make_target",
     "place",
     "revision_of",

@@ -1,27 +1,23 @@
-"""What the installed onnxruntime's CPU provider accepts, and its CUDA provider if asked, within the user's limits."""
+"""What a target accepts: what its declaration and onnxruntime's kernels allow, within the user's limits."""
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 
-import onnx
 import onnx_ir as ir
 
-from ..errors import UsageError
 from ..facts import Facts
-from ..runtime import CPU, Failure, Runner
-from .cuda.device import Device, device_of
+from ..graph import operator_of
+from ..runtime import Failure
+from .cuda.device import Device
+from .declaration import TargetSpec
 from .objections import Cause, Objection
-from .onnxruntime.kernels import Kernels, installed_kernels, shipped_kernels
+from .onnxruntime.kernels import Kernels
 from .onnxruntime.quirks import QUIRKS, Use
-from .onnxruntime.shipped import series, shipped_releases
 from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
 
-ORT_TRAINING = "ort-training"
-_TRAINING_RELEASE = "1.19"
 OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""
 # Domains that no user's library serves: ONNX's own, onnxruntime's, and those in which exporters leave their operators.
@@ -38,6 +34,7 @@ Probe = Callable[[ir.Node, int], Failure | None]
 
 @dataclass(frozen=True)
 class Target:
+    spec: TargetSpec
     kernels: Kernels
     opset: int | None = None
     """The opset that the user asked for."""
@@ -63,6 +60,8 @@ class Target:
 
     def objection(self, node: ir.Node, opset: int, facts: Facts, probe: Probe) -> Objection | None:
         """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
+        if self.spec.objection and node.op_type != "Constant" and (why := self.spec.objection(node, facts.__getitem__)):
+            return Objection(Cause.FORBIDDEN, why)
         inputs, outputs = types_of(node, facts)
         key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes.data
         if key not in self._answers:
@@ -79,7 +78,9 @@ class Target:
         return bool(self.device and is_defined and self.device.runs(node, opset, facts))
 
     def _judge(self, node: ir.Node, opset: int, inputs: Types, outputs: Types, probe: Probe) -> Objection | None:
-        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        name, table = operator_of(node), self.spec.operators
+        if table is not None and name not in table and name != "Constant":
+            return Objection(Cause.FORBIDDEN, f"The target {self.spec.name} has no operator {name}.")
         if name in self.forbidden:
             return Objection(Cause.FORBIDDEN, f"--forbid rules out {name}.")
         revision = revision_of(node.op_type, opset, node.domain)
@@ -130,32 +131,3 @@ class Target:
                 verb = "rejects" if quirk.cause is Cause.REJECTED else "miscomputes"
                 return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.", name)
         return None
-
-
-def make_target(
-    name: str, opset: int | None, forbid: Iterable[str], runner: Runner, trained: Collection[ir.Value] = ()
-) -> Target:
-    device = _device(name, runner)
-    kernels = shipped_kernels(CPU, _TRAINING_RELEASE) if name == ORT_TRAINING else installed_kernels(runner)
-    if device and series(device.kernels.release) < series(kernels.release):  # a newer one's could not be verified
-        kernels = shipped_kernels(CPU, device.kernels.release)
-    newest = kernels.newest_opsets[""]
-    if opset is not None and not OLDEST_OPSET <= opset <= newest:
-        raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")
-    forbidden = frozenset(filter(None, (operator.strip() for entry in forbid for operator in entry.split(","))))
-    for operator in sorted(forbidden):
-        if "::" not in operator and not onnx.defs.has(operator):
-            known = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
-            close = difflib.get_close_matches(operator.lower(), known, n=1)
-            hint = f"Did you mean {known[close[0]]}?" if close else "Write one of another domain as DOMAIN::NAME."
-            raise UsageError(f"--forbid: ONNX has no operator '{operator}'. {hint}")
-    return Target(kernels, opset, forbidden, bool(runner.libraries), device, trained if name == ORT_TRAINING else None)
-
-
-def _device(name: str, runner: Runner) -> Device | None:
-    if name in ("cpu", ORT_TRAINING):
-        return None
-    names = ["cpu", "cuda", *(f"cuda:{release}" for release in shipped_releases()), ORT_TRAINING]
-    if name not in names:
-        raise UsageError(f"there is no target '{name}'; the targets are {', '.join(names)}")
-    return device_of(name.partition(":")[2], runner)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +16,8 @@ from ..engine.adapters import rules_of
 from ..errors import ModelError
 from ..files import ModelLike, SampleSource, load, read_samples
 from ..files.model.encode import encode
-from ..pipeline.job import Choices, Job, listed
+from ..pipeline.job import Job
+from ..pipeline.options import Options, listed
 from ..pipeline.results import Result
 from ..runtime import Runner
 from .outputs import assert_same_outputs, expect, interface, operators
@@ -105,9 +105,7 @@ def _proto(model: ModelLike) -> onnx.ModelProto:
 
 def _try_alone(rules: list[Rule], model: onnx.ModelProto, options: Mapping[str, Any]) -> Job:
     with Runner() as runner:
-        job = Job(
-            load(model), Choices(rules=rules, skip=["all"], **options), runner, logging.getLogger(__name__).debug, True
-        )
+        job = Job(load(model), Options(rules=rules, skip=["all"], **options), runner, explains=True)
         job.apply_rules()
     return job
 

@@ -15,8 +15,9 @@ import numpy as np
 from ..autodiff.graph_builder import GraphBuilder
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, load
-from ..pipeline import job
-from ..pipeline.job import for_report, listed
+from ..pipeline import options
+from ..pipeline.job import for_report
+from ..pipeline.options import listed
 from ..pipeline.results import Gradients
 from ..runtime import Runner
 from ..verify import Verification
@@ -47,7 +48,7 @@ def grad(
     verify: bool = True,
     strict: bool = False,
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
-    progress: job.Progress = logger.debug,
+    progress: options.Progress = logger.debug,
     **optimizer: Any,
 ) -> Gradients:
     """The loss and its gradients as a model of standard operators; with `optimizer`, a whole training step.

@@ -15,7 +15,8 @@ from ..commands import page_at
 from ..engine import Finding, Severity
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, require_place
-from ..pipeline.job import Progress, for_report
+from ..pipeline.job import for_report
+from ..pipeline.options import Progress
 from ..pipeline.results import Trained, Training
 from ..words import some
 from .checkpoints import require_apart

@@ -17,7 +17,8 @@ from ..errors import TrainingError, UsageError
 from ..facts import Facts
 from ..files import Document, ModelLike, Sample, load, read_samples
 from ..parameters import Parameter, recover
-from ..pipeline.job import Choices, Job, Progress, Trial, for_report, listed
+from ..pipeline.job import Job, for_report
+from ..pipeline.options import Options, Progress, listed
 from ..pipeline.results import Artifacts, Restored
 from ..runtime import Failure, RunError, Runner, Unavailable, Worker, training_worker
 from ..targets import ORT_TRAINING, GradientPath
@@ -75,10 +76,11 @@ def artifacts(
         objective = build_objective(document.model, runner, choice, listed(train), listed(freeze), predicts=True)
         batch, evaluated = _working_batch(objective, samples, runner)
         graph = _for_device(document, objective)
-        job = Job(graph, Choices(target=ORT_TRAINING), runner, progress)
-        job.apply_rules()
         given = [Sample("the batch", batch)] if batch and verify else []
-        fixed = job.finish(Trial(given, Tolerance(), verify, training_python), strict)
+        options = Options(
+            target=ORT_TRAINING, samples=given, verify=verify, training_python=training_python, progress=progress
+        )
+        fixed = Job(graph, options, runner).fix()
         verification = Verification(fixed.checked, [*objective.findings, *fixed.findings], fixed.verdict)
         files: dict[str, bytes] = {}
         inputs = [value.name or "" for value in objective.shop.data]

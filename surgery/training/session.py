@@ -12,8 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..errors import TrainingError, UsageError
-from ..pipeline.target_checks.gpu import has_working_gpu
-from ..runtime import RunError, Runner, Worker, has_cuda_build, weight_bytes
+from ..runtime import RunError, Runner, Worker, has_cuda_build, has_working_gpu, weight_bytes
 from ..signals import uninterrupted
 from .objective import LOSS
 from .program import NORM, Program, Zeros

@@ -17,8 +17,9 @@ import onnx_ir as ir
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
 from ..files import Document, ModelLike, load
-from ..pipeline import job
-from ..pipeline.job import for_report, listed
+from ..pipeline import options
+from ..pipeline.job import for_report
+from ..pipeline.options import listed
 from ..runtime import Runner
 from ..signals import uninterrupted
 from ..verify import Verdict, Verification
@@ -62,7 +63,7 @@ class Trainer:
         device: str = "auto",
         threads: int = 0,
         ops_libraries: Iterable[str | os.PathLike[str]] = (),
-        progress: job.Progress = logger.debug,
+        progress: options.Progress = logger.debug,
         **optimizer: Any,
     ) -> None:
         if seed < 0:

@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import functools
 import os
+import pickle
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -197,6 +199,14 @@ class Service:
     def load_evaluator(self, model: bytes) -> None:
         self.session = None
         self.session = open_evaluator(model)
+
+    def load_own(self, model: bytes, load: bytes, path: list[str]) -> None:
+        """`load` is a pickled function, which the caller's `path` may be needed to find."""
+        self.session = None
+        limit_memory(None)  # another runtime may map far more than it uses, as a GPU's driver does
+        sys.path += [folder for folder in path if folder not in sys.path]
+        run = pickle.loads(load)(model)
+        self.session = lambda feed: [each if isinstance(each, list) else np.asarray(each) for each in run(feed)]
 
     def unload(self) -> None:
         self.session = None

@@ -8,8 +8,8 @@ import pytest
 from harness import operators, parse, run
 
 import surgery
-from surgery import commands
 from surgery.cli import main
+from surgery.pipeline.options import Options
 from surgery.runtime import Runner
 
 BROKEN = "g (float[N] x) => (float[N] y) { y = Nonsense(x) }"
@@ -34,7 +34,7 @@ def runner():
 
 @pytest.fixture(autouse=True)
 def export(tmp_path, monkeypatch, runner):
-    monkeypatch.setattr(commands, "Runner", lambda *_: contextlib.nullcontext(runner))
+    monkeypatch.setattr(Options, "runner", lambda *_: contextlib.nullcontext(runner))
     monkeypatch.chdir(tmp_path)
     save("export/onnx/encoder.onnx", "x", 2, "encoder.onnx_data")
     save("export/onnx/decoder.onnx", "ids", 3, "shared.bin")

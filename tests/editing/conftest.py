@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from surgery.editing import command
+from surgery.pipeline import options
 from surgery.runtime import Runner
 
 
@@ -15,4 +15,4 @@ def runner():
 @pytest.fixture(autouse=True)
 def one_worker(runner, monkeypatch):
     """Starting a worker takes longer than any of these edits."""
-    monkeypatch.setattr(command, "Runner", lambda *_: contextlib.nullcontext(runner))
+    monkeypatch.setattr(options, "Runner", lambda *_: contextlib.nullcontext(runner))

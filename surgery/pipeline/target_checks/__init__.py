@@ -1,1 +1,25 @@
 """What a target adds to a job, before the rules and after them."""
+
+from __future__ import annotations
+
+from ...targets import TargetSpec
+from .base import TargetCheck
+
+__all__ = ["TargetCheck", "check_for"]
+
+
+def check_for(spec: TargetSpec) -> type[TargetCheck]:
+    """Each is imported only for its targets, since start-up is most of a small model's time."""
+    if spec._trains:
+        from .training import TrainingCheck
+
+        return TrainingCheck
+    if spec._cuda_release is not None:
+        from .cuda import CudaCheck
+
+        return CudaCheck
+    if spec.load or spec.objection or spec.operators is not None:
+        from .own_runtime import OwnRuntimeCheck
+
+        return OwnRuntimeCheck
+    return TargetCheck

@@ -5,8 +5,7 @@ import pytest
 from pinned import between
 
 import surgery
-from surgery.pipeline.target_checks import gpu
-from surgery.runtime import Backend, Failure, Runner
+from surgery.runtime import Backend, Failure, Runner, gpu
 
 MODEL = between("c = Identity(a) b = Atan(c)")
 

@@ -1,0 +1,73 @@
+"""The keywords of `check` and `fix`, as one object."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ..engine import RuleLike
+from ..errors import UsageError
+from ..runtime import TIME_LIMIT, Runner
+from ..targets import TargetSpec
+from ..verify import Tolerance
+
+logger = logging.getLogger("surgery")
+Progress = Callable[[str], None]
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A keyword whose default is `()` takes one item or any iterable, and holds a list."""
+
+    target: str | TargetSpec = "cpu"
+    opset: int | None = None
+    forbid: Iterable[str] = ()
+    ops_libraries: Iterable[PathLike] = ()
+    dynamic: bool = False
+    shapes: Iterable[Any] = ()
+    rules: Iterable[str | RuleLike] = ()
+    rule_files: Iterable[PathLike] = ()
+    skip: Iterable[str] = ()
+    train: Iterable[str] = ()
+    freeze: Iterable[str] = ()
+    samples: Iterable[Any] = ()
+    verify: bool = True
+    training_python: PathLike | None = None
+    strict: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    time_limit: float = TIME_LIMIT
+    report: PathLike | None = None
+    progress: Progress = logger.debug
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.default == ():
+                object.__setattr__(self, field.name, listed(getattr(self, field.name)))
+        for name, number in (("rtol", self.rtol), ("atol", self.atol)):
+            if number is not None and not 0 <= number < math.inf:
+                raise UsageError(f"{name} must be zero or more, and finite, not {number}")
+        if not 0 < self.time_limit <= 1e6:
+            raise UsageError(f"the time limit must be above zero and at most a million seconds, not {self.time_limit}")
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Options:
+        """From the `locals()` of a public function, which spells its keywords out for its users."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.rtol, self.atol)
+
+    def runner(self) -> Runner:
+        return Runner(self.time_limit, self.ops_libraries)
+
+
+def listed(items: object) -> list[Any]:
+    """One path, feed or id stands for a list of one."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]

@@ -1,0 +1,65 @@
+"""The points at which a target has its say in a job. This base is the target `cpu`, which adds nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+import onnx_ir as ir
+
+from ...engine import Engine, Finding
+from ...errors import UsageError
+from ...files import Document
+from ...runtime import Runner
+from ...targets import Target
+from ...verify import SampleSet, Verification
+from ...verify.snapshot import Snapshot
+from ..options import Options
+
+
+class TargetCheck:
+    engine: Engine
+    target: Target
+
+    def __init__(self, document: Document, options: Options, runner: Runner) -> None:
+        self.document, self.options, self.runner = document, options, runner
+        self.remarks: list[Finding] = []
+        """What `prepare` has to say."""
+
+    def prepare(self) -> Collection[ir.Value]:
+        """Before the rules, and so beyond undo. Returns the initializers whose gradients must be right."""
+        if self.options.freeze:
+            raise UsageError("--freeze needs --target ort-training; for other targets every weight is frozen")
+        return ()
+
+    def start(self, engine: Engine, target: Target) -> None:
+        """Before the first step."""
+        self.engine, self.target = engine, target
+
+    def faults(self) -> list[Finding]:
+        """Those of the model as it is now that no finding of a rule may show."""
+        return []
+
+    def guard(self) -> bool:
+        """Take back the rules that made the model worse for the target. Returns whether there were any."""
+        return False
+
+    def runs_on_cpu(self) -> bool:
+        """Whether the model, as it is now, is meant to load on the CPU provider."""
+        return True
+
+    def step_check(self, stack: contextlib.ExitStack) -> Callable[[SampleSet, Verification], None] | None:
+        """A further check of steps whose outputs hold, which may raise `WrongStep`."""
+        return None
+
+    def check(self, result: Snapshot, samples: Callable[[], SampleSet], verification: Verification) -> None:
+        """Run the result where the target would, after verification on the CPU."""
+
+    def report_fields(self) -> dict[str, Any]:
+        """Keywords for the `Report` on the original."""
+        return {}
+
+    def result_fields(self) -> dict[str, Any]:
+        """Keywords for the `Result`."""
+        return {}

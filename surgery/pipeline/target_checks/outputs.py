@@ -1,0 +1,54 @@
+"""Hold the outputs of a result on another runtime or device to those on the CPU, and to the expected ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx
+
+from ...runtime import Backend, Failure, Outcome, OwnRuntime
+from ...verify.baseline import misses_of
+from ...verify.difference import Tolerance, differences
+from ...verify.sample_set import SampleSet, Verification
+from ...verify.snapshot import Snapshot, feeds_of
+
+
+def compare_on(
+    backend: Backend | OwnRuntime,
+    result: Snapshot,
+    sample_set: SampleSet,
+    verification: Verification,
+    original: onnx.ModelProto | None = None,
+) -> bool:
+    """Returns whether there was anything to compare. A miss that the `original` shares there is only a warning."""
+    # Others sum in another order, and round float16 after each node, where the CPU provider keeps float32.
+    types = (each.numpy().name for each in result.types.values())
+    tolerance, baseline = sample_set.tolerance.for_other_framework().computed_in(types), sample_set.baseline(result)
+    references = {
+        "the CPU's outputs": (baseline.samples, baseline.outputs),
+        "the expected outputs": (sample_set.expecting, [sample.outputs for sample in sample_set.expecting]),
+    }
+    where = backend.value
+    for name, (samples, wanted) in references.items():
+        if not samples:
+            continue
+        outcomes = result.runner.run(result.proto, feeds_of(samples), backend)
+        objection, misses = misses_of(samples, outcomes, wanted, tolerance)
+        if not objection:
+            verification.checked.append(f"On {where}, the result gives {name} for {len(samples)} inputs.")
+        elif misses and not tolerance.is_users and baseline.sensitivity.explains(misses):
+            verification.checked.append(f"On {where}, against {name}, {baseline.amplified(misses)}.")
+        elif (
+            misses and original and _agree(outcomes, result.runner.run(original, feeds_of(samples), backend), tolerance)
+        ):
+            verification.warn(f"On {where}, the original and the result miss {name} alike: {objection}.")
+        else:
+            verification.fail(f"On {where}, the result misses {name}: {objection}.")
+    return bool(baseline.telling or sample_set.expecting)
+
+
+def _agree(some: Sequence[Outcome], others: Sequence[Outcome], tolerance: Tolerance) -> bool:
+    return not any(
+        isinstance(one, Failure) or isinstance(other, Failure) or differences(one, other, tolerance)
+        for one, other in zip(some, others, strict=True)
+    )

@@ -1,0 +1,31 @@
+"""Whether this machine has onnxruntime's CUDA provider, and a GPU on which it works."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from .install import has_cuda_build
+from .runner import Backend, Failure, Runner
+
+
+def has_cuda_provider(runner: Runner) -> bool:
+    return has_cuda_build() and not runner.load(_negation(), Backend.CUDA)
+
+
+def has_working_gpu(runner: Runner) -> bool:
+    return has_cuda_build() and _computes(runner)
+
+
+def _negation() -> onnx.ModelProto:
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
+    return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
+
+
+def _computes(runner: Runner) -> bool:
+    """A provider can load and place a graph where it cannot launch a kernel, as on a GPU that it was not built for."""
+    x = np.array([1.5, -7.0], np.float32)
+    (outcome,) = runner.run(_negation(), [{"x": x}], Backend.CUDA)
+    return not isinstance(outcome, Failure) and np.array_equal(outcome["y"], -x)
