@@ -221,7 +221,7 @@ class Debugger:
             raise UsageError(f"there is no sample {sample}: there are {len(samples)}")
         name, chosen, readings = self._tensor_name(tensor), samples[sample - 1], list[values.Reading]()
         for position in sorted({0, self.position, len(self.steps)}):
-            self._progress(f"Running the model after step {position}")
+            self._options.progress(f"Running the model after step {position}")
             with self._at(position) as engine:
                 found, remark = values.read(engine.model, name, chosen, self._runner)
             first = next((each.value for each in readings if each.value is not None), None)

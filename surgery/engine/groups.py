@@ -14,8 +14,8 @@ class Group:
 
     name: str
     _: KW_ONLY
-    after: str | None = "fold"
-    """The group whose phase comes just before this one."""
+    after: str | Group = "fold"
+    """The phase that an added group follows: the name of a built-in group, or another added `Group`."""
     repairs: bool = False
     """Its steps make the model work, so they stay even where they add a Memcpy node."""
     default: bool = True
@@ -24,37 +24,36 @@ class Group:
     """It runs only for the targets that list it among their groups."""
 
 
-# Repairs come before tidying, because folding hides what they need to see.
+# In the order of their phases. Repairs come before tidying, because folding hides what they need to see.
 BUILT_IN = {
     group.name: group
     for group in (
-        Group("structure", after=None, repairs=True),
-        Group("user", after="structure"),
-        Group("dynamic", after="user", repairs=True),
-        Group("legalize", after="dynamic", repairs=True),
-        Group("numerics", after="legalize", repairs=True),
-        Group("clean", after="numerics"),
-        Group("fold", after="clean"),
-        Group("placement", after="fold", needs_target=True),
-        Group("trainable", after="placement", needs_target=True),
+        Group("structure", repairs=True),
+        Group("user"),
+        Group("dynamic", repairs=True),
+        Group("legalize", repairs=True),
+        Group("numerics", repairs=True),
+        Group("clean"),
+        Group("fold"),
+        Group("placement", needs_target=True),
+        Group("trainable", needs_target=True),
     )
 }
 
 
 def in_phase_order(groups: Iterable[Group]) -> list[Group]:
-    """The built-in groups and these. An added group comes before the built-in one that it displaces."""
+    """The built-in groups and these. Added groups that follow the same one go by name."""
     by_name = dict(BUILT_IN)
     for group in groups:
         if by_name.setdefault(group.name, group) != group:
             raise UsageError(f"two groups have the name '{group.name}'; rename one")
+    return sorted(by_name.values(), key=_place)
 
-    def following(name: str | None) -> list[Group]:
-        heirs = sorted((g for g in by_name.values() if g.after == name), key=lambda g: (g.name in BUILT_IN, g.name))
-        return [each for heir in heirs for each in (heir, *following(heir.name))]
 
-    ordered = following(None)
-    for group in by_name.values():
-        if group not in ordered:
-            names = ", ".join(each.name for each in ordered)
-            raise UsageError(f"the group '{group.name}' comes after '{group.after}', which is not among {names}")
-    return ordered
+def _place(group: Group) -> tuple[int | str, ...]:
+    if group.name in BUILT_IN:
+        return (list(BUILT_IN).index(group.name),)
+    earlier = group.after if isinstance(group.after, Group) else BUILT_IN.get(group.after)
+    if earlier is None:
+        raise UsageError(f"the group '{group.name}' must come after a Group, or after one of {', '.join(BUILT_IN)}")
+    return *_place(earlier), group.name

@@ -20,7 +20,7 @@ from onnx_ir import DataType
 from surgery.rulekit import NARROWING, ROUNDING, Group, TargetSpec, pattern, require, rule
 
 FUSE = Group("fuse", after="fold", default=False)
-HALF = Group("half", after="fuse", needs_target=True)
+HALF = Group("half", after=FUSE, needs_target=True)
 
 
 @pattern
@@ -170,15 +170,15 @@ def in_group(id, group):
 
 
 def test_added_groups_take_their_place_among_the_phases():
-    own = [in_group("b", Group("late", after="early")), in_group("a", Group("early", after="legalize"))]
+    early = Group("early", after="legalize")
+    own = [in_group("b", Group("after-it", after=early)), in_group("a", early)]
     with surgery.debug(parse(MODEL), rules=own) as debugger:
         phases = list(dict.fromkeys(each.group for each in debugger.rules))
-    assert phases[phases.index("legalize") :][:4] == ["legalize", "early", "late", "numerics"]
+    assert phases[phases.index("legalize") :][:4] == ["legalize", "early", "after-it", "numerics"]
 
 
 @pytest.mark.parametrize(
-    ("group", "words"),
-    [(Group("clean"), "two groups"), (Group("a", after="b"), "not among"), (Group("a", after="a"), "not among")],
+    ("group", "words"), [(Group("clean", repairs=True), "two groups"), (Group("a", after="b"), "after a Group")]
 )
 def test_a_group_without_a_place_is_an_error(group, words):
     with pytest.raises(surgery.UsageError, match=words):
