@@ -57,5 +57,5 @@ CARRIES_ALL = CASTS | RESHAPES | REPEATS | {"Identity", "Transpose"}
 """Their output holds the elements of their first input and no others, perhaps cast, moved or repeated."""
 MOVES_DATA = RESHAPES | REPEATS | PERMUTATIONS | SELECTIONS | {"Concat", "Identity"}
 """They copy elements, and compute none."""
-COMMUTATIVE = _row("Add And Equal Mul Or Xor")
+COMMUTATIVE = _row("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor")
 """Their two operands can be swapped without changing a bit. Max and Min cannot, since 0 and -0 compare equal."""

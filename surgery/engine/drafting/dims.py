@@ -56,10 +56,20 @@ class Dim:
         return self._floor_divide(other, self)
 
     def __mod__(self, other: DimLike) -> Dim:
-        return self._apply("Mod", self, other, is_natural(other))
+        return self._remainder(self, other)
 
     def __rmod__(self, other: int) -> Dim:
-        return self._apply("Mod", other, self, is_natural(self))
+        return self._remainder(other, self)
+
+    def _remainder(self, dividend: DimLike, divisor: DimLike) -> Dim:
+        """It has the divisor's sign. Mod came with opset 10, and what Div leaves has the dividend's sign."""
+        if self._op.opset >= 10:
+            return self._apply("Mod", dividend, divisor, is_natural(divisor))
+        left = dividend - self._apply("Div", dividend, divisor) * divisor
+        if not (is_natural(dividend) and is_natural(divisor)):
+            left += divisor
+            left -= self._apply("Div", left, divisor) * divisor
+        return Dim(self._op, left.value, is_natural(divisor))
 
     def _floor_divide(self, dividend: DimLike, divisor: DimLike) -> Dim:
         """ONNX's Div rounds toward zero, so a dividend that may be negative first loses its remainder."""
@@ -68,19 +78,20 @@ class Dim:
         return self._apply("Div", dividend - dividend % divisor, divisor)
 
     def _apply(self, op_type: str, a: DimLike, b: DimLike, is_natural: bool = False) -> Dim:
-        return Dim(self._op, self._op.node(op_type, a, b).outputs[0], is_natural)
+        operands = (each if isinstance(each, Dim) else operator.index(each) for each in (a, b))  # 0.5 would become 0
+        return Dim(self._op, self._op.node(op_type, *operands).outputs[0], is_natural)
 
 
 def is_natural(dim: DimLike) -> bool:
     """Whether it is proved not to be negative."""
-    if isinstance(dim, int):
+    if not isinstance(dim, Dim):
         return dim >= 0
     return dim._is_natural or bounds((dim._op.fact(dim.value).items or (-1,))[0])[0] >= 0
 
 
 def extreme(op: Drafter, kind: str, a: DimLike, b: DimLike) -> DimLike:
     """The `min` or the `max`."""
-    if isinstance(a, int) and isinstance(b, int):
+    if not isinstance(a, Dim) and not isinstance(b, Dim):
         return min(a, b) if kind == "min" else max(a, b)
     natural = (all if kind == "min" else any)(map(is_natural, (a, b)))
     if op.opset >= 12:  # before that, Min and Max take only floats
@@ -110,8 +121,10 @@ def computed(op: Drafter, wanted: Size, find: FindAxis) -> DimLike:
         if count == 1 and len(atoms) == 1 and not others:
             result = draft_atom(atoms[0])
         else:
-            terms = (functools.reduce(operator.mul, (draft(from_atom(a)) for a in m), n) for m, n in terms_of(size))
-            result = functools.reduce(operator.add, terms)
+            result = 0
+            for atoms, count in sorted(terms_of(size), key=lambda term: term[1] < 0):
+                term = functools.reduce(operator.mul, (draft(from_atom(atom)) for atom in atoms), abs(count))
+                result = result + term if count > 0 else result - term
         return Dim(op, result.value, bounds(size)[0] >= 0) if isinstance(result, Dim) else result
 
     def draft_atom(atom: Atom) -> DimLike:

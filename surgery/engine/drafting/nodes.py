@@ -158,9 +158,10 @@ class Drafter(Reader):
 
     def _adopt(self, node: ir.Node) -> ir.Node:
         node.graph = self.graph  # so that facts can be asked about its outputs
-        node.version = (
-            (None if node.domain in self.imports else self._version_of(node.domain)) if node.domain else self._spelling
-        )
+        if not node.domain:
+            node.version = self._spelling
+        else:  # a version asks the editor for the import, which a function needs even if the model has it
+            node.version = None if node.domain in self._outermost.opset_imports else self._version_of(node.domain)
         self._plan.nodes.append(node)
         return node
 
@@ -194,6 +195,7 @@ class Drafter(Reader):
     def dim(self, value: ir.Value | None, axis: int) -> DimLike:
         """The size of an axis: a number if that is proved, else a `Dim`."""
         shape = self.fact(value).shape
+        require(shape is None or -len(shape) <= axis < len(shape), f"{value and value.name} has no axis {axis}")
         if shape is not None and isinstance(size := shape[axis], int):
             return size
         return Dim(self, self.Gather(self.Shape(value), [axis if shape is None else axis % len(shape)]), True)
@@ -204,11 +206,13 @@ class Drafter(Reader):
 
     def entry(self, integers: ir.Value, index: int) -> DimLike:
         """One element of an integer vector, for arithmetic with sizes."""
-        items = self.fact(integers).items
+        shape, items = self.fact(integers).shape, self.fact(integers).items
+        require(items is None or -len(items) <= index < len(items), f"{integers.name} has no entry {index}")
         if items is not None and isinstance(item := items[index], int):
             return item
+        require(shape is None or len(shape) == 1, f"{integers.name} is not a vector")
         wide = self.cast(integers, ir.DataType.INT64)
-        return Dim(self, wide if self.fact(integers).shape == (1,) else self.Gather(wide, [index]))
+        return Dim(self, wide if shape == (1,) else self.Gather(wide, [index]))
 
     def dim_of(self, size: Size, find: FindAxis | None = None) -> DimLike:
         """Compute a symbolic size from the inputs' shapes. `find(size)` may name a nearer tensor and its axis."""

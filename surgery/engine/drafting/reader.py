@@ -19,7 +19,7 @@ from ...targets import GradientPath, Objection, Placement, Revision, Target, Why
 from ..rule import Screen, require
 from .calls import expansion
 from .extract import probe
-from .matching import match
+from .matching import Check, match
 from .pattern import Pattern
 
 
@@ -37,11 +37,17 @@ class Reader:
         self._screened: defaultdict[ir.Node, dict[Screen, bool]] = defaultdict(dict)
 
     @property
+    def _outermost(self) -> ir.Graph:
+        """The main graph, or the body of the function, that this graph lies in."""
+        graph = self.graph
+        while (owner := self._facts.owner(graph)) is not None and owner.graph is not None:
+            graph = owner.graph
+        return graph
+
+    @property
     def imports(self) -> Mapping[str, int]:
         """The version of each domain in this graph."""
-        root = self.graph
-        while (owner := self._facts.owner(root)) is not None and owner.graph is not None:
-            root = owner.graph
+        root = self._outermost
         return root.opset_imports if root is self.model.graph else {**self.model.opset_imports, **root.opset_imports}
 
     @property
@@ -173,7 +179,7 @@ class Reader:
     def producer(self, value: ir.Value | None, *operators: str, alone: bool = False) -> ir.Node:
         """The node that makes a value, which must be one of `operators` if any are given.
 
-        With `alone`, the value must have one reader and be no output, so that the node goes when that reader does.
+        With `alone`, the value must have one consumer and be no output, so that the node goes with that consumer.
         """
         node = value.producer() if value else None
         if value is None or node is None or (operators and operator_of(node) not in operators):
@@ -183,9 +189,12 @@ class Reader:
             require(node.graph is self.graph, f"{value.name} comes from an outer graph")
         return node
 
-    def match(self, subject: ir.Node | ir.Value | None, pattern: Pattern) -> Any:
-        """The pattern's variables, as a named tuple, where the pattern ends at this node or makes this value."""
-        return match(self, subject, pattern)
+    def match(self, subject: ir.Node | ir.Value | None, pattern: Pattern, check: Check | None = None) -> Any:
+        """The pattern's variables, as a named tuple, where the pattern ends at this node or makes this value.
+
+        If `check(match, op)` refuses, the search goes on: with operands swapped, or without an optional part.
+        """
+        return match(self, subject, pattern, check)
 
     def is_deterministic(self, node: ir.Node) -> bool:
         """Whether equal inputs are proved to give equal outputs."""
