@@ -240,7 +240,7 @@ class Debugger:
                     return found[0].outputs[0].name or ""
         with self._at() as engine:
             lookup.node_named(name, engine)
-        raise UsageError(f"{name} is inside a body or a function; only tensors of the main graph can be fetched")
+        raise UsageError(f"{name} is inside a subgraph or a function; only tensors of the main graph can be fetched")
 
     def _samples(self, position: int) -> list[Sample]:
         with self._at(position) as engine:

@@ -35,7 +35,7 @@ def bearers(name: str, nodes: Iterable[ir.Node]) -> list[ir.Node]:
 
 
 def node_named(name: str, engine: Engine) -> ir.Node:
-    """`NAME#2` is the second of several that have one name, in different bodies."""
+    """`NAME#2` is the second of several that have one name, in different subgraphs."""
     nodes, (stem, _, place) = nodes_of(engine.model), name.rpartition("#")
     found = bearers(name, nodes) or [each for n, each in enumerate(bearers(stem, nodes), 1) if str(n) == place]
     if len(found) > 1:

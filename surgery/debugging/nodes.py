@@ -30,7 +30,7 @@ class Surroundings:
     inputs: list[Port]
     outputs: list[Port]
     inside: str
-    """The node whose body holds it, or the function; empty in the main graph."""
+    """The node whose subgraph holds it, or the function; empty in the main graph."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,16 @@ def _in_words(fact: Fact) -> str:
 def origin(subject: ir.Node | ir.Value, trace: Trace) -> Origin:
     """A value here is a stored tensor, which a step may have computed."""
     past = trace.steps[: trace.position]
-    makers: dict[object, Step] = {
+    made_by: dict[object, Step] = {
         made: step for step in past for made in (*nested(step._edit.added), *step._edit.stored)
     }
     steps: dict[int, Step] = {}
     originals, pending = [], [subject]
     while pending:
         item = pending.pop()
-        if item not in makers:
+        if item not in made_by:
             originals.append(label_of(item))
-        elif (step := makers[item]).number not in steps:
+        elif (step := made_by[item]).number not in steps:
             steps[step.number] = step
             pending += step._edit.removed
     rewired = [step for step in past if subject in step._edit.rewired]

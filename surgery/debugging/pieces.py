@@ -33,7 +33,7 @@ def smallest_piece(step: Step, model: ir.Model, happens: Callable[[ir.Model], bo
 
 
 def _concerned(step: Step) -> Iterator[ir.Node]:
-    """The readers of what it replaces, and a maker and a reader of each value that takes its place."""
+    """The consumers of what it replaces, and a producer and a consumer of each value that takes its place."""
     yield from step._edit.rewired
     for change in step._edit.changes:
         if isinstance(value := change.after, ir.Value):
@@ -82,6 +82,6 @@ def _leaves(value: ir.Value, nodes: Nodes, facts: Facts) -> bool:
     def holder(node: ir.Node) -> ir.Node:
         return holder(owner) if (owner := facts.owner(node.graph)) else node
 
-    readers = [holder(reader) in nodes for reader in value.consumers()]
+    consumers = [holder(consumer) in nodes for consumer in value.consumers()]
     # As an output, a constant could not be folded or merged away.
-    return value.is_graph_output() or (not any(readers) if facts[value].fixed else not all(readers))
+    return value.is_graph_output() or (not any(consumers) if facts[value].fixed else not all(consumers))

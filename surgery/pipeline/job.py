@@ -80,7 +80,7 @@ class Job:
         explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
         findings += [replace(f, message=f"{f.message} {_REPAIRED}") for f in faults if f.node not in explained]
         fields = target_check.report_fields()
-        findings += [*_unforeseen(failure, findings), *getattr(fields.get("memcpy"), "findings", ())]
+        findings += [*_unforeseen(failure, findings), *fields.pop("findings", ())]
         return Report(findings=for_report(findings), _strict=self.options.strict, **fields)
 
     def fix(self) -> Result:
@@ -92,9 +92,9 @@ class Job:
             verification, dropped = self.unverified(), []
         model, steps, fields = self.document.model, self.engine.trace.steps, self._target_check.result_fields()
         losses = [Finding(s.rule, Severity.WARNING, s.node, s.fault) for s in steps if s.effect is Effect.NARROWING]
-        copies, left = getattr(fields.get("memcpy"), "findings", ()), set(named_parameters(model))
+        own, left = fields.pop("findings", ()), set(named_parameters(model))
         return Result(
-            findings=for_report([*self.findings, *losses, *copies, *verification.findings]),
+            findings=for_report([*self.findings, *losses, *own, *verification.findings]),
             verdict=verification.verdict,
             checked=verification.checked,
             steps=steps,

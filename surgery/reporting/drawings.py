@@ -10,7 +10,7 @@ from ..engine import NodeView, StepView, Trace, view_steps
 from ..words import abridged
 
 _MOST_NODES, _MOST_OPERANDS, _MOST_NOTES = 40, 8, 12
-_MOST_OF_KIND = {"kept": 4, "changed": 8}  # one value may have hundreds of readers
+_MOST_OF_KIND = {"kept": 4, "changed": 8}  # one value may have hundreds of consumers
 
 
 def drawing(nodes: Sequence[tuple[NodeView, str]]) -> dict[str, Any]:

@@ -57,9 +57,9 @@ class TargetCheck:
         """Run the result where the target would, after verification on the CPU."""
 
     def report_fields(self) -> dict[str, Any]:
-        """Keywords for the `Report` on the original."""
+        """Keywords for the `Report` on the original. Its `findings` are added to the others."""
         return {}
 
     def result_fields(self) -> dict[str, Any]:
-        """Keywords for the `Result`."""
+        """Keywords for the `Result`, in the same way."""
         return {}

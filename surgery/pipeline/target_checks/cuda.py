@@ -40,10 +40,11 @@ class CudaCheck(TargetCheck):
             compare_on(Backend.CUDA, result, samples(), verification, self._guard.frozen_original)
 
     def report_fields(self) -> dict[str, Any]:
-        return {"memcpy": self._guard.original}
+        return {"memcpy": self._guard.original, "findings": self._guard.original.findings}
 
     def result_fields(self) -> dict[str, Any]:
-        return {"memcpy": self._guard.result(self.engine), "memcpy_before": self._guard.original}
+        memcpy = self._guard.result(self.engine)
+        return {"memcpy": memcpy, "memcpy_before": self._guard.original, "findings": memcpy.findings}
 
 
 def _compare_counts(result: Snapshot, predicted: tuple[int, int], verification: Verification) -> None:
