@@ -3,6 +3,7 @@
 from .adapters import RuleLike
 from .cutting import cut
 from .driver import Engine
+from .narrowing import Narrowing, narrowing_of
 from .parameters import named_parameters, running_statistics, values_to_keep
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
@@ -16,6 +17,7 @@ __all__ = [
     "Engine",
     "Finding",
     "Keeps",
+    "Narrowing",
     "NodeView",
     "Operand",
     "Refused",
@@ -36,6 +38,7 @@ __all__ = [
     "named",
     "named_parameters",
     "namesakes",
+    "narrowing_of",
     "read_rules",
     "read_shapes",
     "running_statistics",

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from ..facts import Facts
+from ..graph import nested
 from .drafting.plan import Edit
 from .journal import Journal
 from .rule import Effect, Keeps, Rule, Severity
@@ -45,6 +47,8 @@ class Step:
     _rule: Rule = field(repr=False, compare=False)
     _edit: Edit = field(repr=False, compare=False)
     _subject: Subject = field(repr=False, compare=False)
+    narrows_to: ir.DataType | None = field(default=None, repr=False)
+    """For a narrowing step, the coarsest float type that its nodes take or give."""
 
     @property
     def changes_inputs(self) -> bool:
@@ -85,10 +89,13 @@ class Trace:
         """By rule id, its latest refusal at each place."""
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
 
-    def record(self, rule: Rule, subject: Subject, node: str, fault: str, severity: Severity, edit: Edit) -> Step:
+    def record(
+        self, rule: Rule, subject: Subject, node: str, fault: str, severity: Severity, edit: Edit, facts: Facts
+    ) -> Step:
         assert self.position == len(self.steps)
         self.position += 1
-        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit, subject))
+        dtype = _coarsest_float(edit, facts) if rule.effect is Effect.NARROWING else None
+        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit, subject, dtype))
         self.tallies[rule.id].hits += 1
         return self.steps[-1]
 
@@ -127,3 +134,9 @@ class Trace:
         for refusals in self.refusals.values():
             for subject in [each for each, refused in refusals.items() if refused.after_step > position]:
                 del refusals[subject]
+
+
+def _coarsest_float(edit: Edit, facts: Facts) -> ir.DataType | None:
+    values = (value for node in nested(edit.added) for value in (*node.inputs, *node.outputs) if value is not None)
+    floats = (dtype for value in values if (dtype := facts[value].dtype) and dtype.is_floating_point())
+    return min(floats, key=lambda dtype: dtype.mantissa_bitwidth, default=None)

@@ -1,6 +1,6 @@
 """Walking, sorting, copying and naming graphs, and the traits of operators. It knows nothing of rules or facts."""
 
-from . import traits
+from . import protos, traits
 from .copying import ORIGIN, Substitutes, bind, copy_graph, copy_node, copy_nodes, detach, origin_of
 from .names import Names, label_of, operator_of
 from .order import ancestors, dependency_order, in_order
@@ -46,6 +46,7 @@ __all__ = [
     "operator_of",
     "origin_of",
     "outer_reads",
+    "protos",
     "reachable",
     "roots_of",
     "sources_of",

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from ..commands import fix
-from ..engine import Effect, Finding, Rule, RuleLike, installed_rules, named, read_rules
+from ..engine import Effect, Finding, Rule, RuleLike, installed_rules, named, narrowing_of, read_rules
 from ..engine.adapters import rules_of
 from ..errors import ModelError
 from ..files import ModelLike, SampleSource, load, read_samples
@@ -143,6 +143,12 @@ def _check(
         raise AssertionError(f"the result is not valid: {error}") from None
     expect(interface(after) == interface(before), "the inputs or outputs changed")
     given = read_samples(listed(samples), load(after).model) if listed(samples) else []
-    assert_same_outputs(before if like is None else _proto(like), after, given)
+    reference, narrowing = before if like is None else _proto(like), narrowing_of(result._document.model, result.steps)
+    assert_same_outputs(reference, after, given, narrowing.reached)
+    lossy = {step.rule for step in result.steps if step.narrows_to}
+    if narrowing.is_short and any(step.rule not in lossy for step in result.steps):
+        # The other rules must not hide in that tolerance.
+        without = fix(before, verify=False, **{**options, "skip": [*listed(options.get("skip", ())), *lossy]})
+        assert_same_outputs(reference, without.model, given)
     again = fix(after, verify=False, **options).steps
     expect(not again, f"a second run changes the result: {[(step.rule, step.node) for step in again]}")

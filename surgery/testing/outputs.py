@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 from ..files import Sample
 
 _SIZES = ((2, 3, 5, 7), (1, 1, 1, 1), (4, 2, 3, 6))
+_SHORT_TYPES = {"float16": 1e-2, "bfloat16": 5e-2}
 
 
 def expect(condition: object, complaint: str) -> None:
@@ -20,7 +22,14 @@ def expect(condition: object, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-def assert_same_outputs(before: onnx.ModelProto, after: onnx.ModelProto, samples: Sequence[Sample] = ()) -> None:
+def assert_same_outputs(
+    before: onnx.ModelProto,
+    after: onnx.ModelProto,
+    samples: Sequence[Sample] = (),
+    narrowed: Mapping[str, ir.DataType] | None = None,
+) -> None:
+    """The `narrowed` outputs are held to the tolerance of that type."""
+    tolerances = {name: _SHORT_TYPES.get(dtype.numpy().name, 0.0) for name, dtype in (narrowed or {}).items()}
     names = [output.name for output in after.graph.output]
     for sample in samples or [Sample("", feed) for feed in feeds(before)]:
         wanted = sample.outputs or dict(zip(names, _run_original(before, sample.inputs), strict=True))
@@ -30,26 +39,30 @@ def assert_same_outputs(before: onnx.ModelProto, after: onnx.ModelProto, samples
             except Exception as error:  # onnxruntime's errors have no common base
                 raise AssertionError(f"the result does not run on {_shapes(sample.inputs)}: {error}") from None
             for name, array in wanted.items():
-                assert_close([got[name]], [array], f"The output {name} differs on {_shapes(sample.inputs)}.")
+                context = f"The output {name} differs on {_shapes(sample.inputs)}."
+                assert_close([got[name]], [array], context, tolerances.get(name, 0.0))
 
 
 def _shapes(feed: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}{list(getattr(array, 'shape', ()))}" for name, array in feed.items())
 
 
-def assert_close(got: Sequence[Any], wanted: Sequence[Any], context: str = "") -> None:
+def assert_close(got: Sequence[Any], wanted: Sequence[Any], context: str = "", narrowed: float = 0.0) -> None:
     expect(len(got) == len(wanted), f"{context} There are {len(got)} tensors, not {len(wanted)}.")
     for one, other in zip(got, wanted, strict=True):
         if isinstance(other, list):
-            assert_close(one, other, context)
+            assert_close(one, other, context, narrowed)
             continue
         is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
         expect(is_alike, f"{context} It is {one.dtype}{list(one.shape)}, not {other.dtype}{list(other.shape)}.")
         if other.dtype.kind in "OUSiub":
             np.testing.assert_array_equal(one, other, context)
         else:
-            tolerance = 1e-2 if other.dtype == np.float16 else 2e-5
-            np.testing.assert_allclose(one.astype(float), other.astype(float), tolerance, tolerance, err_msg=context)
+            rtol = atol = 1e-2 if other.dtype == np.float16 else 2e-5
+            if narrowed and (sizes := np.abs(other[np.isfinite(other)].astype(float))).size:
+                # Rounded operands move a sum by a share of its terms, even where those cancel.
+                rtol, atol = narrowed, max(atol, narrowed * float(np.median(sizes)))
+            np.testing.assert_allclose(one.astype(float), other.astype(float), rtol, atol, err_msg=context)
 
 
 def run(model: onnx.ModelProto, feed: Mapping[str, Any], optimize: bool = False) -> list[Any]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..engine import Narrowing
 from ..files import Sample
 from ..runtime import Backend, Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences, is_telling
@@ -21,8 +23,8 @@ class Terms:
     final: bool = False
     """The state is the one to be written, so it must also hold with the runtime's optimizations on."""
     only_finite: bool = False
-    narrowed: bool = False
-    """Some float64 is now computed in float32."""
+    by_regions: bool = True
+    """Outputs that agree only with some allowance need each rewritten region to agree alone."""
     same_nodes: bool = False
     """No node was rewritten, so no difference is put down to rounding that the model amplifies."""
 
@@ -55,7 +57,17 @@ class Baseline:
         if snapshot.is_random:  # a session's draws go on from run to run, so both sides need the same list of runs
             outcomes = snapshot.run(self.samples, backend)
             self.outputs = [{} if isinstance(outcome, Failure) else outcome for outcome in outcomes]
-        self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs)
+        self.narrowing = Narrowing()
+        self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs, {})
+
+    def allowing(self, narrowing: Narrowing) -> Baseline:
+        """The same, for a state to which narrowing steps have led."""
+        if not narrowing.types:
+            return self
+        twin = copy.copy(self)
+        twin.narrowing, twin.tolerance = narrowing, self.tolerance.allowing(narrowing.reached)
+        twin.sensitivity = Sensitivity(self.snapshot, self.samples, self.outputs, narrowing.results)
+        return twin
 
     @property
     def is_out_of_time(self) -> bool:
@@ -80,7 +92,7 @@ class Baseline:
             if not self.snapshot.load_failure and candidate.load_failure:
                 ruling.objection = f"the model no longer loads: {candidate.load_failure.reason}"
             return ruling
-        tolerance = self.tolerance.computed_in(["float32"] if terms.narrowed else [])
+        tolerance = self.tolerance
         if self.backend is Backend.EVALUATOR:  # it rounds after every node, where the runtime keeps float32
             tolerance = tolerance.computed_in(dtype.numpy().name for dtype in self.snapshot.types.values())
         ruling.objection = self._plain_objection(candidate, terms, tolerance, ruling)
@@ -111,10 +123,15 @@ class Baseline:
             return objection
         if objection and not (misses and self.sensitivity.explains(misses, even_broken=True)):
             return objection
-        if not objection and not self.unseen:
+        if not terms.by_regions:
+            return None
+        strict = tolerance.allowing({})
+        is_off = objection or (tolerance.narrowed and misses_of(self.samples, outcomes, self.outputs, strict)[0])
+        if not is_off and not self.unseen:
             return None
         regions = Regions(self.snapshot, candidate)
-        if parting := regions.first_parting(self.samples, self.backend, tolerance):
+        within = tolerance.allowing(regions.computed_in(self.narrowing.types))
+        if parting := regions.first_parting(self.samples, self.backend, within):
             return f"on the input [{parting.sample}], fed with the original's values, {parting.description}"
         if objection:
             ruling.notes.append(

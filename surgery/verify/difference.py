@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ..runtime import Outputs
@@ -28,6 +29,8 @@ class Tolerance:
     """Scales the defaults."""
     floor: float = 0.0
     """The least default for a float, where the model computes in a coarser type than it returns."""
+    narrowed: Mapping[str, ir.DataType] = field(default_factory=dict)
+    """The values, by name, that get at least the default of this type."""
 
     @property
     def is_users(self) -> bool:
@@ -39,6 +42,12 @@ class Tolerance:
 
     def computed_in(self, dtypes: Iterable[str]) -> Tolerance:
         return replace(self, floor=max([self.floor, *(_RELATIVE.get(name, 0.0) for name in dtypes)]))
+
+    def allowing(self, narrowed: Mapping[str, ir.DataType]) -> Tolerance:
+        return replace(self, narrowed=narrowed)
+
+    def of(self, name: str) -> Tolerance:
+        return self.computed_in([self.narrowed[name].numpy().name]) if name in self.narrowed else self
 
     def limits(self, wanted: NDArray[Any]) -> tuple[float, float]:
         default = min(max(_RELATIVE.get(wanted.dtype.name, 0.0), self.floor) * self.slack, 0.1)
@@ -64,7 +73,7 @@ def differences(got: Outputs, wanted: Outputs, tolerance: Tolerance, only_finite
     found = []
     for name, value in wanted.items():
         miss = (
-            _miss(got[name], value, tolerance, only_finite)
+            _miss(got[name], value, tolerance.of(name), only_finite)
             if name in got
             else (math.inf, f"is not among the outputs ({', '.join(got)})")
         )

@@ -6,7 +6,7 @@ come from the two graphs and not from the trace: a value that has the same name 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,10 @@ import onnx_ir as ir
 from onnx import helper
 
 from ..files import Sample
+from ..graph import protos, reachable
 from ..runtime import Backend, Failure
 from .difference import Tolerance, differences, is_float
-from .snapshot import Snapshot, copy_of, label_of_proto, reads_of
+from .snapshot import Snapshot, copy_of
 from .survey import survey
 
 # These bound the inner values that are in memory together. A few are not worth a run to measure them.
@@ -40,8 +41,6 @@ class Parting:
 class Regions:
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
         self._before, self._after = before, after
-        graph = after.proto.graph
-        self._makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
         self.edges = [name for name in self._changed_values() if name in before.types]
         """The values at which a rewritten region ends."""
 
@@ -51,15 +50,29 @@ class Regions:
         made = {tuple(node.output): node for node in old.graph.node}
         changed = {tensor.name for tensor in new.graph.initializer if stored.get(tensor.name) != tensor}
         yield from sorted(changed)
-        changed -= self._before.types.keys()  # a folded value is an edge itself, so its readers need not be
+        changed -= self._before.types.keys()  # a folded value is an edge itself, so its consumers need not be
         same_opsets, same_functions = old.opset_import == new.opset_import, old.functions == new.functions
         for node in new.graph.node:
             twin = made.get(tuple(node.output))
             is_same = twin is not None and _meaning(twin) == _meaning(node) and same_opsets
-            may_call = bool(node.domain) or any(each.HasField("g") for each in node.attribute)
-            if not is_same or (may_call and not same_functions) or changed.intersection(reads_of(node)):
+            may_call = bool(node.domain or protos.bodies_of(node))
+            if not is_same or (may_call and not same_functions) or changed.intersection(protos.sources_of(node)):
                 yield from filter(None, node.output)
                 changed.update(name for name in node.output if name and name not in self._before.types)
+
+    def computed_in(self, dtypes: Collection[ir.DataType]) -> dict[str, ir.DataType]:
+        """The edges whose region has a value of one of these types in either model, each with the coarsest."""
+        found: dict[str, ir.DataType] = {}
+        for dtype in sorted(dtypes, key=lambda each: -each.mantissa_bitwidth):
+            for own, other in ((self._before, self._after), (self._after, self._before)):
+                typed = {name for name, each in own.all_types.items() if each == dtype}
+                called = (node for function in own.proto.functions for node in function.node)
+                in_calls = any(typed.intersection([*protos.sources_of(node), *node.output]) for node in called)
+                for edge in self.edges:
+                    for node in (own.proto.graph.node[index] for index in _region(own, [edge], other.types)):
+                        if (in_calls and node.domain) or typed.intersection(protos.sources_of(node)):
+                            found[edge] = dtype
+        return found
 
     def first_parting(self, samples: Sequence[Sample], backend: Backend, tolerance: Tolerance) -> Parting | None:
         for edges in chunks_of(self.edges, self._before, samples, backend):
@@ -74,22 +87,21 @@ class Regions:
         feeds, wanted = [], []
         for sample, inner in zip(samples, self._before.probe({*edges, *entries}, samples, backend), strict=True):
             if isinstance(inner, Failure):
-                return Parting(self._maker(edges[0]), sample.label, f"cannot be run alone: {inner.reason}")
+                return Parting(self._label(edges[0]), sample.label, f"cannot be run alone: {inner.reason}")
             feeds.append(sample.inputs | {name: self._retyped(name, inner[name]) for name in entries})
             wanted.append({name: inner[name] for name in edges})
         partings = []
         for sample, got, want in zip(samples, self._after.runner.run(region, feeds, backend), wanted, strict=True):
             if isinstance(got, Failure):
-                return Parting(self._maker(edges[0]), sample.label, f"cannot be run alone: {got.reason}")
-            for miss in differences({name: cast_like(got[name + _OWN], want[name]) for name in edges}, want, tolerance)[
-                :1
-            ]:
+                return Parting(self._label(edges[0]), sample.label, f"cannot be run alone: {got.reason}")
+            own = {name: cast_like(got[name + _OWN], want[name]) for name in edges}
+            for miss in differences(own, want, tolerance)[:1]:
                 partings.append((edges.index(miss.output), sample.label, miss))
         if not partings:
             return None
         _, label, miss = min(partings, key=lambda parting: parting[0])
         nodes = self._cut([miss.output])[0].graph.node
-        return Parting(self._maker(miss.output), label, str(miss), sum(node.op_type != "Constant" for node in nodes))
+        return Parting(self._label(miss.output), label, str(miss), sum(node.op_type != "Constant" for node in nodes))
 
     def _type(self, name: str) -> ir.DataType:
         """A model that was converted to float16 keeps its names, and its floats stand for the original's."""
@@ -102,39 +114,42 @@ class Regions:
             return value
         return np.asarray(np.clip(value, float(dtype.min), float(dtype.max))).astype(dtype.numpy())
 
-    def _maker(self, name: str) -> str:
-        return label_of_proto(self._after.proto.graph.node[self._makers[name]]) if name in self._makers else name
+    def _label(self, name: str) -> str:
+        node = self._after.producer(name)
+        return name if node is None else protos.label_of(node)
 
     def _cut(self, edges: list[str]) -> tuple[onnx.ModelProto, list[str]]:
         """A model of the nodes behind `edges`, and the original's values that it takes as further inputs."""
         shared, whole = self._before.types, self._after.proto.graph
-        chosen: set[int] = set()
-        read: dict[str, None] = {}
-        stack = list(edges)
-        while stack:
-            index = self._makers.get(stack.pop())
-            if index is not None and index not in chosen:
-                chosen.add(index)
-                names = dict.fromkeys(reads_of(whole.node[index]))
-                read.update(names)
-                stack.extend(name for name in names if name not in shared)
+        nodes = [whole.node[index] for index in sorted(_region(self._after, edges, shared))]
+        read = dict.fromkeys(name for node in nodes for name in protos.sources_of(node))
         model = copy_of(self._after.proto)
         graph = model.graph
         for field in ("node", "input", "output", "value_info"):
             graph.ClearField(field)
         graph.input.extend(each for each in whole.input if each.name not in shared)  # IR 3 lists folded values here
-        graph.node.extend(whole.node[index] for index in sorted(chosen))
+        graph.node.extend(nodes)
         # A shared name becomes an input, so the region's own version of that value needs another.
         for node in graph.node:
             node.output[:] = [name + _OWN if name in shared else name for name in node.output]
         for tensor in graph.initializer:
             tensor.name += _OWN if tensor.name in shared else ""
-        defined = {*self._makers, *(tensor.name for tensor in whole.initializer)}
+        defined = {*self._after.positions, *(tensor.name for tensor in whole.initializer)}
         entries = [name for name in read if name in shared and name in defined]
         graph.input.extend(helper.make_tensor_value_info(name, self._type(name), None) for name in entries)
         graph.output.extend(onnx.ValueInfoProto(name=name + _OWN) for name in edges)
         model.ir_version = max(model.ir_version, 4)
         return model, entries
+
+
+def _region(snapshot: Snapshot, edges: list[str], shared: Collection[str]) -> Iterator[int]:
+    """The positions of the nodes that compute the edges from shared values."""
+    nodes, positions = snapshot.proto.graph.node, snapshot.positions
+
+    def producers(index: int) -> Iterator[int]:
+        return (positions[name] for name in protos.sources_of(nodes[index]) if name in positions and name not in shared)
+
+    return reachable((positions[name] for name in edges if name in positions), producers)
 
 
 def chunks_of(names: list[str], snapshot: Snapshot, samples: Sequence[Sample], backend: Backend) -> Iterator[list[str]]:

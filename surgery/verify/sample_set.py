@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..engine import Finding, Severity
+from ..engine import Finding, Narrowing, Severity
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
@@ -126,12 +126,14 @@ class SampleSet:
             return f"{subject} fails on every input, such as [{sample.label}]: {failure.reason}. Give --samples."
         return f"{self.no_inputs}. Give --samples."
 
-    def check_expected(self, snapshot: Snapshot, verification: Verification, narrowed: bool = False) -> None:
+    def check_expected(
+        self, snapshot: Snapshot, verification: Verification, narrowing: Narrowing | None = None
+    ) -> None:
         """Hold the model against the outputs that the user expects."""
-        tolerance = self.tolerance.for_other_framework().computed_in(["float32"] if narrowed else [])
-        samples = self.expecting
+        samples, narrowing = self.expecting, narrowing or Narrowing()
         wanted = [sample.outputs for sample in samples]
-        own = Baseline(snapshot, [samples], Backend.PLAIN, tolerance)
+        own = Baseline(snapshot, [samples], Backend.PLAIN, self.tolerance.for_other_framework()).allowing(narrowing)
+        tolerance = own.tolerance
         for backend in (Backend.PLAIN, Backend.OPTIMIZED):
             outcomes = snapshot.run(samples, backend)
             unpadded = self.padding.excused(samples, outcomes, wanted)
@@ -154,7 +156,7 @@ class SampleSet:
         # A difference that passes may still be one that the user has come to ask about.
         outcomes = snapshot.run(samples)
         is_visible = misses_of(samples, outcomes, self.padding.excused(samples, outcomes, wanted), Tolerance())[0]
-        if is_visible and not narrowed and (why := explain_by_rounding(snapshot, samples, self.padding)):
+        if is_visible and not narrowing.types and (why := explain_by_rounding(snapshot, samples, self.padding)):
             verification.checked.append(why)
 
     def check_given_run(self, snapshot: Snapshot, verification: Verification) -> None:

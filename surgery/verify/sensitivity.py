@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -55,33 +55,44 @@ class Spread:
 
 
 class Sensitivity:
-    def __init__(self, snapshot: Snapshot, samples: Sequence[Sample], reference: Sequence[Outputs]) -> None:
-        self._snapshot, self._samples = snapshot, samples
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        samples: Sequence[Sample],
+        reference: Sequence[Outputs],
+        narrowed: Mapping[str, ir.DataType],
+    ) -> None:
+        """The `narrowed` values get the noise of that type, whichever operator gives them."""
+        self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed
         self._nudges = list(_NUDGES)
         self.spread = Spread(reference)
 
     def explains(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
         while self._nudges and not self.spread.covers(misses, even_broken):
-            proto = _nudged(self._snapshot, self._nudges.pop(0))
+            proto = _nudged(self._snapshot, self._nudges.pop(0), self._narrowed)
             self.spread.include(self._snapshot.runner.run(proto, feeds_of(self._samples), Backend.PLAIN))
         return self.spread.covers(misses, even_broken)
 
 
-def _nudged(snapshot: Snapshot, units: int) -> onnx.ModelProto:
+def _nudged(snapshot: Snapshot, units: int, narrowed: Mapping[str, ir.DataType]) -> onnx.ModelProto:
     """The model with each inexact result multiplied by noise within `units` of 1."""
 
     def visit(splice: Splice, node: onnx.NodeProto) -> None:
         def noisy(name: str, exact: str) -> str:
-            dtype = snapshot.types.get(name)
-            if name != node.output[0] or dtype is None or dtype not in _SPACING:
+            dtype = snapshot.types.get(name, ir.DataType.UNDEFINED)
+            if name in narrowed and dtype in (*_SPACING, ir.DataType.DOUBLE):
+                spacing = float(narrowed[name].eps) / 2
+            elif name == node.output[0] and dtype in _SPACING and (node.op_type in _INEXACT or node.domain):
+                spacing = _SPACING[dtype]
+            else:
                 return exact
             # Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on.
-            numbers = (1e-30, 1e5 + units, units * _SPACING[dtype], 1)
+            numbers = (1e-30, 1e5 + units, units * spacing, 1)
             tiny, pitch, width, one = (splice.constant(np.array(number, np.float32)) for number in numbers)
             size = splice.Log(splice.Add(splice.Abs(splice.Cast(exact, to=onnx.TensorProto.FLOAT)), tiny))
             noise = splice.Add(splice.Mul(splice.Sin(splice.Mul(size, pitch)), width), one)
             return splice.Mul(exact, splice.Cast(noise, to=int(dtype)))
 
-        splice.keep(node, noisy if node.op_type in _INEXACT or node.domain else None)
+        splice.keep(node, noisy)
 
     return spliced(snapshot.proto, visit)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ..facts import Facts
 from ..files import Sample
-from ..graph import graphs_of, label_of, nodes_of, origin_of
+from ..graph import graphs_of, label_of, nodes_of, origin_of, protos
 from ..runtime import Backend, Failure, Outcome, Runner
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -57,6 +57,7 @@ class Snapshot:
         """The same state with nodes spliced in. Its own values keep their names and types."""
         twin = copy.copy(self)
         twin.proto, twin._outcomes = proto, {}
+        vars(twin).pop("positions", None)
         return twin
 
     @property
@@ -73,18 +74,22 @@ class Snapshot:
             made = (value for node in graph for value in node.outputs)
             for value in (*graph.inputs, *graph.initializers.values(), *made):
                 dtype = facts[value].dtype
-                if value.name and types.setdefault(value.name, dtype) != dtype and value.name not in self._made:
+                if value.name and types.setdefault(value.name, dtype) != dtype and value.name not in self.positions:
                     types[value.name] = None
         return {name: dtype for name, dtype in types.items() if dtype}
 
     @functools.cached_property
-    def _made(self) -> dict[str, None]:
-        return {name: None for node in self.proto.graph.node for name in node.output}
+    def positions(self) -> dict[str, int]:
+        """For each output of a node of the main graph, the position of that node."""
+        return protos.producers_in(self.proto.graph.node)
+
+    def producer(self, name: str) -> onnx.NodeProto | None:
+        return self.proto.graph.node[self.positions[name]] if name in self.positions else None
 
     @functools.cached_property
     def types(self) -> dict[str, ir.DataType]:
         """The element type of each tensor that a node of the main graph makes, where it is known."""
-        return {name: self.all_types[name] for name in self._made if name in self.all_types}
+        return {name: self.all_types[name] for name in self.positions if name in self.all_types}
 
     @functools.cached_property
     def load_failure(self) -> Failure | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from ...engine import Axis, Effect, Engine, Keeps, Severity, Step
+from ...engine import Axis, Engine, Keeps, Narrowing, Severity, Step, narrowing_of
 from ...files import Sample
 from ...runtime import Backend, Failure, Runner
 from ...words import some
@@ -115,6 +115,12 @@ class StepVerifier:
             self._baselines[position, self._sample_set] = self._sample_set.baseline(self._state(position))
         return self._baselines[position, self._sample_set]
 
+    def _narrowing(self, start: int, end: int) -> Narrowing:
+        steps = self._trace.steps[start:end]
+        if any(step.narrows_to for step in steps):
+            self._trace.go_to(end)
+        return narrowing_of(self._engine.model, steps)
+
     def _verify_once(self) -> Verification:
         verification, steps = Verification(), self._trace.steps
         final = self._state(len(steps))
@@ -132,7 +138,7 @@ class StepVerifier:
                 start = stretch[-1].number
         self._check_equal(start, len(steps), verification)
         if self._sample_set.expecting:
-            self._sample_set.check_expected(final, verification, _narrows(steps))
+            self._sample_set.check_expected(final, verification, self._narrowing(0, len(steps)))
         self._sample_set.check_given_run(final, verification)
         verification.checked = list(dict.fromkeys(verification.checked))
         verification.findings = list(dict.fromkeys(verification.findings))
@@ -148,7 +154,7 @@ class StepVerifier:
         if baseline.backend is Backend.EVALUATOR and self._sample_set.misses_expected(baseline):
             return  # the evaluator has faults of its own, and the user's word counts for more
         self._progress("Running the result")
-        self._hold_to(baseline, start, end, verification)
+        self._keep_outputs(baseline, start, end, verification)
         if baseline.telling:
             verification.checked[:0] = self._sample_set.describe(baseline, subject)
             if start < end and (unseen := baseline.unseen):
@@ -178,7 +184,7 @@ class StepVerifier:
         """With no reference, the repair must at least run and stay finite, and later steps must keep its outputs."""
         first = bisect.bisect_left(range(end), True, start + 1, key=lambda at: not self._freeze(at).load_failure)
         baseline = self._baseline(first)
-        self._hold_to(baseline, first, end, verification)
+        self._keep_outputs(baseline, first, end, verification)
         self._require_finite_run(verification)
 
     def _require_finite_run(self, verification: Verification) -> None:
@@ -201,7 +207,7 @@ class StepVerifier:
             baseline = self._sample_set.on_evaluator(self._state(start))
         if promise is not Keeps.NOTHING and baseline.telling:
             held = excusing(baseline, self._state(end), promise, self._sample_set.padding)
-            self._hold_to(held, start, end, verification, promise)
+            self._keep_promise(held, start, end, verification, promise)
             verification.checked.append(f"Across {rules}, {promise}, on {len(baseline.samples)} inputs.")
             return
         if not self._sample_set.expecting:
@@ -219,12 +225,12 @@ class StepVerifier:
         original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
         wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
         if traced and original.telling and not wrong_there:
-            self._hold_to(original, start, end, verification, Keeps.FINITE)
+            self._keep_promise(original, start, end, verification, Keeps.FINITE)
             verification.checked.append(f"Equal to the original at its traced size, [{original.samples[-1].label}].")
         elif not self._sample_set.expecting:
             why = f"{', '.join(wrong_there)} shows it wrong" if wrong_there else "no size is known at which it works"
             verification.cannot_check(f"the original is no reference: {why}. Give --samples with expected outputs.")
-        outcome = others.check(original, self._tolerance)
+        outcome = others.check(original, self._tolerance.allowing(self._narrowing(0, end).reached))
         if outcome.objection:
             verification.fail(f"The model is not dynamic: {outcome.objection}.{_left_fixed(model, traced)}")
         elif outcome.ran:
@@ -234,15 +240,45 @@ class StepVerifier:
             verification.is_doubtful = True
             verification.warn(f"The result fails at {failure}")
 
-    def _hold_to(
-        self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps | None = None
+    def _keep_promise(
+        self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps
     ) -> None:
+        terms = Terms(only_finite=promise in ONLY_FINITE)
+        self._hold_to(baseline.allowing(self._narrowing(start, end)), start, end, verification, terms)
+
+    def _keep_outputs(self, baseline: Baseline, start: int, end: int, verification: Verification) -> None:
+        # Earlier steps count too: folding the Cast of a weight rounds it, where the runtime had dropped the Cast.
+        narrowing = self._narrowing(0, end)
+        if narrowing.types:
+            self._hold_in_parts(baseline, start, end, verification, narrowing.is_short)
+            for dtype in sorted(narrowing.types) if baseline.telling else ():
+                if names := [name for name in baseline.outputs[0] if narrowing.reached.get(name) == dtype]:
+                    verification.checked.append(f"Held {some(names)} to the tolerance of {dtype.numpy().name}.")
+        terms = Terms(final=end == len(self._trace.steps), by_regions=not narrowing.types)
+        self._hold_to(baseline.allowing(narrowing), start, end, verification, terms)
+
+    def _hold_in_parts(
+        self, baseline: Baseline, start: int, end: int, verification: Verification, is_short: bool
+    ) -> None:
+        """Hold narrowing steps and the others apart, so that a wrong step cannot hide in a neighbour's tolerance.
+
+        The reference evaluator computes some float64 in float32 itself, so it serves only for shorter types.
+        """
+        steps, first = self._trace.steps, start
+        changes = [at for at in range(start + 1, end) if steps[at - 1].narrows_to != steps[at].narrows_to]
+        for cut in (*changes, end):
+            on_evaluator = is_short and baseline.backend is Backend.EVALUATOR
+            if cut < end and not on_evaluator and self._state(cut).load_failure:
+                continue  # a later step makes it legal again
+            if on_evaluator or baseline.backend is Backend.PLAIN:
+                self._hold_to(baseline.allowing(self._narrowing(0, cut)), start, cut, verification, Terms())
+            if start > first:
+                del self._snapshots[start]  # there may be hundreds of parts
+            if cut < end:
+                baseline, start = self._sample_set.baseline(self._state(cut)), cut
+
+    def _hold_to(self, baseline: Baseline, start: int, end: int, verification: Verification, terms: Terms) -> None:
         """Raise for the first step after which the baseline's outputs are lost."""
-        terms = Terms(
-            final=promise is None and end == len(self._trace.steps),
-            only_finite=promise in ONLY_FINITE,
-            narrowed=_narrows(self._trace.steps[start:end]),
-        )
         ruling = baseline.rule_on(self._state(end), terms)
         if ruling.objection and start == end:
             verification.fail(f"The model is wrong {ruling.objection}.")
@@ -270,7 +306,3 @@ def _left_fixed(model: ir.Model, traced: Mapping[Axis, int]) -> str:
     inputs = (value for value in model.graph.inputs if value.name not in freed and not value.is_initializer())
     names = [value.name or "" for value in inputs if any(size in sizes for size in value.shape or ())]
     return f" Perhaps {some(names)} needs --shape too." if names else ""
-
-
-def _narrows(steps: Sequence[Step]) -> bool:
-    return any(step.effect is Effect.NARROWING for step in steps)
