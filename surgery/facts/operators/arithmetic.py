@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from ...graph import traits
 from ..fact import Shape
 from ..site import Site, attempt, need, position, positions, replaced, require
 from ..symbolic.sizes import Size
@@ -111,24 +112,11 @@ def _top_k(site: Site) -> list[Shape | None]:
     return [replaced(shape, position(site.attribute("axis"), len(shape)), count)] * 2
 
 
-_SAME_SHAPE = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh CumProd
-    CumSum DequantizeLinear Elu Erf Exp Expm1 EyeLike Floor GeGLU Gelu GroupNormalization HardSigmoid HardSwish
-    Hardmax Identity InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not QuantizeLinear RMSNormalization RandomNormalLike RandomUniformLike
-    Reciprocal RegexFullMatch Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu Shrink
-    Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SwiGLU Swish Tan Tanh TensorScatter ThresholdedRelu Trilu
-"""
-_BROADCASTING = """
-    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
-    Mod Mul Or Pow StringConcat Sub Sum Where Xor
-"""
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
-
+# A later entry takes the place of its trait's.
 MATH_SHAPES: dict[str, ShapeRule] = {
-    **dict.fromkeys(_SAME_SHAPE.split(), Site.shape),
-    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
-    **{f"Reduce{name}": _reduce for name in _REDUCTIONS.split()},
+    **dict.fromkeys(traits.SAME_SHAPE, Site.shape),
+    **dict.fromkeys(traits.BROADCASTING, _elementwise),
+    **dict.fromkeys(traits.REDUCTIONS, _reduce),
     **dict.fromkeys(("ArgMax", "ArgMin"), lambda site: _collapse(site, [site.axis(len(site.shape()))])),
     **dict.fromkeys(("MatMul", "MatMulInteger"), lambda site: matmul_shape(site.shape(0), site.shape(1))),
     "QLinearMatMul": lambda site: matmul_shape(site.shape(0), site.shape(3)),

@@ -10,6 +10,8 @@ from ..fact import UNKNOWN, Fact
 from ..site import Site, attempt
 
 _MICROSOFT = "com.microsoft"
+_SAME_SHAPE = ("BiasGelu", "BiasSoftmax", "FastGelu", "Gelu", "GroupNorm", "QuickGelu", "RotaryEmbedding")
+_SAME_TYPE = ("DynamicQuantizeMatMul", "FusedConv", "FusedGemm", "FusedMatMul")
 
 
 def _like_input(site: Site) -> list[Fact]:
@@ -33,13 +35,9 @@ def _quantized_matmul(site: Site) -> list[Fact]:
 
 
 CONTRIB: dict[tuple[str, str], Callable[[Site], list[Fact]]] = {
-    **{
-        (_MICROSOFT, name): _like_input
-        for name in ("BiasGelu", "BiasSoftmax", "FastGelu", "Gelu", "GroupNorm", "QuickGelu", "RotaryEmbedding")
-    },
-    **{(_MICROSOFT, name): _typed_like(0) for name in ("FusedConv", "FusedGemm", "FusedMatMul")},
+    **{(_MICROSOFT, name): _like_input for name in _SAME_SHAPE},
+    **{(_MICROSOFT, name): _typed_like(0) for name in _SAME_TYPE},
     **{(_MICROSOFT, name): _attention for name in ("Attention", "GroupQueryAttention", "MultiHeadAttention")},
-    (_MICROSOFT, "DynamicQuantizeMatMul"): _typed_like(0),
     (_MICROSOFT, "EmbedLayerNormalization"): lambda site: [Fact(site.fact(2).dtype), Fact(DataType.INT32)],
     (_MICROSOFT, "MatMulIntegerToFloat"): _typed_like(2),
     (_MICROSOFT, "MatMulNBits"): _quantized_matmul,

@@ -109,10 +109,10 @@ def _scan(site: Site, run: RunBody) -> list[Fact]:
     states, sequences = site.inputs[:-count], site.inputs[-count:]
     axes = site.attribute("scan_input_axes") or (0,) * count
     steps = [attempt(_step, fact, axis) or Fact(fact.dtype) for fact, axis in zip(sequences, axes, strict=True)]
-    length = site.size_or_symbol(lambda: need(sequences[0].shape)[axes[0]])
+    trips = site.size_or_symbol(lambda: need(sequences[0].shape)[axes[0]])
     carried, scanned = _settle(site, run, (), states, steps)
     output_axes = site.attribute("scan_output_axes") or itertools.repeat(0)
-    stacked = [_stacked(fact, axis, length) for fact, axis in zip(scanned, output_axes, strict=False)]
+    stacked = [_stacked(fact, axis, trips) for fact, axis in zip(scanned, output_axes, strict=False)]
     return [exported(site, fact) for fact in (*carried, *stacked)]
 
 
@@ -121,11 +121,11 @@ def _step(fact: Fact, axis: int) -> Fact:
     return Fact(fact.dtype, replaced(shape, position(axis, len(shape))))
 
 
-def _stacked(fact: Fact, axis: int, length: Size) -> Fact:
+def _stacked(fact: Fact, axis: int, count: Size) -> Fact:
     if fact.shape is None:
         return Fact(fact.dtype)
     axis = position(axis, len(fact.shape) + 1)
-    return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))
+    return Fact(fact.dtype, (*fact.shape[:axis], count, *fact.shape[axis:]))
 
 
 CONTROL: dict[str, Callable[[Site, RunBody], list[Fact]]] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from onnx_ir import DataType
 
+from ...graph import traits
 from ..site import Site, attempt, need
 
 
@@ -61,9 +62,6 @@ _CHOSEN: dict[tuple[str, int], Callable[[Site], DataType | None]] = {
     ("ConstantOfShape", 0): _constant_of_shape,
     ("QuantizeLinear", 0): _quantize,
     ("DequantizeLinear", 0): _dequantize,
-    **{
-        (name, 0): _dtype_or_input
-        for name in ("Bernoulli", "EyeLike", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-    },
+    **{(name, 0): _dtype_or_input for name in (*traits.RANDOM, "EyeLike")},
     **{("LayerNormalization", index): lambda site: DataType(site.attribute("stash_type")) for index in (1, 2)},
 }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ...graph import traits
 from ..fact import UNKNOWN, Fact, Shape
 from ..integers import MAX_ITEMS, RANGES, entry_symbol_count, item_count
 from ..site import Site, attempt
@@ -22,9 +23,6 @@ from .spatial import SPATIAL_SHAPES
 
 _SHAPES = MATH_SHAPES | LAYOUT_SHAPES | SPATIAL_SHAPES
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
-_RANDOM = frozenset(
-    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-)
 
 
 def infer_operator(site: Site) -> list[Fact]:
@@ -55,7 +53,7 @@ def is_repeatable(site: Site) -> bool:
     if not _is_standard(site):
         return (node.domain, node.op_type) in CONTRIB
     if node.op_type != "Dropout":
-        return node.op_type not in _RANDOM
+        return node.op_type not in traits.RANDOM
     if site.opset < 7:
         return bool(attempt(site.attribute, "is_test"))
     return not site.has(2) or site.fact(2).items == (0,)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx_ir import DataType
 
+from ...graph import traits
 from ..fact import Shape
 from ..integers import RANGES, fits, item_count
 from ..site import Site, attempt, need, number, numbers, require
@@ -148,17 +149,16 @@ def _constant_of_shape(site: Site, shape: Shape, dtype: DataType) -> Items:
 def split_items(site: Site, shapes: Sequence[Shape | None], index: int) -> Items:
     """Split is the one operator with items in several outputs."""
     axis = site.axis(len(site.shape()))
-    lengths = [number(need(shape)[axis]) for shape in shapes[: index + 1]]
-    return _flat(np.take(_array(site, 0), range(sum(lengths[:-1]), sum(lengths)), axis))
+    dims = [number(need(shape)[axis]) for shape in shapes[: index + 1]]
+    return _flat(np.take(_array(site, 0), range(sum(dims[:-1]), sum(dims)), axis))
 
 
 ITEMS: dict[str, ItemRule] = {
-    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda site, *_: site.items(0)),
+    **dict.fromkeys((*traits.RESHAPES, "Identity"), lambda site, *_: site.items(0)),
+    **dict.fromkeys(traits.CASTS, _cast),
     "Abs": _elementwise(lambda a: maximum(a, -a)),
     "Add": _elementwise(operator.add),
     "And": _elementwise(minimum),
-    "Cast": _cast,
-    "CastLike": _cast,
     "Clip": _clip,
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,

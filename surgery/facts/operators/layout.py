@@ -111,7 +111,7 @@ def _pad(site: Site) -> Shape:
     return tuple(shape)
 
 
-def _range_length(site: Site) -> Size:
+def _range_dim(site: Site) -> Size:
     (start,), (limit,), (delta,) = site.items(0), site.items(1), site.numbers(2)
     if site.fact(0).dtype not in RANGES:  # Whole floats are counted exactly only while they are small.
         require(all(abs(value) <= _EXACT_FLOATS for value in numbers((start, limit, delta))))
@@ -156,7 +156,7 @@ LAYOUT_SHAPES: dict[str, ShapeRule] = {
     "NonZero": _non_zero,
     "OneHot": _one_hot,
     "Pad": _pad,
-    "Range": lambda site: (site.size_or_symbol(_range_length, site),),
+    "Range": lambda site: (site.size_or_symbol(_range_dim, site),),
     "Reshape": reshape,
     "Shape": _shape,
     "Slice": slice_shape,

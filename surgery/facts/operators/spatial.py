@@ -23,7 +23,8 @@ class Window(NamedTuple):
 
     axis: int
     size: Size
-    extent: Size
+    span: Size
+    """The kernel's size with its dilation."""
     stride: int
     dilation: int
     padding: int
@@ -37,56 +38,56 @@ def _windows(site: Site, kernel: Sequence[Size]) -> list[Window]:
     pads = site.attribute("pads") or (0,) * (2 * rank)
     require(rank > 0 and len(pads) == 2 * rank and (mode == "NOTSET" or not any(pads)))
     return [
-        Window(i, size, (length - 1) * dilation + 1, stride, dilation, pads[i] + pads[i + rank], "SAME" in mode)
-        for i, (size, length, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True))
+        Window(i, size, (taps - 1) * dilation + 1, stride, dilation, pads[i] + pads[i + rank], "SAME" in mode)
+        for i, (size, taps, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True))
     ]
 
 
-def _slide(site: Site, channels: Size, kernel: Sequence[Size], length: Callable[[Site, Window], Size]) -> Shape:
-    return site.shape()[0], channels, *(site.size_or_symbol(length, site, w) for w in _windows(site, kernel))
+def _slide(site: Site, channels: Size, kernel: Sequence[Size], dim: Callable[[Site, Window], Size]) -> Shape:
+    return site.shape()[0], channels, *(site.size_or_symbol(dim, site, w) for w in _windows(site, kernel))
 
 
 def _conv(site: Site) -> Shape:
     weight = site.shape(3 if site.node.op_type == "QLinearConv" else 1)
-    return _slide(site, weight[0], weight[2:], _conv_length)
+    return _slide(site, weight[0], weight[2:], _conv_dim)
 
 
-def _conv_length(site: Site, window: Window) -> Size:
+def _conv_dim(site: Site, window: Window) -> Size:
     if window.is_same:
         return ceil_divide(window.size, window.stride)
-    return (window.size + window.padding - window.extent) // window.stride + 1
+    return (window.size + window.padding - window.span) // window.stride + 1
 
 
 def _conv_transpose(site: Site) -> Shape:
     weight = site.shape(1)
-    return _slide(site, weight[1] * site.attribute("group"), weight[2:], _conv_transpose_length)
+    return _slide(site, weight[1] * site.attribute("group"), weight[2:], _conv_transpose_dim)
 
 
-def _conv_transpose_length(site: Site, window: Window) -> Size:
+def _conv_transpose_dim(site: Site, window: Window) -> Size:
     if wanted := site.attribute("output_shape"):
         return int(wanted[window.axis - len(site.shape()) + 2])
     extra: int = (site.attribute("output_padding") or {window.axis: 0})[window.axis]
     if window.is_same:
-        require(not extra and at_most(window.stride, window.extent))  # onnxruntime does not pad by less than 0.
+        require(not extra and at_most(window.stride, window.span))  # onnxruntime does not pad by less than 0.
         return window.size * window.stride
-    return (window.size - 1) * window.stride + extra + window.extent - window.padding
+    return (window.size - 1) * window.stride + extra + window.span - window.padding
 
 
 def _pool(site: Site) -> list[Shape | None]:
-    return [_slide(site, site.shape()[1], site.attribute("kernel_shape"), _pool_length)] * 2
+    return [_slide(site, site.shape()[1], site.attribute("kernel_shape"), _pool_dim)] * 2
 
 
-def _pool_length(site: Site, window: Window) -> Size:
+def _pool_dim(site: Site, window: Window) -> Size:
     if window.is_same:
         require(window.dilation == 1 and not site.attribute("ceil_mode"))  # onnxruntime pads as if undilated.
         return ceil_divide(window.size, window.stride)
-    room = window.size + window.padding - window.extent
+    room = window.size + window.padding - window.span
     # If the window is larger than the input, onnxruntime rounds toward zero and the specification down.
     # onnxruntime refuses an empty spatial axis, so an axis of unknown size has room for one more.
-    is_agreed = window.stride == 1 or at_most(0, room) or at_most(window.extent - window.padding, 1)
+    is_agreed = window.stride == 1 or at_most(0, room) or at_most(window.span - window.padding, 1)
     if not site.attribute("ceil_mode"):
-        length = room // window.stride + 1
-        return length if is_agreed else site.usually(length)
+        dim = room // window.stride + 1
+        return dim if is_agreed else site.usually(dim)
     # Versions differ on whether a last window that starts in the padding counts, so there must be none.
     pads = site.attribute("pads")
     before = pads[window.axis] if pads else 0
@@ -94,7 +95,7 @@ def _pool_length(site: Site, window: Window) -> Size:
     require(site.attribute("auto_pad") == "NOTSET")
     if is_agreed and at_most(steps * window.stride + 1, window.size + before):
         return steps + 1
-    require(at_most(window.stride + window.padding - before, window.extent))
+    require(at_most(window.stride + window.padding - before, window.span))
     return site.usually(steps + 1)
 
 
