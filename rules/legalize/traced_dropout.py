@@ -1,14 +1,14 @@
 """Dropout that a model computes by itself, as DeBERTa's StableDropout does, and that the exporter traced."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Refusal, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Term, Terms, pattern, require, rule, traits
 
 _UNIFORM = ("RandomUniform", "RandomUniformLike")
 _BELOW, _ABOVE = ("Less", "LessOrEqual"), ("Greater", "GreaterOrEqual")
-_ON_MASKS = ("Cast", "CastLike", "Identity", "Not", "Sub")
+_ON_MASKS = (*sorted(traits.CASTS), "Identity", "Not", "Sub")
 
 
 class _Mask(NamedTuple):
@@ -23,6 +23,17 @@ class _Mask(NamedTuple):
         return self._replace(chance=1 - self.chance)
 
 
+@pattern
+def masked_and_scaled(p: Terms, x: Term, keeps: Term, drops: Term, factor: Term) -> Term:
+    masked = p.Where(drops, 0, x) | p.Where(keeps, x, 0) | x * keeps
+    return p.node(("Mul", "Div"), masked, p.scalar(factor))
+
+
+@pattern
+def empty_like(p: Terms, x: Term) -> Term:
+    return p.shared(p.ConstantOfShape(p.Shape(x), ...))
+
+
 @rule("traced-dropout", root=("Mul", "Div"), effect=CORRECTIVE, severity=WARNING, default=False, for_training=True)
 def traced_dropout(node: ir.Node, op: Builder) -> ir.Value:
     """This is dropout in training mode, traced as a random mask, so identical inputs give different outputs.
@@ -31,10 +42,9 @@ def traced_dropout(node: ir.Node, op: Builder) -> ir.Value:
     draws change. `surgery train` and `--target ort-training` apply it unasked. Otherwise it is opt-in, because
     onnxruntime's optimizations may remove a Dropout.
     """
-    is_swapped = node.op_type == "Mul" and op.fact(node.inputs[0]).constant is not None
-    masked, factor = reversed(node.inputs) if is_swapped else node.inputs
-    x, kept = _masking(op.producer(masked, "Where", "Mul", alone=True), op)
-    number, error = _number(factor, op)
+    found = op.match(node, masked_and_scaled, _kept)
+    x, kept = found.x, _kept(found, op)
+    number, error = _number(found.factor, op)
     require(number > 0 and 0 < kept.chance < 1, "it keeps everything or nothing")
     undone = number if node.op_type == "Div" else 1 / number
     is_unbiased = abs(undone - kept.chance) <= kept.error + error * undone
@@ -47,20 +57,8 @@ def traced_dropout(node: ir.Node, op: Builder) -> ir.Value:
     return op.Dropout(x, op.constant(1 - kept.chance), op.constant(True), seed=None if seed is None else int(seed))
 
 
-def _masking(node: ir.Node, op: Builder) -> tuple[ir.Value | None, _Mask]:
-    """What this Where or Mul passes on, and where it does so."""
-    if node.op_type == "Where":
-        condition, if_set, otherwise = node.inputs
-        mask = _mask(condition, op)
-        drops_if_set = op.fact(if_set).shape == ()
-        zero, x, kept = (if_set, otherwise, mask.inverse()) if drops_if_set else (otherwise, if_set, mask)
-        require(_number(zero, op)[0] == 0, "what is dropped does not become 0")
-        return x, kept
-    left, right = node.inputs
-    try:
-        return left, _mask(right, op)
-    except Refusal:
-        return right, _mask(left, op)
+def _kept(found: Any, op: Builder) -> _Mask:
+    return _mask(found.keeps, op) if found.keeps else _mask(found.drops, op).inverse()
 
 
 def _mask(value: ir.Value | None, op: Builder) -> _Mask:
@@ -91,7 +89,4 @@ def _has_shape_of(draw: ir.Node, x: ir.Value | None, op: Builder) -> bool:
     if (shape := op.fact(x).shape) is not None:
         return op.shape(draw.outputs[0]) == shape
     like = draw.inputs[0] if draw.inputs else None
-    if like is not x:
-        measure = op.producer(op.producer(like, "ConstantOfShape").inputs[0], "Shape")
-        return measure.inputs[0] is x and not measure.attributes
-    return True
+    return like is x or op.match(like, empty_like).x is x

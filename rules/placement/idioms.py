@@ -2,9 +2,16 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, WARNING, Builder, require, rule
+from surgery.rulekit import EXACT, WARNING, Builder, Term, Terms, pattern, reachable, require, rule
 
 from .sides import Sides
+
+_ARITHMETIC = {"Equal", "Mul", "Where"}
+
+
+@pattern
+def filled_like(p: Terms, sizes: Term) -> Term:
+    return p.ConstantOfShape(p.shared(p.Shape(sizes)), ...)
 
 
 @rule("ones-like-sizes", root="ConstantOfShape", effect=EXACT, severity=WARNING)
@@ -15,9 +22,7 @@ def ones_like_sizes(node: ir.Node, op: Builder) -> ir.Value:
     sizes is known, `known-size` has made a constant of it already.
     """
     require(op.target.device, "the target has no device")
-    measure = op.producer(node.inputs[0], "Shape")
-    sizes = require(measure.inputs[0], "an input is left out")
-    require(not measure.attributes, "Shape takes only some of the axes")
+    (sizes,) = op.match(node, filled_like)
     require(op.dtype(sizes) == op.dtype(node.outputs[0]) == ir.DataType.INT64, "it is not about sizes")
     sides = Sides(op)
     require(sizes in sides.sizes, f"{sizes.name} is not on the host")
@@ -27,11 +32,10 @@ def ones_like_sizes(node: ir.Node, op: Builder) -> ir.Value:
 
 def _leads_to_host(start: ir.Value, sides: Sides) -> bool:
     """Whether arithmetic on the value ends only where the host reads it."""
-    seen, pending = {start}, [start]
-    while pending:
-        for node, _ in sides.device_reads(pending.pop()):
-            if node.op_type not in ("Equal", "Mul", "Where"):
-                return False
-            pending += (value for value in node.outputs if value not in seen)
-            seen.update(node.outputs)
-    return not seen.isdisjoint(sides.copied)
+
+    def results(value: ir.Value) -> list[ir.Value]:
+        return [node.outputs[0] for node, _ in sides.device_reads(value) if node.op_type in _ARITHMETIC]
+
+    values = set(reachable([start], results))
+    consumers = {node.op_type for value in values for node, _ in sides.device_reads(value)}
+    return consumers <= _ARITHMETIC and not values.isdisjoint(sides.copied)

@@ -3,9 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from harness import run
+from harness import operators, run
+from paths import ROOT
 
 import surgery
+from surgery.testing import assert_fires
+from surgery.training.fusions import FUSIONS
 
 HEAD = """
 <ir_version: 8, opset_import: ["" : 11]>
@@ -29,8 +32,8 @@ CASES = [
     (NORM, "[-1]>(x)", "[-1]>(data)", None),
     (NORM, "Pow(centred, two)", "Pow(x, two)", None),
     (NORM, "two = {2}", "two = {4}", None),
-    (NORM, "Add(scaled, bias)", "Add(scaled, data)", None),
-    (NORM, "float[3] scale", "float[3, 1] scale", None),
+    (NORM, "Add(scaled, bias)", "Add(scaled, data)", "LayerNormalization"),
+    (NORM, "float[3] scale", "float[3, 1] scale", "LayerNormalization"),
     (GELU, "", "", "Gelu"),
     (GELU, "Mul(x, gate)  y = Mul(inner, half)", "Mul(half, x)  y = Mul(gate, inner)", "Gelu"),
     (GELU, "1.4142135381698608", "1.414213", None),
@@ -51,6 +54,30 @@ def test_only_the_exact_formula_is_fused(body, old, new, fused):
     assert {node.op_type for node in result.model.graph.node} & {"Gelu", "LayerNormalization"} == {fused} - {None}
     expected = np.mean((run(model, {"data": batch["data"]})[0] - batch["target"]) ** 2)
     np.testing.assert_allclose(run(result.model, batch)[0], expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "operands", "left"),
+    [
+        ("", "", ["scale", "bias"], []),
+        ("scaled = Mul(unit, scale)  y = Add(scaled, bias)", "y = Mul(unit, scale)", ["scale"], []),
+        ("scaled = Mul(unit, scale)  y = Add(scaled, bias)", "y = Add(bias, unit)", ["ones", "bias"], []),
+        ("Add(scaled, bias)", "Add(scaled, data)", ["scale"], ["Add"]),
+        ("float[3] scale", "float[3, 1] scale", ["ones"], ["Mul", "Add"]),
+        ("y = Add(scaled, bias)", "y = Sub(scaled, unit)", ["ones"], ["Mul", "Sub"]),
+    ],
+)
+def test_a_layer_norm_takes_the_scale_and_the_bias_that_fit_it(old, new, operands, left):
+    model = onnx.parser.parse_model((HEAD + NORM).replace(old, new))
+    result = assert_fires(FUSIONS, model, opset=17, rules=["legalize"], leaves=["Mul", "LayerNormalization", *left])
+    given = result.model.graph.node[1].input[1:]
+    assert [name if name in ("scale", "bias") else "ones" for name in given] == operands
+
+
+def test_layer_norms_fuse_when_their_unit_scale_and_zero_bias_are_folded_away():
+    folded = surgery.fix(ROOT / "fixtures/exports/gpt2_sdpa_op14.onnx", opset=17, verify=False).model
+    fused = operators(surgery.fix(folded, rules=FUSIONS, verify=False).model)
+    assert (operators(folded).count("ReduceMean"), fused.count("LayerNormalization")) == (10, 5)
 
 
 def test_a_large_mean_does_not_swallow_the_variance():
