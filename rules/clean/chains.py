@@ -3,13 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, Builder, bounds, require, rule
+from surgery.rulekit import EXACT, Builder, bounds, require, rule, traits
 
-from ..common.nodes import permutation
+from ..common.nodes import permutation, slice_ranges
 from .no_ops import Operand
 from .shapes import constant_target
 
-_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_RESHAPES = sorted(traits.RESHAPES)
 _CAST_TYPES = {
     dtype for dtype in ir.DataType if dtype.name.rstrip("123468") in ("BOOL", "DOUBLE", "FLOAT", "INT", "UINT")
     and dtype.bitwidth >= 8
@@ -119,8 +119,8 @@ def slice_chain(node: ir.Node, op: Builder) -> Operand:
     They become one if their bounds are constant, and on a shared axis count from its start in steps of 1.
     """
     inner = op.producer(node.inputs[0], "Slice", alone=True)
-    ranges = _ranges(inner, op)
-    for axis, (start, end, step) in _ranges(node, op).items():
+    ranges = slice_ranges(inner, op)
+    for axis, (start, end, step) in slice_ranges(node, op).items():
         if axis in ranges:
             offset, limit, stride = ranges[axis]
             require(min(start, end, offset, limit) >= 0 and step == stride == 1, f"both cut axis {axis}")
@@ -129,13 +129,6 @@ def slice_chain(node: ir.Node, op: Builder) -> Operand:
     starts, ends, steps = (list(column) for column in zip(*ranges.values(), strict=True))
     strides = None if set(steps) == {1} else steps
     return op.Slice(inner.inputs[0], starts=starts, ends=ends, axes=list(ranges), steps=strides)
-
-
-def _ranges(node: ir.Node, op: Builder) -> dict[int, tuple[int, int, int]]:
-    starts, ends = require(op.attr(node, "starts"), "it cuts no axis"), op.attr(node, "ends")
-    axes, steps = op.attr(node, "axes") or range(len(starts)), op.attr(node, "steps") or [1] * len(starts)
-    rank = op.rank(node.inputs[0])
-    return {axis % rank: (start, end, step) for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)}
 
 
 @rule("pad-chain", root="Pad", effect=EXACT)

@@ -5,9 +5,20 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, GRAPH, Builder, bodies_of, rule, tensor_digest, tensor_head
+from surgery.rulekit import (
+    EXACT,
+    GRAPH,
+    Builder,
+    Contents,
+    bodies_of,
+    operator_of,
+    rule,
+    signature_of,
+    tensor_digest,
+    tensor_head,
+    traits,
+)
 
-_COMMUTATIVE = {"Add", "And", "Equal", "Mul", "Or", "Xor"}
 Stored = tuple[ir.Value, ir.TensorProtocol]
 
 
@@ -15,7 +26,7 @@ Stored = tuple[ir.Value, ir.TensorProtocol]
 def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     """This constant is stored twice, bit for bit.
 
-    Its readers share one copy. Weights that `--train` names are never merged, since they would then learn as one.
+    Its consumers share one copy. Weights that `--train` names are never merged, since they would then learn as one.
     """
     values = [*graph.initializers.values(), *(node.outputs[0] for node in graph if node.op_type == "Constant")]
     stored = [(value, tensor) for value in values if (tensor := op.fact(value).constant) is not None]
@@ -43,28 +54,18 @@ def common_subexpression(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     The later one is removed. Random operators and those of unknown domains are never merged.
     """
     seen: dict[Hashable, ir.Node] = {}
+    contents = Contents()
     for node in graph:
         if not node.inputs or bodies_of(node):
             continue
-        first = seen.setdefault(_signature(node), node)
+        first = seen.setdefault(_signature(node, contents), node)
         if first is not node and op.is_deterministic(node):
             for old, new in zip(node.outputs, first.outputs, strict=True):
                 op.replace(old, new)
             yield node
 
 
-def _signature(node: ir.Node) -> Hashable:
-    commutes = not node.domain and node.op_type in _COMMUTATIVE and not node.attributes
+def _signature(node: ir.Node, contents: Contents) -> Hashable:
+    commutes = operator_of(node) in traits.COMMUTATIVE and not node.attributes
     inputs = frozenset(node.inputs) if commutes else tuple(node.inputs)
-    attributes = frozenset((name, _contents(attribute)) for name, attribute in node.attributes.data.items())
-    return node.op_identifier(), inputs, attributes, tuple(bool(output.name) for output in node.outputs)
-
-
-def _contents(attribute: ir.Attr) -> Hashable:
-    if attribute.is_ref():
-        return "@", attribute.ref_attr_name
-    if attribute.type is ir.AttributeType.TENSOR:
-        return attribute.value.dtype, *attribute.value.shape, tensor_digest(attribute.value)
-    if attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING"):
-        return repr(attribute.value)  # unlike ==, this tells 0.0 from -0.0
-    return id(attribute)
+    return signature_of(node, contents), inputs, tuple(bool(output.name) for output in node.outputs)

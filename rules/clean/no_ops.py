@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, Builder, is_used, require, rule
+from surgery.rulekit import EXACT, Builder, is_used, require, rule, traits
 
-from ..common.nodes import permutation
+from ..common.nodes import is_in_training_mode, permutation
 
 Operand = ir.Value | None
 
@@ -19,7 +19,7 @@ def identity(node: ir.Node, op: Builder) -> Operand:
     return node.inputs[0]
 
 
-@rule("no-op-cast", root=("Cast", "CastLike"), effect=EXACT)
+@rule("no-op-cast", root=sorted(traits.CASTS), effect=EXACT)
 def no_op_cast(node: ir.Node, op: Builder) -> Operand:
     """This cast is to the type that its input already has."""
     x = node.inputs[0]
@@ -66,7 +66,6 @@ def no_op_transpose(node: ir.Node, op: Builder) -> Operand:
 @rule("no-op-dropout", root="Dropout", effect=EXACT)
 def no_op_dropout(node: ir.Node, op: Builder) -> Operand:
     """This Dropout is not in training mode, or has a ratio of 0, so it copies its input."""
-    is_training = op.attr(node, "training_mode") or not op.attr(node, "is_test", 1)
-    require(not is_training or op.attr(node, "ratio") == 0, "it is in training mode")
+    require(not is_in_training_mode(node, op) or op.attr(node, "ratio") == 0, "it is in training mode")
     require(not any(map(is_used, node.outputs[1:])), "its mask is used")
     return node.inputs[0]

@@ -4,16 +4,13 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, EXACT, GRAPH, Builder, Size, bounds, require, rule
+from surgery.rulekit import ANY, EXACT, GRAPH, Builder, Size, bounds, require, rule, traits
 
-from ..common.nodes import known_branch
+from ..common.nodes import holds_numbers, known_branch
 
 
 def _gives_numbers(node: ir.Node, op: Builder) -> bool:
-    facts = map(op.fact, node.outputs)
-    return any(
-        not fact.fixed and fact.items is not None and all(isinstance(n, int) for n in fact.items) for fact in facts
-    )
+    return any(not fact.fixed and holds_numbers(fact) for fact in map(op.fact, node.outputs))
 
 
 @rule("known-size", root=ANY, effect=EXACT, screen=_gives_numbers)
@@ -32,7 +29,7 @@ def known_size(node: ir.Node, op: Builder) -> ir.Value:
 def same_size(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """This shape arithmetic finds sizes that an earlier node already has.
 
-    Exporters ask each layer for its batch size again. All such readers share the first answer. Under the cuda
+    Exporters ask each layer for its batch size again. All such consumers share the first answer. Under the cuda
     target, a size on the host never stands for one on the GPU or the reverse, as that would take a copy.
     """
     on_cpu = op.placement().on_cpu if op.target.device else None
@@ -40,9 +37,9 @@ def same_size(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     for node in graph:
         for value in node.outputs:
             fact = op.fact(value)
-            if fact.items is None or all(isinstance(item, int) for item in fact.items):
+            if fact.items is None or holds_numbers(fact):
                 continue
-            is_on_host = on_cpu is None or node in on_cpu or node.op_type in ("Shape", "Size")
+            is_on_host = on_cpu is None or node in on_cpu or node.op_type in traits.MEASURES
             key = fact.dtype, fact.shape, fact.items, is_on_host
             only_names = node.op_type == "Identity" and value.is_graph_output()  # another one would take its place
             if key in seen and seen[key].graph is graph and seen[key].producer() is not node and not only_names:

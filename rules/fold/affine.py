@@ -5,14 +5,17 @@ import onnx_ir as ir
 
 from surgery.rulekit import ROUNDING, Builder, require, rule
 
+from ..common.nodes import is_in_training_mode
 from .layers import layer_of, per_channel, rebuild, split_constant
+
+_STEPS = ("Ceil", "Equal", "Floor", "Mod")
 
 
 @rule("bias-into-layer", root=("Add", "Sub"), effect=ROUNDING)
 def bias_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     """This constant is added to each channel of a Conv, ConvTranspose, Gemm or MatMul+Add.
 
-    It joins the layer's own bias. The layer's output must have no other reader.
+    It joins the layer's own bias. The layer's output must have no other consumer.
     """
     x, constant = split_constant(node, op)
     layer = layer_of(x, op)
@@ -42,8 +45,8 @@ def batchnorm_into_layer(node: ir.Node, op: Builder) -> ir.Value:
 
     It goes into the layer's weights and bias. Its parameters can then no longer be trained; `--train` keeps them.
     """
-    is_training = op.attr(node, "training_mode") or not op.attr(node, "is_test", 1)
-    require(not is_training and not any(value.name for value in node.outputs[1:]), "it is in training mode")
+    is_training = is_in_training_mode(node, op) or any(value.name for value in node.outputs[1:])
+    require(not is_training, "it is in training mode")
     layer = layer_of(node.inputs[0], op)
     require(op.rank(layer.output) == layer.trailing_axes + 2, "it normalizes another axis than the layer's channels")
     for statistic in node.inputs[1:]:
@@ -71,8 +74,6 @@ def matmul_add_to_gemm(node: ir.Node, op: Builder) -> ir.Value:
 
 def _require_no_steps_after(node: ir.Node, op: Builder) -> None:
     """41 / 41 is 1, but 41 * (1 / 41) is just under it, which a step function turns into 0."""
-    for reader in node.outputs[0].consumers():
-        truncates = reader.op_type == "Cast" and not op.dtype(reader.outputs[0]).is_floating_point()
-        require(
-            not truncates and reader.op_type not in ("Ceil", "Equal", "Floor", "Mod"), f"a {reader.op_type} reads it"
-        )
+    for consumer in node.outputs[0].consumers():
+        truncates = consumer.op_type == "Cast" and not op.dtype(consumer.outputs[0]).is_floating_point()
+        require(not truncates and consumer.op_type not in _STEPS, f"a {consumer.op_type} reads it")

@@ -1,11 +1,14 @@
 """Subgraphs that read only constants."""
 
+import itertools
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, ROUNDING, Builder, is_used, require, rule, sources_of
+from surgery.rulekit import ANY, ROUNDING, Builder, ancestors, is_used, reachable, require, rule, sources_of, traits
+
+from ..common.nodes import holds_numbers
 
 _MOST_NODES = 64
 _NODE_BYTES = 128  # about what a node takes in a file, so about what removing it saves
@@ -40,7 +43,7 @@ def constant_subgraph(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     require(sum(_bytes(value, op) for value in outputs) <= budget, "the file would grow")
     largest = max(_bytes(value, op) for each in nodes for value in each.outputs if value.name)
     require(largest <= min(max(budget, _MOST_SCRATCH_BYTES), _MOST_BYTES), "computing it would take too much memory")
-    if all(_is_spelt_out(value, op) for value in outputs):
+    if all(holds_numbers(op.fact(value)) for value in outputs):
         arrays = [op.array(value) for value in outputs]
     else:
         arrays = op.evaluate(nodes, outputs)
@@ -52,31 +55,20 @@ def constant_subgraph(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     return [op.constant(results[value]) if value in results else None for value in node.outputs]
 
 
-def _is_spelt_out(value: ir.Value, op: Builder) -> bool:
-    items = op.fact(value).items
-    return items is not None and all(isinstance(item, int) for item in items)
-
-
 def _has_infinity(stored: list[ir.Value], op: Builder) -> bool:
     return any(np.isinf(op.array(value)).any() for value in stored if op.dtype(value).is_floating_point())
 
 
 def _cone(root: ir.Node, op: Builder) -> tuple[list[ir.Node], list[ir.Value]]:
     """The nodes behind `root` that were too large to store, in order, and the constants that they read."""
-    nodes: dict[ir.Node, None] = {}
-    stored: dict[ir.Value, None] = {}
 
-    def visit(node: ir.Node, depth: int) -> None:
-        require(depth + len(nodes) < _MOST_NODES, f"more than {_MOST_NODES} nodes lead to it")
-        for value in sources_of(node):
-            if op.fact(value).constant is not None:
-                stored[value] = None
-            elif (producer := op.producer(value)) not in nodes:
-                visit(producer, depth + 1)
-        nodes[node] = None
+    def producers(node: ir.Node) -> list[ir.Node]:
+        return [op.producer(value) for value in sources_of(node) if op.fact(value).constant is None]
 
-    visit(root, 0)
-    return list(nodes), list(stored)
+    nodes = list(itertools.islice(reachable([root], producers), _MOST_NODES + 1))
+    require(len(nodes) <= _MOST_NODES, f"more than {_MOST_NODES} nodes lead to it")
+    stored = dict.fromkeys(x for node in nodes for x in sources_of(node) if op.fact(x).constant is not None)
+    return ancestors(root.outputs, stored), list(stored)
 
 
 def _freed_bytes(nodes: list[ir.Node], stored: list[ir.Value], op: Builder) -> int:
@@ -111,6 +103,6 @@ def _bytes(value: ir.Value, op: Builder) -> int:
 
 
 def _dequantizes(node: ir.Node, op: Builder) -> bool:
-    if node.op_type in ("Cast", "CastLike") and op.dtype(node.inputs[0]) in _QUANTIZED:
+    if node.op_type in traits.CASTS and op.dtype(node.inputs[0]) in _QUANTIZED:
         return op.dtype(node.outputs[0]) not in _QUANTIZED and _bytes(node.outputs[0], op) > 8
     return node.op_type == "DequantizeLinear"

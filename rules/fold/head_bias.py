@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from surgery.rulekit import ROUNDING, Builder, Refusal, operator_of, require, rule
 
-from ..common.nodes import permutation
+from ..common.nodes import permutation, slice_ranges
 from .layers import layer_of, rebuild, split_constant
 
 # For each element of a tensor, the projection's channel that it holds. Batch and sequence axes have size 1.
@@ -58,15 +58,15 @@ def _follow(start: ir.Value, count: int, op: Builder) -> tuple[list[ir.Node], di
         value = waiting.pop()
         if value.is_graph_output():
             ends[value] = None
-        for reader, index in value.uses():
+        for consumer, index in value.uses():
             try:
-                require(index == 0 and reader.graph is op.graph, "it is read, not moved")
-                layout.update(zip(reader.outputs, _move(reader, layout[value], op), strict=True))
+                require(index == 0 and consumer.graph is op.graph, "it is read, not moved")
+                layout.update(zip(consumer.outputs, _move(consumer, layout[value], op), strict=True))
             except Refusal:
                 ends[value] = None
             else:
-                movers.append(reader)
-                waiting += reader.outputs
+                movers.append(consumer)
+                waiting += consumer.outputs
     return movers, layout, list(ends)
 
 
@@ -89,9 +89,8 @@ def _move(node: ir.Node, channels: Channels, op: Builder) -> list[Channels]:
         sizes = [op.shape(output)[axis] for output in node.outputs]
         require(all(isinstance(size, int) for size in sizes), "the sizes of the parts are unknown")
         return np.split(channels, np.cumsum(np.array(sizes))[:-1], axis)
-    starts, ends = op.attr(node, "starts"), op.attr(node, "ends")
-    require(set(op.attr(node, "steps") or [1]) == {1}, "it skips elements")
-    for axis, start, end in zip(op.attr(node, "axes") or range(len(starts)), starts, ends, strict=True):
+    for axis, (start, end, step) in slice_ranges(node, op).items():
+        require(step == 1, "it skips elements")
         require(before[axis] == channels.shape[axis], "it cuts another axis than channels")
         channels = channels.take(np.arange(channels.shape[axis])[start:end], axis)
     return [channels]

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from surgery.rulekit import Builder, Refusal, operator_of, require
 
+from ..common.nodes import operand_orders
+
 Floats = NDArray[np.float64]
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MOST_SCALED = 1 << 25  # numbers, each of which takes about 20 bytes on the way
@@ -27,9 +29,8 @@ class Layer:
 
 def split_constant(node: ir.Node, op: Builder) -> tuple[ir.Value, ir.Value]:
     """A binary node's varying operand and its constant one, which is on the right unless the two commute."""
-    left, right = node.inputs
     require(not node.attributes, "it broadcasts in the way of opset 6")
-    for x, constant in ((left, right), (right, left))[: 2 if node.op_type in ("Add", "Mul") else 1]:
+    for x, constant in operand_orders(node):
         if x and constant and op.fact(constant).constant is not None:
             require(op.dtype(x) == op.dtype(constant), "the operands differ in type")
             return x, constant

@@ -5,6 +5,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import EXACT, Builder, Refusal, require, rule, tensor_chunks, tensor_head
 
+from ..common.nodes import operand_orders
+
 
 @rule("zero-bias", root=("Add", "Sub", "Conv", "ConvTranspose", "Gemm"), effect=EXACT)
 def zero_bias(node: ir.Node, op: Builder) -> ir.Value | ir.Node | None:
@@ -30,8 +32,7 @@ def unit_scale(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def _other_operand(node: ir.Node, op: Builder, neutral: int) -> ir.Value | None:
-    left, right = node.inputs
-    for x, constant in ((left, right), (right, left))[: 2 if node.op_type in ("Add", "Mul") else 1]:
+    for x, constant in operand_orders(node):
         if _is_all(constant, op, neutral):
             require(node.op_type == "Pow" or op.dtype(x) == op.dtype(constant), "the operands differ in type")
             require(not op.shape(constant) or op.shape(x) == op.shape(node.outputs[0]), "it may broadcast")

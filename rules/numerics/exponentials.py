@@ -1,14 +1,17 @@
 """A softmax, log-sum-exp or softplus that is spelt out in float16, with nothing to keep the exponent small."""
 
+import itertools
+from collections.abc import Sequence
+
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, operator_of, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, operator_of, reachable, require, rule, traits
 
 from .mask_sources import before_moves
-from .sums import MOST_NODES, MOVING, is_float, widen
+from .sums import MOST_NODES, is_float, widen
 
-_GROWING = (*MOVING, "Add", "Clip", "CumSum", "Max", "Mul", "ReduceMean", "ReduceSum", "Sub", "Sum", "Where")
+_GROWING = {"Add", "Clip", "CumSum", "Max", "Mul", "ReduceMean", "ReduceSum", "Sub", "Sum", "Where"}
 _BOUNDED = ("Clip", "Log", "LogSoftmax", "Min", "Sigmoid", "Softmax", "Tanh")
 _MAXIMA = ("Max", "ReduceLogSumExp", "ReduceMax")
 
@@ -22,44 +25,37 @@ def float16_exp(node: ir.Node, op: Builder) -> None:
     require(op.dtype(node.outputs[0]) == DataType.FLOAT16, "it is not in float16")
     require(not _is_bounded(node.inputs[0], op), "its exponent is kept small")
     grown = _grown(node, op)
-    ends = [reader for each in grown for reader in each.successors() if _comes_back(reader, grown, op)]
+    ends = [consumer for each in grown for consumer in each.successors() if _comes_back(consumer, grown, op)]
     require(ends, "its result does not come back in range")
     op.found(float16_exp.summary)
-    region = dict.fromkeys(ends)
-    for end in ends:
-        earlier = [each for each in end.predecessors() if each in grown and each not in region]
-        region |= dict.fromkeys(earlier)
-        ends += earlier
-    widen(region, op)
+    widen(list(reachable(ends, lambda end: [each for each in end.predecessors() if each in grown])), op)
 
 
 def _is_bounded(value: ir.Value | None, op: Builder) -> bool:
-    maker = _maker(value)
-    if maker is None:
-        return False
-    if maker.op_type == "Sub":
-        return (shift := _maker(maker.inputs[1])) is not None and shift.op_type in _MAXIMA
-    if maker.op_type == "Neg":
-        return (size := _maker(maker.inputs[0])) is not None and size.op_type in ("Abs", "Relu")
-    if maker.op_type in ("Div", "Mul") and (scale := op.fact(maker.inputs[1]).constant) is not None:
-        return (first := _maker(maker.inputs[0])) is not None and (
-            first.op_type == "Sub" and bool((scale.numpy() > 0).all()) and _is_bounded(maker.inputs[0], op)
-        )
-    return maker.op_type in _BOUNDED
+    match _origin(value):
+        case "Sub", (_, shift):
+            return _origin(shift)[0] in _MAXIMA
+        case "Neg", (size,):
+            return _origin(size)[0] in ("Abs", "Relu")
+        case "Div" | "Mul", (x, factor) if (scale := op.fact(factor).constant) is not None:
+            return _origin(x)[0] == "Sub" and bool((scale.numpy() > 0).all()) and _is_bounded(x, op)
+        case operator, _:
+            return operator in _BOUNDED
 
 
-def _maker(value: ir.Value | None) -> ir.Node | None:
-    return before_moves(value, but=("Neg",)).producer() if value else None
+def _origin(value: ir.Value | None) -> tuple[str | None, Sequence[ir.Value | None]]:
+    """The operator and the inputs of the node that computes these elements, however they are moved afterwards."""
+    node = before_moves(value, but=("Neg",)).producer() if value else None
+    return (node.op_type, node.inputs) if node else (None, ())
 
 
 def _grown(seed: ir.Node, op: Builder) -> list[ir.Node]:
     """The Exp, and the nodes whose results may be as large."""
-    nodes = [seed]
-    for node in nodes:
-        for reader in node.successors() if len(nodes) < MOST_NODES else ():
-            if reader not in nodes and reader.graph is op.graph and operator_of(reader) in _GROWING:
-                nodes += [reader] * is_float(reader, op)
-    return nodes
+
+    def grows(node: ir.Node) -> bool:
+        return node.graph is op.graph and operator_of(node) in _GROWING | traits.CARRIES_ALL and is_float(node, op)
+
+    return list(itertools.islice(reachable([seed], lambda node: filter(grows, node.successors())), MOST_NODES))
 
 
 def _comes_back(node: ir.Node, grown: list[ir.Node], op: Builder) -> bool:

@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, bodies_of, operator_of
+from surgery.rulekit import Builder, bodies_of, operator_of, traits
 
 _FIRST, _EVERY = slice(1), slice(None)
 # The inputs whose elements may end up in the output unchanged.
 CARRYING = {
-    **dict.fromkeys(("Cast", "CastLike", "Expand", "Flatten", "Identity", "Neg", "Reshape", "Slice"), _FIRST),
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "Split", "Squeeze", "Tile", "Transpose"), _FIRST),
-    **dict.fromkeys(("Trilu", "Unsqueeze"), _FIRST),
+    **dict.fromkeys(traits.CARRIES_ALL | traits.SELECTIONS | {"Neg", "Trilu"}, _FIRST),
     **dict.fromkeys(("Pad", "ScatterElements", "ScatterND"), slice(0, 3, 2)),
     **dict.fromkeys(("Concat", "Min"), _EVERY),
     "Where": slice(1, 3),
@@ -30,10 +28,10 @@ _SIZES: weakref.WeakKeyDictionary[ir.TensorProtocol, tuple[float, float]] = weak
 
 
 class Mask(NamedTuple):
-    """One use of a huge constant. With no reader, a branch returns it."""
+    """One use of a huge constant. With no consumer, a branch returns it."""
 
     value: ir.Value
-    reader: ir.Node | None
+    consumer: ir.Node | None
 
 
 @dataclass(frozen=True)
@@ -66,18 +64,18 @@ Routes = dict[Mask, Route]
 
 def tensor_of(value: ir.Value, op: Builder) -> ir.TensorProtocol | None:
     """What a constant holds, or what a ConstantOfShape is filled with."""
-    maker = value.producer()
-    if maker and operator_of(maker) == "ConstantOfShape" and (fill := maker.attributes.get("value")):
+    producer = value.producer()
+    if producer and operator_of(producer) == "ConstantOfShape" and (fill := producer.attributes.get("value")):
         return None if fill.is_ref() else fill.as_tensor()
     return op.fact(value).constant
 
 
 def before_moves(value: ir.Value, but: Collection[str] = ()) -> ir.Value:
     """The value whose elements these are, before casts and rearrangements."""
-    while (maker := value.producer()) and CARRYING.get(operator_of(maker)) == _FIRST and maker.op_type not in but:
-        if maker.inputs[0] is None:
+    while (node := value.producer()) and CARRYING.get(operator_of(node)) == _FIRST and node.op_type not in but:
+        if node.inputs[0] is None:
             break
-        value = maker.inputs[0]
+        value = node.inputs[0]
     return value
 
 
@@ -94,13 +92,13 @@ class Sources:
         self._op = op
         self._known: dict[ir.Value, Routes] = {}
 
-    def read_by(self, reader: ir.Node | None, value: ir.Value | None, depth: int = 0) -> Routes:
+    def read_by(self, consumer: ir.Node | None, value: ir.Value | None, depth: int = 0) -> Routes:
         dtype = self._op.fact(value).dtype if value else None
         if value is None or dtype is None or not dtype.is_floating_point() or dtype.bitwidth < 16 or depth > _DEEPEST:
             return {}
         if (tensor := tensor_of(value, self._op)) is not None:
             size = sizes_of(tensor)[1]
-            routes = {Mask(value, reader): Route(size, math.inf)} if size >= _SMALLEST_MASK else {}
+            routes = {Mask(value, consumer): Route(size, math.inf)} if size >= _SMALLEST_MASK else {}
         elif value in self._known:
             routes = self._known[value]
         else:
@@ -136,12 +134,12 @@ class Sources:
     def _varies(self, value: ir.Value) -> bool:
         """Whether it may be more than a rearrangement of constants and truth values."""
         for _ in range(_DEEPEST):
-            fact, maker = self._op.fact(value), value.producer()
+            fact, producer = self._op.fact(value), value.producer()
             if fact.fixed or tensor_of(value, self._op) is not None or fact.dtype == ir.DataType.BOOL:
                 return False
-            if not (maker and CARRYING.get(operator_of(maker)) == _FIRST and maker.inputs[0]):
+            if not (producer and CARRYING.get(operator_of(producer)) == _FIRST and producer.inputs[0]):
                 break
-            value = maker.inputs[0]
+            value = producer.inputs[0]
         return True
 
     def _scaled(self, route: Route, node: ir.Node, factor: ir.Value | None) -> Route:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, in_order, require, rule
 
-from .mask_readers import SOFTMAXES, fate_of, is_guarded, scores_of
+from .mask_consumers import SOFTMAXES, fate_of, is_guarded, scores_of
 from .mask_sources import Mask, Route, Routes, Sources, tensor_of
 
 # For float16 and for wider types: the size of a mask, and the most that all the masks of one row may add up to.
@@ -45,7 +45,7 @@ def mask_at_limit(node: ir.Node, op: Builder) -> None:
 
 def _is_bare_product(route: Route) -> bool:
     """Whether a `0 * inf` arrives, with no Where to drop it."""
-    return route.gate is not None and any(reader.op_type != "Where" for reader in route.gate.successors())
+    return route.gate is not None and any(consumer.op_type != "Where" for consumer in route.gate.successors())
 
 
 def _total(routes: Routes) -> float:
@@ -106,15 +106,15 @@ def _size(rows: list[Routes], masks: list[Mask], op: Builder, summary: str) -> f
 
 
 def _replace(masks: list[Mask], size: float, op: Builder) -> None:
-    """Only these readers get the new constant; others may mean the old one."""
+    """Only these consumers get the new constant; others may mean the old one."""
     for graph in op.graphs():
         drafts: dict[ir.Value | None, ir.Value] = {}
-        readers = {mask.reader for mask in masks if mask.reader and mask.reader.graph is graph}
-        values = (mask.value for mask in masks if (mask.reader or mask.value).graph is graph)
+        consumers = {mask.consumer for mask in masks if mask.consumer and mask.consumer.graph is graph}
+        values = (mask.value for mask in masks if (mask.consumer or mask.value).graph is graph)
         clipped = {value: _clipped(value, size, op) for value in dict.fromkeys(values)}
-        for reader in filter(readers.__contains__, in_order(graph) if readers else ()):
-            inputs = [clipped[x] if x and Mask(x, reader) in masks else drafts.get(x, x) for x in reader.inputs]
-            for old, new in zip(reader.outputs, op.copy(reader, *inputs).outputs, strict=True):
+        for consumer in filter(consumers.__contains__, in_order(graph) if consumers else ()):
+            inputs = [clipped[x] if x and Mask(x, consumer) in masks else drafts.get(x, x) for x in consumer.inputs]
+            for old, new in zip(consumer.outputs, op.copy(consumer, *inputs).outputs, strict=True):
                 drafts[old] = new
                 op.replace(old, new)
         for value in clipped:
@@ -125,7 +125,7 @@ def _replace(masks: list[Mask], size: float, op: Builder) -> None:
 def _clipped(value: ir.Value, size: float, op: Builder) -> ir.Value:
     array = require(tensor_of(value, op), "it is not a constant").numpy()
     array = np.asarray(np.clip(array, -size, size)).astype(array.dtype)
-    maker = value.producer()
-    if maker and maker.op_type == "ConstantOfShape":
-        return op.copy(maker, *maker.inputs, value=ir.tensor(array)).outputs[0]
+    producer = value.producer()
+    if producer and producer.op_type == "ConstantOfShape":
+        return op.copy(producer, *producer.inputs, value=ir.tensor(array)).outputs[0]
     return op.constant(array, named_after=value)

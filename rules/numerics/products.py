@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, nodes_of, operator_of, require, rule
+from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, downstream, operator_of, require, rule, traits
 
-from .mask_readers import RANKING, SINKS, function_of, reaches_nan_test
+from ..common.nodes import operand_orders
+from .mask_consumers import RANKING, SINKS, callers_of, function_of, reaches_nan_test
 from .mask_sources import ADDING, CARRYING, Sources, before_moves, sizes_of, tensor_of
 
 _MASKING = {*ADDING, *SINKS, "Gemm"}
@@ -43,7 +44,7 @@ def _selected(product: ir.Node, switch: ir.Value, op: Builder) -> ir.Value:
 
 def _switch(product: ir.Node, op: Builder) -> ir.Value:
     """The factor that turns an infinite mask on and off."""
-    pairs = ((a, b) for a, b in (product.inputs, product.inputs[::-1]) if a and b)
+    pairs = ((a, b) for a, b in operand_orders(product) if a and b)
     switch = next((a for a, b in pairs if _may_switch(a, b, op) and _is_infinite(b, op)), None)
     switch = require(switch, "it is no product of a switch with infinity")
     ends = [node for node in _downstream(product, lambda each: each in _PASSING) if operator_of(node) not in _PASSING]
@@ -70,10 +71,10 @@ def _is_filled(value: ir.Value, op: Builder) -> bool:
 def _is_binary(value: ir.Value, op: Builder) -> bool:
     """Whether it is made from truth values, or as `1 - keep`."""
     value = before_moves(value)
-    maker = value.producer()
-    if maker is None or operator_of(maker) != "Sub":
+    producer = value.producer()
+    if producer is None or operator_of(producer) != "Sub":
         return op.fact(value).dtype == ir.DataType.BOOL
-    tensors = (tensor_of(before_moves(each), op) for x in maker.inputs if x for each in _arguments(x, op))
+    tensors = (tensor_of(before_moves(each), op) for x in producer.inputs if x for each in _arguments(x, op))
     return any(tensor is not None and tensor.size == 1 and tensor.numpy().item() == 1 for tensor in tensors)
 
 
@@ -88,18 +89,13 @@ def _arguments(value: ir.Value, op: Builder) -> list[ir.Value]:
     if function is None:
         return [value]
     slot = list(function.inputs).index(value)
-    calls = (node for node in nodes_of(op.model) if node.op_identifier() == function.identifier())
-    return [each for call in calls for each in call.inputs[slot : slot + 1] if each]
+    return [each for call in callers_of(value.graph, op) for each in call.inputs[slot : slot + 1] if each]
 
 
 def _downstream(start: ir.Node, passes: Callable[[str], bool]) -> Iterator[ir.Node]:
-    queue, seen = [start], {start}
-    for node in queue:
-        for reader in node.successors():
-            if reader not in seen and reader.op_type not in ("Shape", "Size"):
-                seen.add(reader)
-                queue += [reader] * passes(operator_of(reader))
-                yield reader
+    """The nodes that get its elements, and not only its shape."""
+    nodes = downstream(start.outputs, lambda node: node.op_type not in traits.MEASURES and passes(operator_of(node)))
+    return (node for node in nodes if node.op_type not in traits.MEASURES)
 
 
 def _is_hidden(product: ir.Node, op: Builder) -> bool:
@@ -109,5 +105,5 @@ def _is_hidden(product: ir.Node, op: Builder) -> bool:
 
 def _swallows(node: ir.Node) -> bool:
     """A maximum that is only subtracted from the scores leaves their NaN in place."""
-    is_shift = node.op_type == "ReduceMax" and {reader.op_type for reader in node.successors()} == {"Sub"}
+    is_shift = node.op_type == "ReduceMax" and {consumer.op_type for consumer in node.successors()} == {"Sub"}
     return node.op_type in _SWALLOWING and not is_shift

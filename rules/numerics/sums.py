@@ -1,7 +1,6 @@
 """Norms and sums that leave float16's range on the way to a result that is within it."""
 
 import enum
-import graphlib
 import math
 from collections.abc import Collection, Mapping
 
@@ -9,7 +8,21 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, bounds, is_used, made_by, operator_of, require, rule
+from surgery.rulekit import (
+    CORRECTIVE,
+    WARNING,
+    Builder,
+    Keeps,
+    ancestors,
+    bounds,
+    is_used,
+    made_by,
+    operator_of,
+    reachable,
+    require,
+    rule,
+    traits,
+)
 
 from .mask_sources import before_moves
 
@@ -24,8 +37,7 @@ class Kind(enum.Enum):
 
 _SHORTEST_RISKY_SUM = 64  # fewer terms overflow only if their mean is above 1,000
 MOST_NODES = 48
-_CASTS = ("Cast", "CastLike")
-MOVING = (*_CASTS, "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+_MOVING = traits.CARRIES_ALL
 _KEEPING = ("Abs", "Add", "Clip", "Max", "Min", "Neg", "ReduceSum", "Relu", "Sub", "Sum", "Where")
 _PRODUCTS = ("Einsum", "MatMul")
 # These are mostly no part of a norm, so they count only between squares and a root.
@@ -72,9 +84,8 @@ def float16_norm(node: ir.Node, op: Builder) -> ir.Node | None:
 
     Its `stash_type` becomes float32. An operator that has none is computed in float32, between casts.
     """
-    if (
-        stash := op.attr(node, "stash_type", 1 if node.op_type == "SimplifiedLayerNormalization" else None)
-    ) is not None:
+    stash = op.attr(node, "stash_type", 1 if node.op_type == "SimplifiedLayerNormalization" else None)
+    if stash is not None:
         require(stash == DataType.FLOAT16, "its stash_type is not float16")
         require(not any(map(is_used, node.outputs[1:])), "its statistics are used")
         return op.copy(node, *node.inputs, stash_type=int(DataType.FLOAT))
@@ -97,14 +108,15 @@ def _grown(seed: ir.Node, op: Builder) -> Region:
     queue = [seed]
     for node in queue:
         value = node.outputs[0]
-        for reader in value.consumers() if region[node] is not Kind.IN_RANGE and len(region) < MOST_NODES else ():
-            if reader not in region and reader.graph is op.graph and (kind := _after(reader, value, region[node], op)):
-                region[reader] = kind
-                queue.append(reader)
+        for consumer in value.consumers() if region[node] is not Kind.IN_RANGE and len(region) < MOST_NODES else ():
+            is_new = consumer not in region and consumer.graph is op.graph
+            if is_new and (kind := _after(consumer, value, region[node], op)):
+                region[consumer] = kind
+                queue.append(consumer)
                 if kind is Kind.SQUARES:  # the mean's square in E[x²] - E[x]²
-                    region |= {each: kind for x in reader.inputs for each in _squares(x, op) if each not in region}
-                if reader.op_type == "Div" and kind is Kind.IN_RANGE and reader.inputs[1] is value:
-                    dot = _dot(reader.inputs[0], op, _PRODUCTS if region[node] is Kind.SQUARES else ())
+                    region |= {each: kind for x in consumer.inputs for each in _squares(x, op) if each not in region}
+                if consumer.op_type == "Div" and kind is Kind.IN_RANGE and consumer.inputs[1] is value:
+                    dot = _dot(consumer.inputs[0], op, _PRODUCTS if region[node] is Kind.SQUARES else ())
                     region |= {each: Kind.SUM for each in dot if each not in region}
     return region
 
@@ -127,7 +139,7 @@ def _dot(value: ir.Value | None, op: Builder, products: Collection[str]) -> list
         return []
     if operator_of(node) in products:
         return [node]
-    if operator_of(node) not in (*MOVING, "ReduceSum"):
+    if operator_of(node) not in (*_MOVING, "ReduceSum"):
         return []
     behind = _dot(node.inputs[0], op, ("Mul",) if node.op_type == "ReduceSum" else products)
     return [*behind, node] if behind else []
@@ -154,20 +166,20 @@ def _squares(value: ir.Value | None, op: Builder, depth: int = 4) -> list[ir.Nod
     operator = operator_of(node)
     if (operator == "Mul" and node.inputs[0] is node.inputs[1]) or (operator == "Pow" and _exponent(node, op) > 1):
         return [node]
-    operands = node.inputs if operator in ("Add", "Mul") else node.inputs[: operator in (*MOVING, "Div")]
+    operands = node.inputs if operator in ("Add", "Mul") else node.inputs[: operator in (*_MOVING, "Div")]
     behind = [each for operand in operands for each in _squares(operand, op, depth - 1)]
     return [*behind, node] if behind else []
 
 
 def is_float(node: ir.Node, op: Builder) -> bool:
-    ends = (node.inputs[0], node.outputs[0]) if node.op_type in _CASTS else node.outputs[:1]
+    ends = (node.inputs[0], node.outputs[0]) if node.op_type in traits.CASTS else node.outputs[:1]
     return all(op.fact(value).dtype in (DataType.FLOAT16, DataType.FLOAT) for value in ends)
 
 
 def _exponent(power: ir.Node, op: Builder) -> float:
     value = power.inputs[1]
-    while value and (maker := value.producer()) and maker.op_type in _CASTS:
-        value = maker.inputs[0]
+    while value and (producer := value.producer()) and producer.op_type in traits.CASTS:
+        value = producer.inputs[0]
     tensor = op.fact(value).constant
     return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else math.nan
 
@@ -180,16 +192,17 @@ def _terms(reduction: ir.Node, op: Builder) -> float:
     return math.prod(bounds(shape[axis])[1] for axis in op.attr(reduction, "axes") or range(len(shape)))
 
 
-def _after(reader: ir.Node, value: ir.Value, kind: Kind, op: Builder) -> Kind | None:
-    """What the reader makes of a value of this kind, or `None` if it is no part of a norm or a mean."""
-    operator, is_first = operator_of(reader), reader.inputs[0] is value
-    if not is_float(reader, op):
+def _after(consumer: ir.Node, value: ir.Value, kind: Kind, op: Builder) -> Kind | None:
+    """What the consumer makes of a value of this kind, or `None` if it is no part of a norm or a mean."""
+    operator, is_first = operator_of(consumer), consumer.inputs[0] is value
+    if not is_float(consumer, op):
         return None
-    if operator in _KEEPING or (operator in MOVING and is_first) or (operator == "ReduceMean" and kind is Kind.SQUARES):
+    is_mean_square = operator == "ReduceMean" and kind is Kind.SQUARES
+    if operator in _KEEPING or (operator in _MOVING and is_first) or is_mean_square:
         return kind
     if operator in ("Mul", "Div"):
-        return _after_product(operator, kind, is_first, op.fact(reader.inputs[is_first]).fixed)
-    exponent = _exponent(reader, op) if operator == "Pow" and is_first else math.nan
+        return _after_product(operator, kind, is_first, op.fact(consumer.inputs[is_first]).fixed)
+    exponent = _exponent(consumer, op) if operator == "Pow" and is_first else math.nan
     if operator == "Reciprocal" or exponent < 0:
         return Kind.ROOT if kind is Kind.INVERSE else Kind.INVERSE
     if operator == "Sqrt" or exponent < 1:
@@ -209,19 +222,13 @@ def _after_product(operator: str, kind: Kind, is_first: bool, other_is_fixed: bo
 
 def _leading_to_range(region: Region) -> Region:
     """Without the nodes after the last at which float32 can make a difference."""
-    stack = [
+    ends = (
         node
         for node, kind in region.items()
-        if node.op_type not in MOVING
+        if node.op_type not in _MOVING
         and (kind not in (Kind.SQUARES, Kind.SUM) or node.op_type in ("Div", "ReduceMean"))
-    ]
-    kept: Region = {}
-    while stack:
-        node = stack.pop()
-        if node in region and node not in kept:
-            kept[node] = region[node]
-            stack += node.predecessors()
-    return kept
+    )
+    return {node: region[node] for node in reachable(ends, lambda end: filter(region.__contains__, end.predecessors()))}
 
 
 def widen(nodes: Collection[ir.Node], op: Builder, epsilons: Mapping[ir.Value, ir.Value] | None = None) -> None:
@@ -234,10 +241,10 @@ def widen(nodes: Collection[ir.Node], op: Builder, epsilons: Mapping[ir.Value, i
             wide[value] = _before_cast(value, op) or op.Cast(value, to=DataType.FLOAT)
         return wide.get(value, value) if value else None
 
-    order = graphlib.TopologicalSorter({each: each.predecessors() for each in nodes}).static_order()
-    for node in [each for each in order if each in nodes]:
+    outside = {value for node in nodes for value in node.inputs if value and value.producer() not in nodes}
+    for node in ancestors([node.outputs[0] for node in nodes], outside):
         (old,) = node.outputs
-        if node.op_type in _CASTS:
+        if node.op_type in traits.CASTS:
             new = require(widened(node.inputs[0]), "an input is left out")
         else:
             floors = epsilons if epsilons and node.op_type in _FLOORS else {}
@@ -252,7 +259,7 @@ def widen(nodes: Collection[ir.Node], op: Builder, epsilons: Mapping[ir.Value, i
 def _before_cast(value: ir.Value, op: Builder) -> ir.Value | None:
     """The float32 behind a neighbour's result, or behind an epsilon that its cast may have turned into 0."""
     down = value.producer()
-    if down is None or down.op_type not in _CASTS or op.fact(down.inputs[0]).dtype != DataType.FLOAT:
+    if down is None or down.op_type not in traits.CASTS or op.fact(down.inputs[0]).dtype != DataType.FLOAT:
         return None
     is_own = made_by(down) in ("float16-exp", "float16-norm", "float16-sum")
     return down.inputs[0] if is_own or op.fact(down.inputs[0]).fixed else None

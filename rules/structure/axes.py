@@ -21,16 +21,13 @@ from surgery.rulekit import (
     require,
     rule,
     sources_of,
+    traits,
 )
 
 from ..common.annotations import claims_of
 
 _BATCH = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
-_BROADCASTING = {
-    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod"),
-    *("Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor"),
-}
-_TIE_THEIR_OWN_AXES = {"Det", "Einsum", "com.microsoft::Inverse"}
+_TIE_THEIR_OWN_AXES = {"Det", "Einsum", "MatMul", "com.microsoft::Inverse"}
 
 
 @rule("shared-dimension-name", root=MODEL, effect=EXACT, severity=WARNING)
@@ -74,8 +71,8 @@ def _stacked_axes(op: Builder) -> set[Axis]:
     for node in op.model.graph:
         if node.op_type == "Concat" and op.fact(node.outputs[0]).shape:
             parts = [op.fact(value).shape for value in node.inputs]
-            lengths = {shape[op.attr(node, "axis", 1)] for shape in parts if shape}
-            stacked |= _axes_of(lengths) if sum(bool(axes_in(size)) for size in lengths) > 1 else set()
+            dims = {shape[op.attr(node, "axis", 1)] for shape in parts if shape}
+            stacked |= _axes_of(dims) if sum(bool(axes_in(size)) for size in dims) > 1 else set()
     return stacked
 
 
@@ -118,12 +115,10 @@ class _Ties:
             if shape is None or not all(map(is_derived, shape)):
                 self._lost[output] = self._carried(sources)
         varying = [value for value in sources if self._carried([value])]
-        if len(set(varying)) < 2 and operator_of(node) not in _TIE_THEIR_OWN_AXES and operator_of(node) != "MatMul":
+        if len(set(varying)) < 2 and operator_of(node) not in _TIE_THEIR_OWN_AXES:
             return
         is_clear = not any(value in self._lost for value in sources)
-        aligned = (
-            _aligned(node, [self._op.fact(value).shape or () for value in sources], self._op) if is_clear else None
-        )
+        aligned = _aligned(node, self._op) if is_clear else None
         for axes in [self._carried(sources)] if aligned is None else map(_axes_of, aligned):
             self._tie(axes)
 
@@ -132,11 +127,12 @@ def _axes_of(sizes: Iterable[Size]) -> set[Axis]:
     return {axis for size in sizes for axis in axes_in(size)}
 
 
-def _aligned(node: ir.Node, shapes: list[tuple[Size, ...]], op: Builder) -> list[Sequence[Size]] | None:
+def _aligned(node: ir.Node, op: Builder) -> list[Sequence[Size]] | None:
     """The sets of sizes that the node needs to be equal, or `None` if that is not known."""
+    shapes = [op.fact(value).shape or () for value in sources_of(node)]
     operator, rank = operator_of(node), max(map(len, shapes))
     columns = [[shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-rank, 0)]
-    if operator in _BROADCASTING:
+    if operator in traits.BROADCASTING or operator == "PRelu":
         return list(columns)
     if operator == "Concat" and rank:
         return [column for axis, column in enumerate(columns) if axis != op.attr(node, "axis", 1) % rank]

@@ -25,7 +25,7 @@ from surgery.rulekit import (
 def duplicate_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Node | ir.Value]:
     """Two nodes or two values of one graph have the same name, as after pasting graphs together.
 
-    The later one gets a new name, unless it is an output. A reader keeps the latest definition before it.
+    The later one gets a new name, unless it is an output. A consumer keeps the latest definition before it.
     """
     values = sorted(defined_in(graph), key=lambda value: not (value.is_graph_input() or value.is_graph_output()))
     for kind, subjects in (("nodes", list(graph)), ("values", values)):
@@ -42,7 +42,7 @@ def duplicate_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Node | ir.Value]
 def shadowed_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     """A value in an If, Loop or Scan body has the name of one in an outer graph.
 
-    ONNX forbids that, and runtimes differ on which one a reader gets. The inner one gets a new name.
+    ONNX forbids that, and runtimes differ on which one a consumer gets. The inner one gets a new name.
     """
     bodies = [body for node in nested(graph) for body in bodies_of(node)]
     outer = {value.name for value in defined_in(graph)} if bodies else set()

@@ -20,7 +20,4 @@ def topk_count(node: ir.Node, op: Builder) -> ir.Node:
     require(not isinstance(size, int) and fewest < count, "the axis is fixed, or always long enough")
     op.found(f"This TopK takes {count} items from a dynamic axis, and fails when there are fewer.")
     require(given, "before opset 10 the count is an attribute; convert with --opset")
-    length = op.Gather(op.Shape(x), [axis % op.rank(x)])
-    return op.copy(
-        node, x, op.Min(given, length) if op.opset >= 12 else op.Where(op.Less(length, given), length, given)
-    )
+    return op.copy(node, x, op.dims(op.min_dim(count, op.dim(x, axis))))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, EXACT, MODEL, Builder, Refusal, nested, nodes_of, require, revision_of, rule
+from surgery.rulekit import ERROR, EXACT, MODEL, Builder, Refusal, nested, nodes_of, require, revision_of, rule, traits
 
 from ..legalize.revision_signatures import fits
 
@@ -60,7 +60,7 @@ def _require_one_meaning(nodes: list[ir.Node], versions: list[int], op: Builder)
     """A few operators changed their meaning and kept their signature."""
     for node in nodes:
         shape = op.fact(node.inputs[0]).shape if node.inputs and node.inputs[0] else None
-        axis = node.attributes.get_int("axis") if node.op_type in ("Hardmax", "LogSoftmax", "Softmax") else -1
+        axis = node.attributes.get_int("axis") if node.op_type in traits.SOFTMAXES else -1
         if axis != -1 and not (shape and len(shape) - 1 == (1 if axis is None else axis)):
             changed = 13
         elif node.op_type == "RoiAlign":

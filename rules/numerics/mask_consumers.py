@@ -1,23 +1,19 @@
 """Where a mask constant ends up, and whether anything there could tell a finite one from infinity."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, bodies_of, nested, nodes_of, operator_of
+from surgery.rulekit import Builder, bodies_of, nested, nodes_of, operator_of, reachable, traits
 
 from .mask_sources import FOLLOWED, Mask, tensor_of
 
 # The input that each operator exponentiates.
 SOFTMAXES = {"Softmax": 0, "LogSoftmax": 0, "com.microsoft::Attention": 5, "com.microsoft::MultiHeadAttention": 5}
 SINKS = SOFTMAXES | {"Attention": 3}
-_BLIND = {"Shape", "Size"}
-RANKING = {
-    *("ArgMax", "ArgMin", "Clip", "Max", "MaxPool", "ReduceMax", "ReduceMin", "TopK"),
-    *("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"),
-}
+_EXTREMES = {"ArgMax", "ArgMin", "Clip", "Max", "MaxPool", "ReduceMax", "ReduceMin", "TopK"}
+RANKING = traits.COMPARISONS | _EXTREMES | {"IsInf", "IsNaN"}
 
 
 @dataclass
@@ -36,32 +32,31 @@ def scores_of(sink: ir.Node) -> ir.Value | None:
 
 def fate_of(mask: Mask, op: Builder) -> Fate:
     fate, seen = Fate(), set()
-    stack = [(mask.value, mask.reader)]
+    stack = [(mask.value, mask.consumer)]
     while stack:
-        value, reader = stack.pop()
-        for result in _passed_on(value, reader, fate, op):
+        value, consumer = stack.pop()
+        for result in _passed_on(value, consumer, fate, op):
             if result not in seen:
                 seen.add(result)
                 stack += [(result, each) for each in (*result.consumers(), *[None] * result.is_graph_output())]
     return fate
 
 
-def _passed_on(value: ir.Value, reader: ir.Node | None, fate: Fate, op: Builder) -> Iterator[ir.Value]:
-    if reader is None:
+def _passed_on(value: ir.Value, consumer: ir.Node | None, fate: Fate, op: Builder) -> Iterator[ir.Value]:
+    if consumer is None:
         outer = list(_returned_as(value, op))
         fate.meant = fate.meant or (None if outer else "it reaches an output")
         yield from outer
         return
-    operator = operator_of(reader)
-    if operator in SINKS and scores_of(reader) is value:
-        fate.sinks[reader] = None
-        yield from reader.outputs if operator == "LogSoftmax" else ()  # which keeps -inf
-    elif (
-        operator in _BLIND or _only_tests_for_zero(reader, op) or (operator == "CastLike" and reader.inputs[0] != value)
-    ):
+    operator = operator_of(consumer)
+    reads_no_elements = operator in traits.MEASURES or (operator == "CastLike" and consumer.inputs[0] != value)
+    if operator in SINKS and scores_of(consumer) is value:
+        fate.sinks[consumer] = None
+        yield from consumer.outputs if operator == "LogSoftmax" else ()  # which keeps -inf
+    elif reads_no_elements or _only_tests_for_zero(consumer, op):
         return
-    elif operator in FOLLOWED and value in reader.inputs[FOLLOWED[operator]] and _gives_floats(reader, op):
-        yield from reader.outputs
+    elif operator in FOLLOWED and value in consumer.inputs[FOLLOWED[operator]] and _gives_floats(consumer, op):
+        yield from consumer.outputs
     elif operator in RANKING:
         fate.meant = f"it also reaches {operator}, which can tell the difference"
     elif operator != "Exp" or not fate.sinks:
@@ -97,26 +92,21 @@ def is_guarded(sinks: list[ir.Node], op: Builder) -> bool:
 
 
 def reaches_nan_test(nodes: list[ir.Node], op: Builder) -> bool:
-    queue, seen = deque(nodes), set(nodes)
-    while queue:
-        node = queue.popleft()
-        if any(map(_tests_for_nan, nested([node]))):
-            return True
-        readers = [reader for value in node.outputs for reader in value.consumers() if reader.op_type not in _BLIND]
-        readers += op.model.functions.get(node.op_identifier(), ())
+    def successors(node: ir.Node) -> Iterator[ir.Node]:
+        yield from (each for each in node.successors() if each.op_type not in traits.MEASURES)
+        yield from op.model.functions.get(node.op_identifier(), ())
         if any(value.is_graph_output() for value in node.outputs):
-            readers += _callers(node.graph, op)
-        queue.extend(reader for reader in dict.fromkeys(readers) if reader not in seen)
-        seen.update(readers)
-    return False
+            yield from callers_of(node.graph, op)
+
+    return any(map(_tests_for_nan, nested(reachable(nodes, successors))))
 
 
 def function_of(graph: ir.Graph | None, op: Builder) -> ir.Function | None:
     return next((function for function in op.model.functions.values() if function.graph is graph), None)
 
 
-def _callers(graph: ir.Graph | None, op: Builder) -> list[ir.Node]:
-    """The nodes that run a body or a local function."""
+def callers_of(graph: ir.Graph | None, op: Builder) -> list[ir.Node]:
+    """The nodes that run a subgraph or a local function."""
     if (function := function_of(graph, op)) is not None:
         return [node for node in nodes_of(op.model) if node.op_identifier() == function.identifier()]
     return [owner] if (owner := _owner(graph, op)) else []
