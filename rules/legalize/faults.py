@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Cause, Objection, Refusal, require, revision_of
 
-from .revisions import TypeObstacle, respell, written_in
+from ..lowering.opsets.conversion import lost_kernel
+from ..lowering.opsets.revisions import TypeObstacle, respell, written_in
 
 # Causes that no cast or change of attributes can mend: the node has to be written in other operators.
 NEEDS_OTHER_OPERATORS = (Cause.FORBIDDEN, Cause.UNKNOWN, Cause.NO_KERNEL, Cause.NO_KERNEL_FOR_TYPE)
@@ -27,21 +28,6 @@ def objection(node: ir.Node, op: Builder) -> Objection | None:
         cause = Cause.NO_KERNEL_FOR_TYPE if isinstance(refusal, TypeObstacle) else Cause.UNKNOWN
         return Objection(cause, f"This {node.op_type} cannot be written in opset {goal}, where {refusal}.")
     return lost_kernel(node, op, goal)
-
-
-def lost_kernel(node: ir.Node, op: Builder, goal: int) -> Objection | None:
-    """Whether the runtime runs this operator now, but not at the opset that the user asked for."""
-    if node.domain or op.target.opset is None or op.target.is_interim:
-        return None
-    kernels, now, then = (
-        op.target.kernels,
-        revision_of(node.op_type, op.opset_of(node)),
-        revision_of(node.op_type, goal),
-    )
-    if now and then and not then.has_body and kernels.of(node, now.since) and not kernels.of(node, then.since):
-        message = f"onnxruntime {kernels.release} has no kernel for {node.op_type} as of opset {then.since}."
-        return Objection(Cause.NO_KERNEL, message)
-    return None
 
 
 def illegal(node: ir.Node, op: Builder, *causes: Cause) -> Objection:

@@ -16,6 +16,8 @@ from surgery.rulekit import (
     sources_of,
 )
 
+from ..lowering.parts import filled_like
+
 _GRADIENT = "ai.onnx.preview.training::Gradient"
 
 
@@ -41,9 +43,9 @@ def gradient_operator(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     require(inner is None, f"{y.name} depends on a Gradient node that is not written out")
     if list(node.inputs) != xs + zs:
         xs, zs, y = _at_its_inputs(node, op, xs, zs, y)
-    seeds = {y if y in xs + zs else _stand_in(op, y): _filled(op, y, 1)}
+    seeds = {y if y in xs + zs else _stand_in(op, y): filled_like(op, y, 1)}
     found = backward(op, seeds, dict.fromkeys(xs[index] for index in asked), xs + zs)
-    return [(found.get(x) or _filled(op, x, 0)) if index in asked else None for index, x in enumerate(xs)]
+    return [(found.get(x) or filled_like(op, x, 0)) if index in asked else None for index, x in enumerate(xs)]
 
 
 def _require_float(op: Builder, value: ir.Value) -> None:
@@ -70,7 +72,3 @@ def _at_its_inputs(
         if any(value in twins for value in sources_of(each)):
             twins = dict(zip(each.outputs, op.clone(each, twins).outputs, strict=True)) | twins
     return [twins[x] for x in xs], [twins[z] for z in zs], twins.get(y, y)
-
-
-def _filled(op: Builder, like: ir.Value, number: int) -> ir.Value:
-    return op.Expand(op.constant(number, like=like), op.Shape(like))

@@ -12,7 +12,7 @@ from onnx_ir import DataType
 
 from surgery.rulekit import Builder, bounds
 
-from ..legalize.dtypes import cast
+from ..lowering.opsets.form import trimmed
 
 LARGEST_HOST_CONSTANT = 100
 
@@ -36,7 +36,7 @@ def downloaded(value: ir.Value, op: Builder) -> ir.Value:
     No size is negative, so a negative number travels as two halves, of which even -2**63 has positive ones.
     """
     shape, items = [size for size in op.shape(value) if isinstance(size, int)], op.fact(value).items
-    count, flat = math.prod(shape), op.Reshape(cast(value, DataType.INT64, op), shape=[-1])
+    count, flat = math.prod(shape), op.Reshape(op.cast(value, DataType.INT64), shape=[-1])
     parts = [flat]
     if items is None or any(bounds(item)[0] < 0 for item in items):
         negative = op.Min(flat, 0)
@@ -46,13 +46,12 @@ def downloaded(value: ir.Value, op: Builder) -> ir.Value:
     total, *halves = (op.Gather(sizes, np.arange(count) + 1 + count * index) for index in range(len(parts)))
     for each in halves:
         total = op.Sub(total, each)
-    return cast(op.Reshape(total, shape=shape), op.dtype(value), op)
+    return op.cast(op.Reshape(total, shape=shape), op.dtype(value))
 
 
 def without_gaps(node: ir.Node, inputs: list[ir.Value | None], op: Builder) -> ir.Node:
     """A copy of a node on other inputs. An omitted input of Clip or Slice, which would send it away, is spelt out."""
-    while inputs and inputs[-1] is None:
-        inputs = inputs[:-1]
+    inputs = trimmed(inputs)
     if None not in inputs:
         return op.copy(node, *inputs)
     if node.op_type == "Clip":

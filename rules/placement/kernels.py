@@ -1,57 +1,29 @@
 """Nodes that have no CUDA kernel."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import (
-    ANY,
-    EXACT,
-    ROUNDING,
-    WARNING,
-    Builder,
-    Refusal,
-    Why,
-    ancestors,
-    operator_of,
-    require,
-    rule,
-    sources_of,
-)
+from surgery.rulekit import ANY, EXACT, ROUNDING, WARNING, Builder, Refusal, Why, operator_of, require, rule, traits
 
-from ..legalize.by_type import ROUTES
-from ..legalize.casts import choices, wider_types
-from ..legalize.decompose import EXACT_WAYS, ROUNDING_WAYS
-from ..legalize.decompose_parts import Outputs, Way
-from ..legalize.dtypes import results, retyped
-from ..legalize.functions import expanded, inlined
+from ..lowering.functions import called_function, expanded, inlined
+from ..lowering.operators.indexing import piece_of_split
+from ..lowering.registry import CUDA, GENERAL, Outputs, accepted, candidates, decomposable, decompose
+from ..lowering.retyping import choices, results, retyped, wider_types
 from .sides import Sides, is_expanded, small_shape, touches_copy
-from .ways_integers import INTEGERS, last_extreme
-from .ways_layers import even_conv_transpose, piece_of_split, short_time_fourier
-from .ways_quantized import dynamic_quantize, signed_matmul
-from .ways_trigonometry import TRIGONOMETRY
 
-_EXACT: dict[str, Way] = {
-    **EXACT_WAYS,
-    **{name: ROUTES[name] for name in ("NonZero", "PRelu", "Relu")},
-    **INTEGERS,
-    "ConvTranspose": even_conv_transpose,
-    "DynamicQuantizeLinear": dynamic_quantize,
-    "MatMulInteger": signed_matmul,
-}
-_ROUNDING: dict[str, Way] = {**ROUNDING_WAYS, **TRIGONOMETRY, "STFT": short_time_fourier}
+_SERVES = (GENERAL, CUDA)
 
 
-@rule("cuda-operator", root=_EXACT, effect=EXACT, severity=WARNING)
+@rule("cuda-operator", root=decomposable(_SERVES, EXACT), effect=EXACT, severity=WARNING)
 def cuda_operator(node: ir.Node, op: Builder) -> Outputs:
     """This node has no CUDA kernel, for its type or attributes or at all, so its tensors go to the host and back.
 
     It is written in operators that have one, and give the same results. Quantized weights stay as small as they are,
     and no integer passes through a float that cannot hold it.
     """
-    if _obstacle(node, op) is Why.ATTRIBUTE and node.op_type in ("ArgMax", "ArgMin"):
-        return last_extreme(node, op)
-    return _on_device(node, _EXACT[operator_of(node)](node, op), op)
+    _obstacle(node, op)
+    return decompose(node, op, _SERVES, EXACT, accept=_runs_on_device)
 
 
 @rule("cuda-type", root=ANY, effect=EXACT, severity=WARNING)
@@ -64,13 +36,13 @@ def cuda_type(node: ir.Node, op: Builder) -> Outputs:
     for types, own in choices(node, op, lambda dtype: _stand_ins(dtype, node)):
         twin = retyped(node, types, op)
         if not op.off_device(twin) and not op.objection(twin):
-            return _on_device(node, results(twin, own, op), op)
+            return accepted(node, op, results(twin, own, op), _runs_on_device)
     raise Refusal("no wider type has a CUDA kernel")
 
 
 def _stand_ins(dtype: ir.DataType, node: ir.Node) -> tuple[ir.DataType, ...]:
     """A CUDA kernel may reduce integers in float32, which only booleans are sure to survive."""
-    if node.op_type.startswith("Reduce"):
+    if node.op_type in traits.REDUCTIONS:
         return (ir.DataType.UINT8,) if dtype == ir.DataType.BOOL else ()
     return () if dtype.is_floating_point() else wider_types(dtype, node)
 
@@ -83,9 +55,11 @@ def cuda_arithmetic(node: ir.Node, op: Builder) -> Outputs:
     and an operator that ONNX defines as a function becomes that function's body.
     """
     _obstacle(node, op)
-    is_reduction = node.op_type.startswith("Reduce")
+    is_reduction = node.op_type in traits.REDUCTIONS
     require(not is_reduction or op.dtype(node.inputs[0]).is_floating_point(), "the GPU may reduce integers in float32")
-    return _on_device(node, in_other_operators(node, op, _ROUNDING), op)
+    if candidates(operator_of(node), _SERVES, ROUNDING):
+        return decompose(node, op, _SERVES, ROUNDING, accept=_runs_on_device)
+    return accepted(node, op, expanded(node, op), _runs_on_device)
 
 
 @rule("cuda-sequence", root="SequenceAt", effect=EXACT, severity=WARNING)
@@ -97,8 +71,8 @@ def cuda_sequence(node: ir.Node, op: Builder) -> Outputs:
     require(op.target.device, "the target has no device")
     split = op.producer(node.inputs[0], "SplitToSequence")
     require(op.off_device(split), "it has a CUDA kernel")
-    readers = split.outputs[0].consumers()
-    are_fixed = all(each.op_type == "SequenceAt" and op.fact(each.inputs[1]).fixed for each in readers)
+    consumers = split.outputs[0].consumers()
+    are_fixed = all(each.op_type == "SequenceAt" and op.fact(each.inputs[1]).fixed for each in consumers)
     require(are_fixed and not split.outputs[0].is_graph_output(), "the sequence is also used in other ways")
     return piece_of_split(split, op.array(node.inputs[1]).item(), op)
 
@@ -110,16 +84,9 @@ def cuda_function(node: ir.Node, op: Builder) -> Outputs:
     It is replaced by the body, as the runtime would do, so that the other rules can see sizes and types there.
     """
     require(op.target.device, "the target has no device")
-    function = op.model.functions.get(node.op_identifier())
-    if function is None:
-        raise Refusal("it calls no local function")
+    called_function(node, op)
     require(touches_copy(node, op), "it causes no copy")
-    op.remove(function)
-    return inlined(node, function, op)
-
-
-def in_other_operators(node: ir.Node, op: Builder, ways: Mapping[str, Way]) -> Outputs:
-    return ways.get(operator_of(node), expanded)(node, op)
+    return inlined(node, op)
 
 
 def _obstacle(node: ir.Node, op: Builder) -> Why:
@@ -146,18 +113,11 @@ def _reads_device(node: ir.Node, sides: Sides) -> bool:
     return any(value in sides.copied and not sides.is_from_host(value) for value in node.inputs if value)
 
 
-def drafts_for(node: ir.Node, outputs: Outputs) -> Iterable[ir.Node]:
-    values = [outputs] if isinstance(outputs, ir.Value) else filter(None, outputs)
-    return ancestors(values, sources_of(node))
-
-
 def lacks_kernel(draft: ir.Node, op: Builder) -> bool:
     return op.off_device(draft) is not None and not is_expanded(draft, op)
 
 
-def _on_device(node: ir.Node, outputs: Outputs, op: Builder) -> Outputs:
-    for draft in drafts_for(node, outputs):
-        if fault := op.objection(draft):
-            raise Refusal(f"it would need {draft.op_type}: {fault.message.rstrip('.')}")
-        require(not lacks_kernel(draft, op), f"it would need {draft.op_type}, which has no CUDA kernel here")
-    return outputs
+def _runs_on_device(draft: ir.Node, op: Builder) -> bool:
+    if fault := op.objection(draft):
+        raise Refusal(f"it would need {draft.op_type}: {fault.message.rstrip('.')}")
+    return require(not lacks_kernel(draft, op), f"it would need {draft.op_type}, which has no CUDA kernel here")

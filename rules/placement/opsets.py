@@ -6,13 +6,13 @@ import onnx_ir as ir
 
 from surgery.rulekit import MODEL, ROUNDING, WARNING, Builder, Refusal, Why, bodies_of, require, revision_of, rule
 
-from ..legalize.decompose import EXACT_WAYS, ROUNDING_WAYS
-from ..legalize.opsets import convert
-from ..legalize.revisions import respell
-from .kernels import drafts_for, in_other_operators, lacks_kernel
+from ..lowering.functions import expanded
+from ..lowering.opsets.conversion import convert
+from ..lowering.opsets.revisions import respell
+from ..lowering.registry import GENERAL, candidates, decompose, drafts_for
+from .kernels import lacks_kernel
 
 _OLDEST_TRIED = 13
-_WAYS = EXACT_WAYS | ROUNDING_WAYS
 
 
 @rule("cuda-opset", root=MODEL, effect=ROUNDING, severity=WARNING)
@@ -43,7 +43,7 @@ def _respelt(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | Non
     if node.domain or revision_of(node.op_type, opset) or not revision_of(node.op_type, op.opset_of(node)):
         return respell(node, op, opset)
     with op.spelling(opset):
-        outputs = in_other_operators(node, op, _WAYS)
+        outputs = decompose(node, op, GENERAL) if candidates(node.op_type, GENERAL) else expanded(node, op)
     values = [outputs] if isinstance(outputs, ir.Value) else outputs
     return [new or old for old, new in zip(node.outputs, values, strict=False)]
 
@@ -65,5 +65,5 @@ def _misfits_for(node: ir.Node, op: Builder, opset: int) -> int:
         outputs = _respelt(node, op, opset)
         require(outputs is None or not bodies_of(node), f"the {node.op_type} would change")
         with op.spelling(opset):
-            drafts = [op.copy(node, *node.inputs)] if outputs is None else list(drafts_for(node, outputs))
+            drafts = [op.copy(node, *node.inputs)] if outputs is None else drafts_for(node, outputs)
             return sum(lacks_kernel(draft, op) for draft in drafts)

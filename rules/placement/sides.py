@@ -1,4 +1,4 @@
-"""Which side writes and reads each value of one graph, and how to hand some readers another value."""
+"""Which side writes and reads each value of one graph, and how to hand some consumers another value."""
 
 import math
 from collections import defaultdict
@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Copy, Why
+from surgery.rulekit import Builder, Copy, Why, traits
 
 Read = tuple[ir.Node, int]
 """A node, and the index of one of its inputs."""
 
-MEASURING = ("Shape", "Size")
+
 _MOST_ITEMS = 64
 
 
@@ -55,7 +55,7 @@ class Sides:
                 self.sizes.update(node.outputs)
 
     def _measures(self, node: ir.Node) -> bool:
-        return node.op_type in MEASURING and not node.domain and node not in self.on_cpu
+        return node.op_type in traits.MEASURES and not node.domain and node not in self.on_cpu
 
     def position(self, value: ir.Value) -> int:
         """That of the node that makes it, or -1 for what exists before the first node."""
@@ -72,15 +72,11 @@ class Sides:
         """Whether the node has a CUDA kernel, and is on the CPU only for what it reads."""
         return node is not None and node not in self._calls and self.on_cpu.get(node) is Why.SHAPE_ARITHMETIC
 
-    def host_slots(self, node: ir.Node) -> frozenset[int]:
-        """The inputs that the node's CUDA kernel wants on the host."""
-        return self._op.host_inputs(node)
-
     def reads(self, value: ir.Value) -> list[Read]:
         return [(node, index) for node, index in value.uses() if node in self.positions and node not in self._calls]
 
     def _is_on_host(self, read: Read) -> bool:
-        return read[0] in self.on_cpu or read[1] in self.host_slots(read[0])
+        return read[0] in self.on_cpu or read[1] in self._op.host_inputs(read[0])
 
     def host_reads(self, value: ir.Value) -> list[Read]:
         return [read for read in self.reads(value) if self._is_on_host(read)]
@@ -100,7 +96,7 @@ def graphs_with_copies(op: Builder) -> Iterator[Sides]:
 def reroute(
     reads: Iterable[Read], twin_of: Callable[[ir.Value], ir.Value], sides: Sides, op: Builder
 ) -> Iterator[ir.Node]:
-    """Plan, node by node, that these reads get a value's twin. Its other readers keep the value.
+    """Plan, node by node, that these reads get a value's twin. Its other consumers keep the value.
 
     The last node goes first, so that all that is still to be looked at is as the snapshot has it.
     """

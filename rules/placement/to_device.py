@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from surgery.rulekit import EXACT, MODEL, WARNING, Builder, is_derived, rule
+from surgery.rulekit import EXACT, MODEL, WARNING, Builder, is_derived, reachable, rule, traits
 
-from ..legalize.dtypes import cast
-from .sides import MEASURING, Read, Sides, graphs_with_copies, reroute, small_shape
+from .sides import Read, Sides, graphs_with_copies, reroute, small_shape
 
 _MOST_RANGES = 8
 _RANGE_SINCE = 11
@@ -52,7 +51,7 @@ class _DeviceTwins:
 
     def _operands(self, node: ir.Node) -> list[tuple[ir.Value, int]]:
         """The inputs that the node would read on the device."""
-        host_slots = self._sides.host_slots(node)
+        host_slots = self._op.host_inputs(node)
         return [(x, index) for index, x in enumerate(node.inputs) if x and index not in host_slots]
 
     def _is_at_hand(self, value: ir.Value) -> bool:
@@ -68,7 +67,7 @@ class _DeviceTwins:
             return False
         if len(fact.items) > _MOST_RANGES or small_shape(value, self._op) is None:
             return False
-        if producer.op_type in MEASURING or all(map(is_derived, fact.items)):
+        if producer.op_type in traits.MEASURES or all(map(is_derived, fact.items)):
             return True
         source = producer.inputs[0] if producer.op_type in _KEEPING_SIZES else None
         return source is not None and self._are_sizes(source)
@@ -91,14 +90,16 @@ class _DeviceTwins:
 
     def _arithmetic_after(self, start: ir.Value) -> set[ir.Value] | None:
         """The value and what the host makes of it, or `None` if the host cannot do without one of them."""
-        reached, pending = {start}, [start]
-        while pending:
-            for node, index in self._sides.host_reads(pending.pop()):
-                if not self._sides.is_arithmetic(node) or index in self._sides.host_slots(node):
+        sides, reached = self._sides, set()
+
+        def results(x: ir.Value) -> Iterator[ir.Value]:
+            return (y for node, _ in sides.host_reads(x) if node.op_type not in traits.MEASURES for y in node.outputs)
+
+        for value in reachable([start], results):
+            for node, index in sides.host_reads(value):
+                if not sides.is_arithmetic(node) or index in self._op.host_inputs(node):
                     return None
-                if node.op_type not in MEASURING:
-                    pending += (y for y in node.outputs if y not in reached)
-                    reached.update(node.outputs)
+            reached.add(value)
         return reached
 
     def _draft(self, value: ir.Value) -> ir.Value:
@@ -114,11 +115,11 @@ class _DeviceTwins:
 
 
 def _written_by_range(value: ir.Value, op: Builder) -> ir.Value:
-    flat, parts = op.Reshape(cast(value, DataType.INT64, op), shape=[-1]), []
+    flat, parts = op.Reshape(op.cast(value, DataType.INT64), shape=[-1]), []
     for index, item in enumerate(op.items(value)):
         if isinstance(item, int):
             parts.append(op.constant([item]))
         else:
-            size = op.Gather(flat, op.constant(index)) if op.rank(value) else cast(value, DataType.INT64, op)
+            size = op.Gather(flat, op.constant(index)) if op.rank(value) else op.cast(value, DataType.INT64)
             parts.append(op.Range(size, op.Add(size, 1), 1))
-    return cast(op.Reshape(op.Concat(*parts, axis=0), shape=list(op.shape(value))), op.dtype(value), op)
+    return op.cast(op.Reshape(op.Concat(*parts, axis=0), shape=list(op.shape(value))), op.dtype(value))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from surgery.rulekit import EXACT, MODEL, WARNING, Builder, bodies_of, made_by, require, rule
+from surgery.rulekit import EXACT, MODEL, WARNING, Builder, bodies_of, made_by, reachable, require, rule, sources_of
 
 from .host_values import LARGEST_HOST_CONSTANT, downloaded, in_pieces, pinned, without_gaps
 from .measures import Measures
@@ -35,7 +35,7 @@ def size_on_device(model: ir.Model, op: Builder) -> Iterator[ir.Node]:
             yield from reroute(reads, twins.of, sides, op)
 
 
-class _Route(enum.Enum):
+class _Transfer(enum.Enum):
     """How a value gets to the host."""
 
     THERE = enum.auto()
@@ -51,25 +51,25 @@ class _HostTwins:
 
     def __init__(self, sides: Sides, op: Builder) -> None:
         self._sides, self._op, self._measures = sides, op, Measures(sides, op)
-        self.of, self._route = functools.cache(self._draft), functools.cache(self._find_route)
+        self.of, self._transfer = functools.cache(self._draft), functools.cache(self._find_transfer)
         self._flag = functools.cache(self._measures.flag)
 
-    def _find_route(self, value: ir.Value) -> _Route | None:
+    def _find_transfer(self, value: ir.Value) -> _Transfer | None:
         sides, fact = self._sides, self._op.fact(value)
         if value in sides.sizes or (fact.constant is not None and fact.constant.size <= LARGEST_HOST_CONSTANT):
-            return _Route.THERE
+            return _Transfer.THERE
         if fact.constant is not None:
             is_table = fact.dtype in _NUMBERS and fact.constant.size <= _LARGEST_TABLE
-            return _Route.TABLE if is_table and self._can_pin(value) else None
+            return _Transfer.TABLE if is_table and self._can_pin(value) else None
         if small_shape(value, self._op) is None or sides.is_from_host(value):
             return None
         if self._measures.knows(value):
-            return _Route.MEASURED
+            return _Transfer.MEASURED
         if sides.is_input(value):
-            return _Route.INPUT if fact.dtype in _NUMBERS and self._can_pin(value) else None
+            return _Transfer.INPUT if fact.dtype in _NUMBERS and self._can_pin(value) else None
         if (producer := value.producer()) and self._can_repeat(producer):
-            return _Route.REPEATED
-        return _Route.DOWNLOADED if fact.dtype in _INTEGERS and self._op.opset >= 12 else None
+            return _Transfer.REPEATED
+        return _Transfer.DOWNLOADED if fact.dtype in _INTEGERS and self._op.opset >= 12 else None
 
     def _can_pin(self, value: ir.Value) -> bool:
         positions = (self._sides.positions[node] for node, _ in self._sides.reads(value))
@@ -82,30 +82,27 @@ class _HostTwins:
             return False
         if None in node.inputs and node.op_type not in ("Clip", "Slice"):
             return False
-        host_slots = sides.host_slots(node)
+        host_slots = op.host_inputs(node)
         return all(
             op.fact(x).dtype in (*_NUMBERS, DataType.BOOL)
-            and (op.fact(x).constant is not None if index in host_slots else self._route(x) is not None)
+            and (op.fact(x).constant is not None if index in host_slots else self._transfer(x) is not None)
             for index, x in enumerate(node.inputs)
             if x
         )
 
     def _cone(self, value: ir.Value) -> set[ir.Value]:
         """The value and those from which its twin is made."""
-        cone, pending = set(), [value]
-        while pending:
-            if (each := pending.pop()) not in cone:
-                cone.add(each)
-                if self._route(each) is _Route.REPEATED:
-                    pending += filter(None, self._op.producer(each).inputs)
-        return cone
+        return set(reachable([value], self._repeated_from))
+
+    def _repeated_from(self, value: ir.Value) -> list[ir.Value]:
+        return sources_of(self._op.producer(value)) if self._transfer(value) is _Transfer.REPEATED else []
 
     def worth_making(self) -> list[ir.Value]:
         """The copied values to make on the host. Those that share a costly source are weighed together."""
         wanted = [
             value
             for value in self._sides.copied
-            if not self._sides.is_input(value) and self._route(value) not in (None, _Route.THERE)
+            if not self._sides.is_input(value) and self._transfer(value) not in (None, _Transfer.THERE)
         ]
         cones = {value: self._cone(value) for value in wanted}
         costly = self._costly(cones)
@@ -121,32 +118,32 @@ class _HostTwins:
     def _costly(self, cones: dict[ir.Value, set[ir.Value]]) -> set[ir.Value]:
         """The sources that take a copy each: data, and inputs that the device would go on reading."""
         values = set().union(*cones.values())
-        repeated = {value.producer() for value in values if self._route(value) is _Route.REPEATED}
+        repeated = {value.producer() for value in values if self._transfer(value) is _Transfer.REPEATED}
         kept = [value for value in values if self._is_kept(value, repeated)]
         shared = set().union(*map(self._cone, kept)).difference(self._sides.copied)
-        inputs = {value for value in shared if self._route(value) is _Route.INPUT}
-        return inputs | {value for value in values if self._route(value) is _Route.DOWNLOADED}
+        inputs = {value for value in shared if self._transfer(value) is _Transfer.INPUT}
+        return inputs | {value for value in values if self._transfer(value) is _Transfer.DOWNLOADED}
 
     def _is_kept(self, value: ir.Value, repeated: set[ir.Node | None]) -> bool:
         """Whether something still needs the value on the device when all the twins are made."""
         is_captured = len(self._sides.reads(value)) < len(value.uses())
-        has_reader = any(node not in repeated for node, _ in self._sides.device_reads(value))
-        return has_reader or is_captured or value.is_graph_output()
+        has_consumer = any(node not in repeated for node, _ in self._sides.device_reads(value))
+        return has_consumer or is_captured or value.is_graph_output()
 
     def _draft(self, value: ir.Value) -> ir.Value:
         op = self._op
-        match require(self._route(value), f"{value.name} cannot be made on the host"):
-            case _Route.THERE:
+        match require(self._transfer(value), f"{value.name} cannot be made on the host"):
+            case _Transfer.THERE:
                 return value
-            case _Route.MEASURED:
+            case _Transfer.MEASURED:
                 return self._measures.contents(value)
-            case _Route.TABLE:
+            case _Transfer.TABLE:
                 return in_pieces(value, self._flag(), op)
-            case _Route.INPUT:
+            case _Transfer.INPUT:
                 return pinned(value, self._flag(), op)
-            case _Route.DOWNLOADED:
+            case _Transfer.DOWNLOADED:
                 return downloaded(value, op)
-            case _Route.REPEATED:
+            case _Transfer.REPEATED:
                 node = op.producer(value)
                 twin = without_gaps(node, [x and self.of(x) for x in node.inputs], op)
                 return twin.outputs[node.outputs.index(value)]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ERROR, EXACT, MODEL, Builder, Refusal, nested, nodes_of, require, revision_of, rule, traits
 
-from ..legalize.revision_signatures import fits
+from ..lowering.opsets.signatures import fits
 
 _OLDEST_IR = 3  # the first with opset imports
 _FUNCTIONS_SINCE_IR = 8

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import ANY, ERROR, EXACT, Builder, Refusal, Size, bodies_of, nested, require, rule
 
-from ..legalize.functions import inlined
+from ..lowering.functions import called_function, inlined
 from .faults import claim
 
 _MOST_NODES = 20_000
@@ -20,12 +20,9 @@ def inline_trained_function(node: ir.Node, op: Builder) -> Values:
 
     The call is replaced by the body.
     """
-    function = op.model.functions.get(node.op_identifier())
-    if function is None:
-        raise Refusal("it calls no local function")
+    called_function(node, op)
     claim(node, op, "no-builder")
-    op.remove(function)
-    return inlined(node, function, op)
+    return inlined(node, op)
 
 
 @rule("unroll-loop", root="Loop", effect=EXACT, severity=ERROR)
@@ -56,7 +53,7 @@ def unroll_scan(node: ir.Node, op: Builder) -> Values:
     require(op.opset >= 9, "it is the batched Scan of opset 8")
     body, count = op.attr(node, "body"), op.attr(node, "num_scan_inputs")
     states, sequences = list(node.inputs[:-count]), node.inputs[-count:]
-    reading = _ways(node, op, "input", count)
+    reading = _scanned_axes(node, op, "input", count)
     trips, rows = _count(node, op), []
     for trip in range(trips):
         steps = [
@@ -66,7 +63,7 @@ def unroll_scan(node: ir.Node, op: Builder) -> Values:
         results = op.inline(body, [*states, *steps])
         states = list(results[: len(states)])
         rows.append(results[len(states) :])
-    columns = zip(zip(*rows, strict=True), _ways(node, op, "output", len(rows[0])), strict=True)
+    columns = zip(zip(*rows, strict=True), _scanned_axes(node, op, "output", len(rows[0])), strict=True)
     stacks = (_stacked(op, column[:: -1 if is_reversed else 1], axis) for column, (axis, is_reversed) in columns)
     return [*filter(None, states), *stacks]
 
@@ -124,7 +121,7 @@ def _like(op: Builder, number: int, declared: ir.Value) -> ir.Value:
     return op.constant([number] if declared.shape is not None and declared.shape.rank() else number)
 
 
-def _ways(scan: ir.Node, op: Builder, side: str, count: int) -> list[tuple[int, int]]:
+def _scanned_axes(scan: ir.Node, op: Builder, side: str, count: int) -> list[tuple[int, int]]:
     """For each scanned input or output, its axis and whether it is taken from the end."""
     axes, directions = (op.attr(scan, f"scan_{side}_{name}") or [0] * count for name in ("axes", "directions"))
     return list(zip(axes, directions, strict=True))

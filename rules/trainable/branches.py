@@ -5,20 +5,16 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, EXACT, Builder, Size, ancestors, operator_of, require, rule, sources_of
+from surgery.rulekit import ERROR, EXACT, Builder, Size, ancestors, operator_of, require, rule, sources_of, traits
 
 from ..common.nodes import known_branch
 from .faults import claim
 
 # No contents make these fail.
-_TOTAL_NAMES = """
-    Abs Cast Ceil Clip Constant Cos Dropout Elu Erf Exp Flatten Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Log
-    LogSoftmax Mish Neg Not Reciprocal ReduceL2 ReduceMean ReduceSum Relu Selu Shape Sigmoid Sign Sin Size Softmax
-    Softplus Softsign Sqrt Tanh Transpose Unsqueeze
-"""
-_TOTAL = frozenset(_TOTAL_NAMES.split())
-_BROADCASTING_NAMES = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Where"
-_BROADCASTING = frozenset(_BROADCASTING_NAMES.split())
+_OTHERS = "Cast Clip Constant Dropout Flatten Identity ReduceL2 ReduceMean ReduceSum Transpose Unsqueeze"
+_TOTAL = traits.UNARY | traits.SOFTMAXES | traits.MEASURES | set(_OTHERS.split())
+
+_BROADCASTING = traits.BROADCASTING - {"Mod"}  # its divisor may be 0
 
 
 @rule("select-branch", root="If", effect=EXACT, severity=ERROR)

@@ -5,6 +5,8 @@ import onnx_ir as ir
 from surgery.rulekit import ERROR, EXACT, WARNING, Builder, require, rule
 
 from ..common.annotations import claims_of
+from ..common.nodes import operand
+from ..lowering.parts import DimLike
 from .faults import claim
 
 _SUMMED = ("Add", "Div", "Expand", "Gemm", "MatMul", "Max", "Min", "Mul", "Sub")
@@ -38,27 +40,23 @@ def occasional_broadcast(node: ir.Node, op: Builder) -> ir.Node:
     path, operands = op.gradient_path(), list(node.inputs)
     for index in path.broadcast_operands(node):
         for axis in path.broadcasts.occasional(node, index):
-            places = op.Range(op.constant(0), _size(op, operands[index], axis), op.constant(1))
-            for size in _rival_sizes(node, op, index, axis):
-                places = op.Expand(places, op.Unsqueeze(size, axes=[0]))
             position = op.rank(operands[index]) + axis
+            places = op.Range(0, op.Gather(op.Shape(operands[index]), position), 1)  # `op.arange` would add a Squeeze
+            for size in _rival_sizes(node, op, index, axis):
+                places = op.Expand(places, op.dims(size))
             operands[index] = op.Gather(operands[index], places, axis=position)
     return op.copy(node, *operands)
 
 
-def _rival_sizes(node: ir.Node, op: Builder, index: int, axis: int) -> list[ir.Value]:
+def _rival_sizes(node: ir.Node, op: Builder, index: int, axis: int) -> list[DimLike]:
     """The sizes against which this axis of an operand is broadcast."""
     if node.op_type == "Expand":
-        return [op.Gather(node.inputs[1], op.constant(axis))]
+        return [op.entry(operand(node, 1), axis)]
     if node.op_type == "Gemm":
         factor, flag = (0, "transA") if axis == -2 else (1, "transB")
-        return [_size(op, node.inputs[factor], -3 - axis if op.attr(node, flag) else axis)]
+        return [op.dim(node.inputs[factor], -3 - axis if op.attr(node, flag) else axis)]
     others = (value for position, value in enumerate(node.inputs) if position != index)
-    return [_size(op, value, axis) for value in others if op.rank(value) >= -axis]
-
-
-def _size(op: Builder, value: ir.Value | None, axis: int) -> ir.Value:
-    return op.Gather(op.Shape(value), op.constant(op.rank(value) + axis))
+    return [op.dim(value, axis) for value in others if op.rank(value) >= -axis]
 
 
 @rule("unsummed-broadcast", root=("Pow", "Where"), effect=EXACT, severity=WARNING)

@@ -1,8 +1,8 @@
-"""How a rule takes on a fault of onnxruntime-training."""
+"""How a rule takes on a fault of onnxruntime-training, and the report of those that none could mend."""
 
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, WARNING, Builder, GradientFault, require
+from surgery.rulekit import ANY, ERROR, EXACT, WARNING, Builder, GradientFault, Refusal, require, rule
 
 
 def claim(node: ir.Node, op: Builder, *names: str) -> GradientFault:
@@ -10,3 +10,13 @@ def claim(node: ir.Node, op: Builder, *names: str) -> GradientFault:
     fault = require(op.gradient_path().fault(node, op.opset_of(node), *names), "its gradient has no such fault")
     op.found(fault.message, WARNING if fault.is_silent else ERROR)
     return fault
+
+
+@rule("untrainable", root=ANY, effect=EXACT, severity=ERROR, last=True)
+def untrainable(node: ir.Node, op: Builder) -> None:
+    """onnxruntime-training cannot differentiate this node rightly, and no rule can replace it.
+
+    Only nodes between a trained weight and an output need a gradient, so freezing the weights before it helps.
+    """
+    op.found(claim(node, op).message, ERROR)
+    raise Refusal("no rule avoids that; --freeze the weights that come before it, or use `surgery train`")

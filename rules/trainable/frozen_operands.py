@@ -17,11 +17,10 @@ def shared_frozen_operand(node: ir.Node, op: Builder) -> ir.Node:
     That changes no output and no gradient.
     """
     claim(node, op, "shared-frozen-operand")
-    read = {value for each in ancestors(node.outputs, ()) for value in each.inputs}
+    read = {value for each in ancestors(node.outputs) for value in each.inputs}
     weights = require([each for each in op.target.trained or () if each in read], "its weights are read only in bodies")
     weight = min(weights, key=lambda each: (product(op.shape(each)), each.name))
     zero, operands = op.ReduceSum(op.Mul(weight, 0), keepdims=0), list(node.inputs)
     for index in op.gradient_path().shared_frozen_operands(node):
-        dtype = op.dtype(operands[index])
-        operands[index] = op.Add(operands[index], zero if dtype == op.dtype(weight) else op.Cast(zero, to=dtype))
+        operands[index] = op.Add(operands[index], op.cast(zero, op.dtype(operands[index])))
     return op.copy(node, *operands)

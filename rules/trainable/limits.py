@@ -7,13 +7,14 @@ import onnx_ir as ir
 from surgery.rulekit import ERROR, MODEL, NARROWING, ROUNDING, Builder, require, rule
 
 from ..common.nodes import operand
-from ..legalize.dtypes import results, retyped
-from ..legalize.opsets import convert
+from ..lowering.opsets.conversion import convert
+from ..lowering.retyping import results, retyped
 from .faults import claim
-from .operators import ROUTES
+from .operators import WORKAROUNDS
 
 _OPSET = 13
 _OLDEST_FOR_FORMULAS = 12
+_WITHOUT_DOUBLE_GRADIENT = "Concat LeakyRelu LogSoftmax MaxPool ReduceL2 Relu ScatterElements ScatterND Sin Softmax"
 
 
 @rule("gradient-opset", root=MODEL, effect=ROUNDING, severity=ERROR)
@@ -24,7 +25,7 @@ def gradient_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """
     path = op.gradient_path()
     require(op.opset < _OLDEST_FOR_FORMULAS, "its opset is new enough")
-    names = ("old-revision", "old-clip", "no-builder", "occasional-broadcast", "unused-part", *ROUTES)
+    names = ("old-revision", "old-clip", "no-builder", "occasional-broadcast", "unused-part", *WORKAROUNDS)
     node = next((node for node in model.graph if path.fault(node, op.opset_of(node), *names)), None)
     claim(require(node, "no gradient needs a later opset"), op, *names)
     require(op.target.opset is None, f"--opset holds the model at opset {op.opset}")
@@ -47,23 +48,7 @@ def widen_for_gradient(node: ir.Node, op: Builder) -> list[ir.Value]:
     return _in_float32(node, op)
 
 
-@rule(
-    "narrow-for-gradient",
-    root=(
-        "Concat",
-        "LeakyRelu",
-        "LogSoftmax",
-        "MaxPool",
-        "ReduceL2",
-        "Relu",
-        "ScatterElements",
-        "ScatterND",
-        "Sin",
-        "Softmax",
-    ),
-    effect=NARROWING,
-    severity=ERROR,
-)
+@rule("narrow-for-gradient", root=_WITHOUT_DOUBLE_GRADIENT.split(), effect=NARROWING, severity=ERROR)
 def narrow_for_gradient(node: ir.Node, op: Builder) -> list[ir.Value]:
     """onnxruntime-training has no float64 gradient for this operator.
 

@@ -1,5 +1,7 @@
 """onnxruntime-training joins the gradients of a Split's parts, and skips those that have none."""
 
+import itertools
+
 import onnx_ir as ir
 
 from surgery.rulekit import EXACT, WARNING, Builder, require, rule
@@ -15,13 +17,9 @@ def split_to_slices(node: ir.Node, op: Builder) -> list[ir.Value]:
     """
     claim(node, op, "unused-part")
     require(op.opset >= 10, "Slice takes no computed bounds before opset 10")
-    x, count, axes = node.inputs[0], len(node.outputs), op.constant([op.attr(node, "axis")])
+    x, count, axis = node.inputs[0], len(node.outputs), op.attr(node, "axis")
     sizes = op.input(node, "split") or (op.constant(given) if (given := op.attr(node, "split")) else None)
     # Without sizes, the last part is the one that may be shorter.
-    even = op.Div(op.Add(op.Gather(op.Shape(x), axes), count - 1), count)
-    parts, start = [], op.constant([0])
-    for index in range(count):
-        end = op.Add(start, op.Gather(sizes, op.constant([index])) if sizes else even)
-        parts.append(op.Slice(x, start, end, axes))
-        start = end
-    return parts
+    even = (op.dim(x, axis) + (count - 1)) // count
+    ends = itertools.accumulate(op.entry(sizes, index) if sizes else even for index in range(count))
+    return [op.Slice(x, op.dims(start), op.dims(end), [axis]) for start, end in itertools.pairwise([0, *ends])]

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from harness import assert_close, assert_sound, feeds, operators, parse, run
 from onnx.reference import ReferenceEvaluator
-from surgery_rules.legalize.decompose import EXACT_WAYS, ROUNDING_WAYS
-from surgery_rules.legalize.decompose_packed import FORMATS
+from surgery_rules.lowering.operators.quantization import FORMATS
+from surgery_rules.lowering.registry import GENERAL, decomposable
 
 import surgery
 
@@ -99,7 +99,7 @@ def decomposed(inputs, nodes):
 
 def test_every_entry_has_a_case():
     covered = {model_of(*case)[1] for case in CASES + OPTIMIZERS} | {"Einsum", "DequantizePacked", OWN_NORM}
-    assert covered == {name.rpartition(":")[2] for name in EXACT_WAYS | ROUNDING_WAYS}
+    assert covered == {name.rpartition(":")[2] for name in decomposable(GENERAL)}
 
 
 @pytest.mark.parametrize(("inputs", "nodes"), CASES, ids=[nodes for _, nodes in CASES])

@@ -11,7 +11,7 @@ import pytest
 from harness import operators, parse, run
 from onnx import helper, numpy_helper
 from paths import ROOT
-from surgery_rules.legalize._scripts_table import ATEN, RETIRED, TENSORFLOW
+from surgery_rules.legalize.leftovers._replacements import ATEN, RETIRED, TENSORFLOW
 
 import surgery
 

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 from onnx_suite import fault_of, plain_cases
-from surgery_rules.legalize import revisions
+from surgery_rules.lowering.opsets import revisions
 
 import surgery
 from surgery.runtime import Runner

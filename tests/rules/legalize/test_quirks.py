@@ -5,7 +5,7 @@ import onnx
 import pytest
 from harness import assert_close, feeds, parse, run
 from onnx.reference import ReferenceEvaluator
-from surgery_rules.legalize.attributes import ROUTES
+from surgery_rules.legalize.decompositions import WORKAROUNDS
 
 import surgery
 from surgery.targets import Cause
@@ -107,8 +107,8 @@ def repairs(model):
     return result.model, {step.rule for step in result.steps if step.rule.endswith("-attributes")}
 
 
-def test_every_quirk_has_a_route_and_a_case():
-    assert QUIRKS.keys() == ROUTES.keys() == FAULTS.keys()
+def test_every_quirk_has_a_workaround_and_a_case():
+    assert QUIRKS.keys() == WORKAROUNDS.keys() == FAULTS.keys()
 
 
 @pytest.mark.parametrize(("name", "case"), each_fault())

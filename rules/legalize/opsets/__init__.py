@@ -1,0 +1,1 @@
+"""Rules that take a model, or one node, to another opset."""

@@ -1,0 +1,111 @@
+"""Convolutions, and the spectra that one computes."""
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.rulekit import EXACT, ROUNDING, Builder, Refusal, downstream, require
+
+from ...common.nodes import operand, optional
+from ..parts import END, merge_axes, padded, split_axis
+from ..registry import CUDA, GRADIENT, Outputs, decomposition
+from ..windows import crops_of, spatially_padded, windows_of
+
+_PER_AXIS = ("dilations", "kernel_shape", "strides")
+_LONGEST_FRAME = 1024
+_SELECTING = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+
+
+@decomposition("ConvTranspose", effect=EXACT, serves=CUDA)
+def _even_conv_transpose(node: ir.Node, op: Builder) -> Outputs:
+    """Its pads crop the output. The kernel crops what both ends share, and a Slice the rest."""
+    require(not op.attr(node, "output_shape"), "its pads follow from output_shape")
+    pads = crops_of(node, op)
+    begins, ends = np.split(np.array(pads), 2)
+    shared = np.minimum(begins, ends)
+    y = op.copy(node, *node.inputs, auto_pad=None, pads=shared.tolist() * 2).outputs[0]
+    stops = [-extra or END for extra in (ends - shared).tolist()]
+    return op.Slice(y, starts=(begins - shared).tolist(), ends=stops, axes=list(range(2, 2 + len(shared))))
+
+
+@decomposition("ConvTranspose", effect=ROUNDING, serves=GRADIENT)
+def _transposed_as_convolution(node: ir.Node, op: Builder) -> Outputs:
+    """Zeros go between the elements, and the mirrored kernel slides over them."""
+    require(not op.attr(node, "output_shape"), "its pads follow from output_shape")
+    x, weights, group = operand(node), operand(node, 1), op.attr(node, "group")
+    windows, crops = windows_of(node, op), crops_of(node, op)
+    for axis, window in enumerate(windows, 2):
+        x = _spread(op, x, axis, window.stride)
+        weights = op.Gather(weights, np.arange(window.kernel)[::-1].copy(), axis=axis)
+    order = [0, 2, 1, *range(3, len(windows) + 3)]
+    weights = merge_axes(op, op.Transpose(split_axis(op, weights, 0, group), perm=order), 0)
+    extras = op.attr(node, "output_padding") or [0] * len(windows)
+    whole = [each.span - 1 for each in windows]
+    whole += [each.span - each.stride + extra for each, extra in zip(windows, extras, strict=True)]
+    margins = [margin - crop for margin, crop in zip(whole, crops, strict=True)]
+    if min(margins) < 0:
+        x, margins = spatially_padded(op, x, margins, 0.0), [0] * len(margins)
+    dilations, bias = [each.dilation for each in windows], filter(None, [optional(node, 2)])
+    return op.Conv(x, weights, *bias, group=group, pads=margins, dilations=dilations)
+
+
+def _spread(op: Builder, x: ir.Value, axis: int, stride: int) -> ir.Value:
+    """With `stride - 1` zeros after each element."""
+    if stride == 1:
+        return x
+    rank = op.rank(x) + 1
+    pads = [(stride - 1) * (place == rank + axis + 1) for place in range(2 * rank)]
+    return merge_axes(op, padded(op, op.Unsqueeze(x, axes=[axis + 1]), pads, 0.0), axis)
+
+
+def groups_safely(node: ir.Node, op: Builder) -> Outputs:
+    """One axis gets a second of size 1. With more than two, each group gets a Conv of its own."""
+    x, weights, bias, group = operand(node), operand(node, 1), optional(node, 2), op.attr(node, "group")
+    if op.rank(weights) == 3:
+        settings = {name: [*op.attr(node, name), 1] for name in _PER_AXIS if name in node.attributes}
+        if "pads" in node.attributes:
+            before, after = op.attr(node, "pads")
+            settings["pads"] = [before, 0, after, 0]
+        planes = (op.Unsqueeze(each, axes=[3]) for each in (x, weights))
+        return op.Squeeze(op.copy(node, *planes, *filter(None, [bias]), **settings).outputs[0], axes=[3])
+    filters, channels = op.shape(weights)[:2]
+    if not (isinstance(filters, int) and isinstance(channels, int)):
+        raise Refusal("the shape of its weights is not fixed")
+    cuts = [(x, 1, channels), *((each, 0, filters // group) for each in (weights, bias) if each)]
+    parts = (
+        [op.Gather(whole, np.arange(size) + index * size, axis=axis) for whole, axis, size in cuts]
+        for index in range(group)
+    )
+    return op.Concat(*(op.copy(node, *operands, group=1).outputs[0] for operands in parts), axis=1)
+
+
+@decomposition("STFT", effect=ROUNDING, serves=CUDA)
+def _short_time_fourier(node: ir.Node, op: Builder) -> Outputs:
+    """A strided convolution with the waves of each frequency."""
+    signal, window = operand(node), optional(node, 2)
+    rank = op.rank(signal)
+    require(rank == 2 or op.shape(signal)[2:] == (1,), "its signal is not proved real")
+    require(not _gives_phase(node), "its phase is taken, which jumps by a full turn where rounding flips a sign")
+    frame = op.shape(window)[0] if window else op.array(optional(node, 3)).item()
+    if not isinstance(frame, int) or frame > _LONGEST_FRAME:
+        raise Refusal(f"a frame may have over {_LONGEST_FRAME} samples, and a convolution is quadratic in that")
+    bins = frame // 2 + 1 if op.attr(node, "onesided") else frame
+    waves = _waves(frame, bins, signal, op)
+    rows = op.Unsqueeze(signal, axes=[1]) if rank == 2 else op.Transpose(signal, perm=[0, 2, 1])
+    spectra = op.Conv(rows, op.Mul(waves, window) if window else waves, strides=[op.array(operand(node, 1)).item()])
+    return op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), shape=[0, 0, bins, 2])
+
+
+def _gives_phase(node: ir.Node) -> bool:
+    """Whether one part of the spectrum is divided by another, as atan2 is exported."""
+    consumers = list(downstream(node.outputs, through=lambda each: each.op_type in _SELECTING))
+    parts = {*node.outputs, *(value for each in consumers if each.op_type in _SELECTING for value in each.outputs)}
+    return any(each.op_type == "Div" and parts.issuperset(each.inputs) for each in consumers)
+
+
+def _waves(frame: int, bins: int, like: ir.Value, op: Builder) -> ir.Value:
+    """A cosine and a negated sine for each bin. They are looked up in one period, so that the file stays small."""
+    angles = 2 * np.pi * np.arange(frame) / frame
+    period = op.constant(np.stack([np.cos(angles), -np.sin(angles)], axis=1), like=like)
+    frequencies, times = (op.Range(op.constant(0), count, 1) for count in (bins, frame))
+    phases = op.Mod(op.Mul(op.Unsqueeze(frequencies, axes=[1]), times), frame)
+    return op.Reshape(op.Transpose(op.Gather(period, phases), perm=[0, 2, 1]), shape=[2 * bins, 1, frame])

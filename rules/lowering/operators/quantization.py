@@ -1,0 +1,134 @@
+"""Quantized operators. The CUDA provider multiplies only int8 by int8, and wants zero points on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir import DataType
+
+from surgery.rulekit import EXACT, Builder, product, require
+
+from ...common.nodes import operand, optional
+from ..parts import filled, filled_like, unsqueezed
+from ..registry import CUDA, Outputs, decomposition
+
+_SIGNED_SHIFT = 128
+_LEVELS = 255.0
+_BYTES = np.arange(256)
+_NIBBLES = np.arange(16)
+_NON_LINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
+_DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The payload as int32, one row for each block. A method decodes the field at an offset, to float32."""
+
+    op: Builder
+    rows: ir.Value
+
+    def _field(self, start: int, count: int) -> ir.Value:
+        return self.op.Slice(self.rows, starts=[start], ends=[start + count], axes=[1])
+
+    def looked_up(self, start: int, count: int, table: NDArray[Any]) -> ir.Value:
+        return self.op.Gather(table.astype(np.float32), self._field(start, count))
+
+    def half(self, start: int) -> ir.Value:
+        bits = self.op.Add(self._field(start, 1), self.op.Mul(self._field(start + 1, 1), 256))
+        every_half = np.arange(2**16, dtype=np.uint16).view(np.float16)
+        return self.op.cast(self.op.Gather(every_half, bits), DataType.FLOAT)
+
+    def nibbles(self, start: int, levels: NDArray[Any]) -> ir.Value:
+        """The low halves of 16 bytes, then their high halves."""
+        return self.op.Concat(
+            *(self.looked_up(start, 16, levels[half]) for half in (_BYTES % 16, _BYTES // 16)), axis=1
+        )
+
+    def five_bits(self, start: int, levels: NDArray[Any]) -> ir.Value:
+        """Four bytes of fifth bits, then the nibbles."""
+        fifths = self.looked_up(start, 4, (_BYTES[:, None] >> np.arange(8)) % 2 * 16)
+        return self.op.Add(self.op.Flatten(fifths), self.nibbles(start + 4, levels))
+
+    def signed_bytes(self, start: int) -> ir.Value:
+        return self.looked_up(start, 32, _BYTES.astype(np.int8))
+
+
+# The bytes in a block, and its scale, levels and offset.
+FORMATS: dict[str, tuple[int, Callable[[Blocks], tuple[ir.Value, ...]]]] = {
+    "gguf:q4_0": (18, lambda block: (block.half(0), block.nibbles(2, _NIBBLES - 8))),
+    "gguf:q4_1": (20, lambda block: (block.half(0), block.nibbles(4, _NIBBLES), block.half(2))),
+    "gguf:q5_0": (22, lambda block: (block.half(0), block.five_bits(2, _NIBBLES - 16))),
+    "gguf:q5_1": (24, lambda block: (block.half(0), block.five_bits(4, _NIBBLES), block.half(2))),
+    "gguf:q8_0": (34, lambda block: (block.half(0), block.signed_bytes(2))),
+    "gguf:q8_1": (36, lambda block: (block.half(0), block.signed_bytes(4))),
+    "gguf:iq4_nl": (18, lambda block: (block.half(0), block.nibbles(2, _NON_LINEAR))),
+    "gguf:mxfp4": (17, lambda block: (block.looked_up(0, 1, 2.0 ** (_BYTES - 128)), block.nibbles(1, _DOUBLED_FLOAT4))),
+}
+
+
+@decomposition("DequantizePacked", effect=EXACT)
+def _dequantize_packed(node: ir.Node, op: Builder) -> Outputs:
+    """For the formats with 32 elements and one scale in a block. Bytes are decoded by table."""
+    name, shape, dtype = op.attr(node, "format"), op.attr(node, "shape"), DataType(op.attr(node, "output_dtype"))
+    if 0 in shape:
+        return op.constant(np.zeros(shape), dtype=dtype)
+    size, decode = require(FORMATS.get(name), f"there is no decoder for the format {name}")
+    scale, levels, *offset = decode(Blocks(op, op.Reshape(op.cast(operand(node), DataType.INT32), [-1, size])))
+    y = op.Mul(scale, levels)
+    return op.cast(op.Reshape(op.Add(y, *offset) if offset else y, list(shape)), dtype)
+
+
+@decomposition("DynamicQuantizeLinear", effect=EXACT, serves=CUDA)
+def _dynamic_quantize(node: ir.Node, op: Builder) -> Outputs:
+    """As onnxruntime computes it. Unlike ONNX's function body, it has a scale of 1 where all is zero or empty."""
+    x = operand(node)
+    with_zero = op.Concat(op.Reshape(x, shape=[-1]), [0], axis=0)
+    low, high = op.ReduceMin(with_zero, keepdims=0), op.ReduceMax(with_zero, keepdims=0)
+    scale = op.Where(op.Greater(high, low), op.Div(op.Sub(high, low), _LEVELS), 1)
+    zero_point = op.cast(op.Round(op.Clip(op.Div(op.Neg(low), scale), min=0.0, max=_LEVELS)), DataType.UINT8)
+    return op.QuantizeLinear(x, scale, zero_point), scale, zero_point
+
+
+@decomposition("MatMulInteger", effect=EXACT, serves=CUDA)
+def _signed_matmul(node: ir.Node, op: Builder) -> Outputs:
+    """With a and b in int8, (a + p) @ (b + q) is a @ b + p * (1 @ b) + q * ((a + p) @ 1), exactly so in int32."""
+    require(min(op.rank(operand(node)), op.rank(operand(node, 1))) >= 2, "an operand is a vector")
+    a_zero = optional(node, 2)
+    require(not a_zero or product(op.shape(a_zero)) == 1, "its first operand has a zero point for each row")
+    (a, p), (b, q) = _signed(operand(node), a_zero, op), _signed(operand(node, 1), optional(node, 3), op)
+    depth = op.dim(b, -2)
+    total = op.MatMulInteger(a, b)
+    if p:
+        column_sums = op.MatMulInteger(filled(op, op.dims(1, depth), 1, a), b)
+        total = op.Add(total, op.Mul(column_sums, p))
+    if q:
+        row_sums = op.MatMulInteger(a, filled(op, op.dims(depth, 1), 1, a))
+        if p:
+            row_sums = op.Add(row_sums, op.Mul(p, op.cast(op.dims(depth), DataType.INT32)))
+        total = op.Add(total, op.Mul(row_sums, q))
+    return total
+
+
+def _signed(x: ir.Value, zero_point: ir.Value | None, op: Builder) -> tuple[ir.Value, ir.Value | None]:
+    """The tensor in int8, and what must be added to that to give `x - zero_point`, unless it is zero."""
+    shift = _SIGNED_SHIFT if op.dtype(x) == DataType.UINT8 else 0
+    if shift and op.fact(x).constant is not None:
+        require(all(each.op_type == "MatMulInteger" for each in x.consumers()), f"{x.name} would be stored twice")
+        x = op.constant((op.array(x) ^ np.uint8(shift)).view(np.int8), named_after=x)
+    elif shift:
+        x = op.cast(op.Sub(op.cast(x, DataType.INT32), shift), DataType.INT8)
+    if zero_point and op.fact(zero_point).constant is None:
+        return x, op.Sub(shift, op.cast(zero_point, DataType.INT32))
+    offset = shift - (op.array(zero_point).astype(np.int32) if zero_point else 0)
+    return x, op.constant(offset, dtype=DataType.INT32) if np.any(offset) else None
+
+
+def zero_points_apart(node: ir.Node, op: Builder) -> Outputs:
+    """x * (w - z) is x * w - z * (x * 1), exactly so in integers."""
+    x, w, x_zero, w_zero = operand(node), operand(node, 1), optional(node, 2), operand(node, 3)
+    products, sums = (op.copy(node, x, each, x_zero).outputs[0] for each in (w, filled_like(op, w, 1)))
+    by_channel = unsqueezed(op, op.cast(w_zero, DataType.INT32), range(1, op.rank(w) - 1))
+    return op.Sub(products, op.Mul(sums, by_channel))

@@ -1,0 +1,124 @@
+"""Reductions, running sums, and the places of extremes."""
+
+import functools
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.rulekit import EXACT, Builder, Refusal, require
+
+from ...common.nodes import operand
+from ..gradient_parts import identity_matrix, indicator, is_finite, non_finite_part, times_matrix
+from ..parts import END, int64_input
+from ..registry import CUDA, GRADIENT, TYPE, Outputs, decomposition, formula
+from ..retyping import results, retyped
+
+_MOST_FACTORS = 16
+_SIGN_BIT = np.int64(-(2**63))
+
+
+def reduced_axes(node: ir.Node, op: Builder) -> list[int]:
+    rank = op.rank(operand(node))
+    axes = op.attr(node, "axes") or ([] if op.attr(node, "noop_with_empty_axes") else range(rank))
+    return [axis % rank for axis in axes]
+
+
+def _dropped(node: ir.Node, op: Builder, y: ir.Value, axes: list[int]) -> ir.Value:
+    return y if op.attr(node, "keepdims") or not axes else op.Squeeze(y, axes=axes)
+
+
+def keeping_axes(node: ir.Node, op: Builder) -> Outputs:
+    axes = reduced_axes(node, op)
+    return _dropped(node, op, op.copy(node, operand(node), keepdims=1).outputs[0], axes)
+
+
+def over_no_axes(node: ir.Node, op: Builder) -> Outputs:
+    return op.Abs(operand(node)) if node.op_type == "ReduceL2" else operand(node)
+
+
+def reduce_as_integers(node: ir.Node, op: Builder) -> Outputs:
+    """Of no integers, the maximum is negative and the minimum positive."""
+    return op.Greater(op.copy(node, op.cast(operand(node), ir.DataType.INT32), *node.inputs[1:]).outputs[0], 0)
+
+
+@decomposition("ArgMax", "ArgMin", "Clip", "ReduceMax", "ReduceMin", "TopK", "Unique", effect=EXACT, serves=TYPE)
+def _in_signed_order(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """Moving uint64 down by 2**63 keeps its order in int64."""
+    require(op.dtype(node.inputs[0]) == ir.DataType.UINT64, "a wider type can stand in")
+    variable = op.revision(node).input(0).variable
+    twin = retyped(node, {variable: ir.DataType.INT64}, op, lambda x, to: op.Add(op.Cast(x, to=to), _SIGN_BIT))
+    return results(twin, {variable: ir.DataType.UINT64}, op, lambda y, to: op.Cast(op.Add(y, _SIGN_BIT), to=to))
+
+
+@decomposition("ArgMax", "ArgMin", effect=EXACT, serves=CUDA)
+def _arg_extreme(node: ir.Node, op: Builder) -> Outputs:
+    """The CUDA kernels lack int64 and `select_last_index`. The last index is the first of the reversed axis."""
+    x, axis = operand(node), op.attr(node, "axis")
+    if not op.attr(node, "select_last_index"):
+        return _first_index(node, op, int64_input(node, op))
+    from_end = _first_index(node, op, op.Slice(x, [-1], [-END], [axis], [-1]))
+    return op.Sub(op.Sub(op.scalar(op.dim(x, axis)), 1), from_end)
+
+
+def _first_index(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    if op.dtype(x) != ir.DataType.INT64:
+        return op.copy(node, x, select_last_index=None).outputs[0]
+    axis = op.attr(node, "axis")
+    # Of equal elements, TopK takes the first.
+    _, index = op.node("TopK", x, [1], outputs=2, axis=axis, largest=int(node.op_type == "ArgMax")).outputs
+    return _dropped(node, op, index, [axis])
+
+
+@decomposition("ReduceProd", effect=EXACT, serves=CUDA)
+def _int64_product(node: ir.Node, op: Builder) -> Outputs:
+    x = int64_input(node, op)
+    shape, axes = op.shape(x), op.attr(node, "axes")
+    require(axes or not op.attr(node, "noop_with_empty_axes"), "it reduces nothing")
+    axes = axes or list(range(len(shape)))
+    for axis in axes:
+        if not isinstance(count := shape[axis], int) or not 0 < count <= _MOST_FACTORS:
+            raise Refusal(f"axis {axis} is not proved to have from 1 to {_MOST_FACTORS} factors")
+        x = functools.reduce(op.Mul, (op.Gather(x, [index], axis=axis) for index in range(count)))
+    return _dropped(node, op, x, axes)
+
+
+@formula("ReduceProd", serves=GRADIENT)
+def _product(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    """By logarithms in float64. Zeros are kept apart, and a lone one still has a gradient."""
+    if not (axes := reduced_axes(node, op)):
+        return x
+    x = op.cast(x, ir.DataType.DOUBLE)
+    total, is_zero = functools.partial(op.ReduceSum, axes=axes), op.Equal(x, 0)
+    size = op.Exp(total(op.Log(op.Where(is_zero, 1, op.Abs(x)))))
+    side = op.Sub(1, op.Mul(op.Mod(total(indicator(op, op.Less(x, 0), x)), 2, fmod=1), 2))
+    zeros = total(indicator(op, is_zero, x))
+    lone_zero = op.Mul(total(op.Where(is_zero, x, 0)), indicator(op, op.Equal(zeros, 1), x))
+    return _dropped(node, op, op.Mul(size, op.Where(op.Equal(zeros, 0), side, op.Mul(side, lone_zero))), axes)
+
+
+@formula("ReduceMax", "ReduceMin", serves=GRADIENT)
+def _extreme(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    """Elements that tie share the gradient evenly: the mean of their distances from the first, which is 0, is added."""
+    if not (axes := reduced_axes(node, op)):
+        return x
+    first = first_extreme(op, x, axes, node.op_type == "ReduceMax")
+    distances = op.Sub(x, first)
+    ties = op.Equal(distances, 0)  # not so between infinities
+    count = op.Max(op.ReduceSum(indicator(op, ties, x), axes=axes), 1)
+    return _dropped(node, op, op.Add(first, op.Div(op.ReduceSum(op.Where(ties, distances, 0), axes=axes), count)), axes)
+
+
+def first_extreme(op: Builder, x: ir.Value, axes: list[int], is_largest: bool = True) -> ir.Value:
+    require(all(op.shape(x)[axis] != 0 for axis in axes), "it reduces an empty axis")
+    for axis in reversed(axes):
+        x = op.GatherElements(x, (op.ArgMax if is_largest else op.ArgMin)(x, axis=axis), axis=axis)
+    return x
+
+
+@formula("CumSum", serves=GRADIENT)
+def _running_sum(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    """A product with a triangle of ones. Infinities go around it, or its zeros would make NaN of them."""
+    axis = op.array(operand(node, 1)).item() % op.rank(x)
+    triangle = op.cast(op.copy(node, identity_matrix(op, x, axis), op.constant(1)).outputs[0], op.dtype(x))
+    sums = times_matrix(op, op.Where(is_finite(op, x), x, 0), axis, triangle)
+    return op.Add(sums, op.copy(node, non_finite_part(op, x), operand(node, 1)).outputs[0])

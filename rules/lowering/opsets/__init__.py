@@ -1,0 +1,1 @@
+"""Writing a node, or a whole model, for another opset."""
