@@ -54,7 +54,9 @@ def test_empty_batch(name):
     assert_identical(model, **feed | {"x": feed["x"][:0]})
 
 
-@pytest.mark.parametrize("name", ["int64_arg_max", "int64_pad", "int64_edge_pad", "int64_product"])
+@pytest.mark.parametrize(
+    "name", ["int64_arg_max", "int64_last_arg_max", "int64_pad", "int64_edge_pad", "int64_product"]
+)
 def test_int64_keeps_every_bit(name):
     x = np.array([[-(2**53), -(2**53) - 1], [LARGEST, LARGEST - 1], [5, 5], [-LARGEST, 1]])
     if name == "int64_product":  # onnxruntime's own ReduceProd is no reference beyond 2**53
