@@ -21,8 +21,8 @@ from surgery.rulekit import (
 )
 
 from ..common.annotations import Claim, annotated, claims_of
-from .analysis.traced_dims import Sizes
-from .traced_size import demands
+from .analysis.conditions import demands
+from .analysis.traced_dims import TracedDims
 
 _IN_TRANSIT = re.compile(r"from_\d+_to_\d+")
 """The name of an axis that is freed only to be pinned at another size."""
@@ -68,7 +68,7 @@ def pin_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """
     requested = _requested(model, op)
     # With numbers for all sizes, a node that could not be repaired would no longer be reported.
-    require(not op.traced or not demands(model, Sizes(op), traced=True), "a node still holds a traced size")
+    require(not op.traced or not demands(model, TracedDims(op), traced=True), "a node still holds a traced size")
     for limit in op.limits:
         for name, axis in namesakes(limit.axis, model.graph):
             asked = op.shapes[name][axis] if name in op.shapes else None
@@ -88,19 +88,19 @@ def output_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     stays open.
     """
     require(op.shapes or op.right_at, "no axis was freed or pinned")
-    sizes = Sizes(op)
+    dims = TracedDims(op)
     for value in _described(op):
         shape, claims = op.fact(value).shape, claims_of(value)
         if shape is not None and len(shape) == len(claims):
-            op.annotate(value, value.dtype, [_claim(*pair, sizes) for pair in zip(shape, claims, strict=True)])
+            op.annotate(value, value.dtype, [_claim(*pair, dims) for pair in zip(shape, claims, strict=True)])
     yield model
 
 
-def _claim(size: Size, old: Claim, sizes: Sizes) -> Claim:
+def _claim(size: Size, old: Claim, dims: TracedDims) -> Claim:
     if isinstance(size, int):
         return size
-    plain = sizes.plain(size)
+    plain = dims.plain(size)
     is_clamped = any(atom.kind in ("min", "max") for atom in atoms_in(size))
-    if not is_derived(size if is_clamped else plain) or "[" in sizes.words(plain):
+    if not is_derived(size if is_clamped else plain) or "[" in dims.words(plain):
         return old if isinstance(old, str) and not _IN_TRANSIT.search(old) else None
-    return sizes.words(size if is_clamped else plain)
+    return dims.words(size if is_clamped else plain)

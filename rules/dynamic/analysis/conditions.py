@@ -1,15 +1,28 @@
 """What a node with constant sizes demands of the dynamic ones."""
 
+import contextlib
 import functools
 import itertools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, atoms_in, axes_in, exact_quotient, product, require, terms_of
+from surgery.rulekit import (
+    Builder,
+    Refusal,
+    Size,
+    atoms_in,
+    axes_in,
+    exact_quotient,
+    operator_of,
+    product,
+    require,
+    terms_of,
+)
 
-from .ties import BROADCASTING, Tie, ties_of
-from .traced_dims import Shape, Sizes, is_formula
+from .ties import BROADCASTING, MEETINGS, Tie, ties_of
+from .traced_dims import Shape, TracedDims, is_formula
 
 MAY_TAKE_A_PART = ("GatherElements", "ScatterElements")
 """Their indices may be shorter than the data."""
@@ -21,14 +34,14 @@ class Condition(NamedTuple):
     size: Size
     number: int
 
-    def in_words(self, sizes: Sizes) -> str:
-        return f"which holds only where {sizes.words(self.size)} is {self.number}"
+    def in_words(self, dims: TracedDims) -> str:
+        return f"which holds only where {dims.words(self.size)} is {self.number}"
 
-    def require_traced(self, sizes: Sizes) -> None:
-        name = sizes.words(self.size)
-        require(sizes.op.traced, "that needs `--dynamic`, with constants that agree on one traced size")
-        require(sizes.is_traced(self.size), f"the traced size of {name} is unknown")
-        require(sizes.was(self.size, self.number), f"{name} was traced as {sizes.number(self.size)}")
+    def require_traced(self, dims: TracedDims) -> None:
+        name = dims.words(self.size)
+        require(dims.op.traced, "that needs `--dynamic`, with constants that agree on one traced size")
+        require(dims.is_traced(self.size), f"the traced size of {name} is unknown")
+        require(dims.was(self.size, self.number), f"{name} was traced as {dims.number(self.size)}")
 
 
 def require_unguarded(node: ir.Node, op: Builder) -> None:
@@ -36,11 +49,11 @@ def require_unguarded(node: ir.Node, op: Builder) -> None:
     require(op.traced or not is_in_branch, "a condition may choose this branch for just those sizes")
 
 
-def target_of(node: ir.Node, sizes: Sizes) -> Shape:
+def target_of(node: ir.Node, dims: TracedDims) -> Shape:
     """A Reshape's target, with the sizes that 0 copies, and -1 for an entry of which nothing is known."""
-    op, source = sizes.op, sizes.shape(node.inputs[0])
+    op, source = dims.op, dims.shape(node.inputs[0])
     shape = op.input(node, "shape")
-    entries = list(map(sizes.plain, op.items(shape) if shape else op.attr(node, "shape")))
+    entries = dims.items(shape) if shape else list(op.attr(node, "shape"))
     if not op.attr(node, "allowzero"):
         entries = [source[axis] if entry == 0 and axis < len(source) else entry for axis, entry in enumerate(entries)]
     target = tuple(-1 if any(atom.low < 0 and not atom.operands for atom in atoms_in(e)) else e for e in entries)
@@ -58,7 +71,7 @@ def _keeps_the_count(before: Shape, after: Shape) -> bool:
     return product(before) == product(after) and not (after and isinstance(after[0], int) and after[0] > 1)
 
 
-def reshape_condition(source: Shape, target: Shape, sizes: Sizes) -> Condition | None:
+def reshape_condition(source: Shape, target: Shape, dims: TracedDims) -> Condition | None:
     if -1 in target:
         return _leading_condition(source, target)
     if not all(map(is_formula, (*source, *target))):
@@ -69,7 +82,7 @@ def reshape_condition(source: Shape, target: Shape, sizes: Sizes) -> Condition |
     count = exact_quotient(product(target), others) if 0 not in source else None
     if isinstance(ignored, int) or not isinstance(count, int):
         return None
-    fixed = sizes.number(product(size for size in source if isinstance(size, int)))
+    fixed = dims.number(product(size for size in source if isinstance(size, int)))
     return Condition(ignored // fixed, count // fixed) if count % fixed == 0 else None
 
 
@@ -86,37 +99,34 @@ def _leading_condition(source: Shape, target: Shape) -> Condition | None:
     return None
 
 
-def split_condition(node: ir.Node, sizes: Sizes) -> Condition | None:
-    op = sizes.op
-    size = sizes.shape(node.inputs[0])[op.attr(node, "axis")]
+def split_condition(node: ir.Node, dims: TracedDims) -> Condition | None:
+    op = dims.op
+    size = dims.shape(node.inputs[0])[op.attr(node, "axis")]
     parts = op.attr(node, "split") if axes_in(size) and is_formula(size) else None
     return Condition(size, sum(parts)) if parts else None
 
 
-def expand_conditions(node: ir.Node, sizes: Sizes) -> dict[int, Condition]:
+def expand_conditions(node: ir.Node, dims: TracedDims) -> dict[int, Condition]:
     """By entry of an Expand's target."""
-    source, target = sizes.shape(node.inputs[0]), sizes.op.items(node.inputs[1])
+    source, target = dims.shape(node.inputs[0]), dims.op.items(node.inputs[1])
     return {
         len(target) - back: Condition(size, number)
         for back, (size, number) in enumerate(zip(reversed(source), reversed(target), strict=False), 1)
-        if axes_in(size) and is_formula(size) and isinstance(number, int) and number > 1 and not sizes.was(size, 1)
+        if axes_in(size) and is_formula(size) and isinstance(number, int) and number > 1 and not dims.was(size, 1)
     }
 
 
-def resized_axes(node: ir.Node, sizes: Sizes) -> dict[int, Size]:
-    op, rank = sizes.op, sizes.op.rank(node.inputs[0])
-    entries = require(op.items(require(op.input(node, "sizes"), "it has scales")), "it has scales")
-    return {
-        axis % rank: sizes.plain(size)
-        for axis, size in zip(op.attr(node, "axes") or range(rank), entries, strict=False)
-    }
+def resized_axes(node: ir.Node, dims: TracedDims) -> dict[int, Size]:
+    op, rank = dims.op, dims.op.rank(node.inputs[0])
+    entries = require(dims.items(require(op.input(node, "sizes"), "it has scales")), "it has scales")
+    return {axis % rank: size for axis, size in zip(op.attr(node, "axes") or range(rank), entries, strict=False)}
 
 
-def resize_conditions(node: ir.Node, sizes: Sizes) -> list[Condition]:
+def resize_conditions(node: ir.Node, dims: TracedDims) -> list[Condition]:
     """No model resamples its batch."""
-    source, batch = sizes.shape(node.inputs[0]), resized_axes(node, sizes).get(0)
-    is_baked = len(source) >= 4 and isinstance(batch, int) and source[0] in sizes.dynamic()
-    return [Condition(source[0], sizes.number(batch or 0))] if is_baked else []
+    source, batch = dims.shape(node.inputs[0]), resized_axes(node, dims).get(0)
+    is_baked = len(source) >= 4 and isinstance(batch, int) and source[0] in dims.dynamic()
+    return [Condition(source[0], dims.number(batch or 0))] if is_baked else []
 
 
 class Clash(NamedTuple):
@@ -140,19 +150,45 @@ def _may_clash(op_type: str, shapes: tuple[Shape | None, ...]) -> bool:
     return any(len({isinstance(size, int) for size in column if size != 1}) > 1 for column in columns)
 
 
-def clashes(node: ir.Node, sizes: Sizes) -> list[Clash]:
-    shapes = tuple(sizes.op.fact(value).shape if value else None for value in node.inputs)
+def clashes(node: ir.Node, dims: TracedDims) -> list[Clash]:
+    shapes = tuple(dims.op.fact(value).shape if value else None for value in node.inputs)
     if not _may_clash(node.op_type, shapes):
         return []
     found = []
-    for tie in ties_of(node, sizes.op):
+    for tie in ties_of(node, dims.op):
         if len({(shapes[index] or ())[axis] for index, axis in tie.members} - ({1} if tie.broadcasts else set())) < 2:
             continue
-        members = {(index, axis): sizes.shape(node.inputs[index])[axis] for index, axis in tie.members}
+        members = {(index, axis): dims.shape(node.inputs[index])[axis] for index, axis in tie.members}
         dynamic = [size for size in members.values() if axes_in(size) and is_formula(size)]
         for (index, axis), number in members.items() if dynamic else ():
             if isinstance(number, int) and number > tie.broadcasts and 0 not in (shapes[index] or ()):
-                size = next((size for size in dynamic if sizes.was(size, number)), dynamic[0])
-                if not (tie.broadcasts and sizes.was(size, 1)):
+                size = next((size for size in dynamic if dims.was(size, number)), dynamic[0])
+                if not (tie.broadcasts and dims.was(size, 1)):
                     found.append(Clash(index, axis, tie, Condition(size, number)))
+    return found
+
+
+def _reshape_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition | None]:
+    if not is_open_to_any_size(node, dims.op):
+        yield reshape_condition(dims.shape(node.inputs[0]), target_of(node, dims), dims)
+
+
+_CONDITIONS: dict[str, Callable[[ir.Node, TracedDims], Iterable[Condition | None]]] = {
+    **dict.fromkeys(MEETINGS.keys() - MAY_TAKE_A_PART, lambda node, dims: [c.condition for c in clashes(node, dims)]),
+    "Expand": lambda node, dims: expand_conditions(node, dims).values(),
+    "Reshape": _reshape_conditions,
+    "Resize": resize_conditions,
+    "Split": lambda node, dims: [split_condition(node, dims)],
+}
+
+
+def demands(model: ir.Model, dims: TracedDims, traced: bool) -> dict[ir.Node, list[Condition]]:
+    """The conditions on axes whose traced size is known, or unknown. Those in a branch may be what it is for."""
+    found: dict[ir.Node, list[Condition]] = {}
+    for node in model.graph:
+        if conditions_at := _CONDITIONS.get(operator_of(node)):
+            with contextlib.suppress(Refusal):
+                for condition in conditions_at(node, dims):
+                    if condition and dims.is_traced(condition.size) == traced:
+                        found.setdefault(node, []).append(condition)
     return found

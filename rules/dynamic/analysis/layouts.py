@@ -1,17 +1,16 @@
 """The factors of a tensor's axes, in the order in which they lie in memory."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from surgery.rulekit import Size, exact_quotient, from_atom, product, terms_of
 
-from .traced_dims import Sizes
+from .traced_dims import TracedDims
+from .walks import nearest
 
-_MOST_ANCESTORS = 400
 _DEEPEST_MERGE = 3
 
 
@@ -25,28 +24,15 @@ class Factor:
     end: int
 
 
-def ancestors(value: ir.Value | None) -> Iterator[ir.Value]:
-    """The value and what it is computed from, the nearest first."""
-    waiting = deque([value] if value else [])
-    seen = set(waiting)
-    while waiting and len(seen) < _MOST_ANCESTORS:
-        yield (current := waiting.popleft())
-        producer = current.producer()
-        for source in producer.inputs if producer else ():
-            if source is not None and source not in seen and source.const_value is None:
-                seen.add(source)
-                waiting.append(source)
-
-
-def layout(shape: Sequence[Size], near: ir.Value | None, sizes: Sizes, depth: int = 0) -> list[Factor]:
+def layout(shape: Sequence[Size], near: ir.Value | None, dims: TracedDims, depth: int = 0) -> list[Factor]:
     """The shape's factors. The Reshapes that lead to `near` tell in which order an axis holds several."""
     factors, start = [], 1
     for axis, size in enumerate(shape):
         parts = factors_of(size)
         if len(parts) > 1 or (parts and len(terms_of(parts[0])) > 1):
-            parts = (depth < _DEEPEST_MERGE and _as_merged(size, near, sizes, depth)) or parts
+            parts = (depth < _DEEPEST_MERGE and _as_merged(size, near, dims, depth)) or parts
         for part in parts:
-            factors.append(Factor(part, axis, start, start := start * sizes.number(part)))
+            factors.append(Factor(part, axis, start, start := start * dims.number(part)))
     return factors
 
 
@@ -64,18 +50,16 @@ def factors_of(size: Size) -> list[Size]:
     return [part for part in (*parts, size // number, number) if part != 1]
 
 
-def _as_merged(size: Size, near: ir.Value | None, sizes: Sizes, depth: int) -> list[Size] | None:
-    for value in ancestors(near):
-        node = value.producer()
-        if node is None or node.op_type not in ("Reshape", "Flatten"):
+def _as_merged(size: Size, near: ir.Value | None, dims: TracedDims, depth: int) -> list[Size] | None:
+    for node in (node for node in nearest(near) if node.op_type in ("Flatten", "Reshape")):
+        x, reshaped = node.inputs[0], node.outputs[0]
+        if dims.op.fact(reshaped).shape is None or dims.op.fact(x).shape is None:
             continue
-        if sizes.op.fact(value).shape is None or sizes.op.fact(node.inputs[0]).shape is None:
-            continue
-        before, after = sizes.shape(node.inputs[0]), sizes.shape(value)
+        before, after = dims.shape(x), dims.shape(reshaped)
         if size in after and size not in before:
-            start = sizes.number(product(after[: after.index(size)]))
-            factors = layout(before, node.inputs[0], sizes, depth + 1)
-            if parts := _run_of(size, factors, start, start * sizes.number(size)):
+            start = dims.number(product(after[: after.index(size)]))
+            factors = layout(before, x, dims, depth + 1)
+            if parts := _run_of(size, factors, start, start * dims.number(size)):
                 return parts
     return None
 

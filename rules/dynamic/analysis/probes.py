@@ -3,18 +3,14 @@
 import bisect
 from collections.abc import Callable, Sequence
 
-import onnx_ir as ir
-
 from surgery.rulekit import Axis, Builder, Refusal, Size, axes_in, evaluate, namesakes, require
 
 _LONGEST = 2**24
 
 
 def size_when(size: Size, size_of: Callable[[Axis], int]) -> int:
-    shapes: dict[str, list[int]] = {}
-    for name, index in sorted(axes_in(size)):
-        sizes = shapes.setdefault(name, [])
-        sizes += [0] * (index - len(sizes)) + [size_of((name, index))]
+    # Sorted, so that each input gets a shape that reaches its last axis.
+    shapes = {name: [size_of((name, axis)) for axis in range(last + 1)] for name, last in sorted(axes_in(size))}
     number = evaluate(size, shapes)
     if number is None:
         raise Refusal(f"the size {size} does not follow from the inputs' sizes")
@@ -55,8 +51,3 @@ def note_traced(op: Builder, size: Size, traced: int) -> None:
 
 def require_dynamic(size: Size, what: str) -> None:
     require(axes_in(size), f"{what} does not follow the size of an input")
-
-
-def size_along(op: Builder, value: ir.Value, axis: int) -> ir.Value:
-    """Draft one size of a tensor, as a scalar."""
-    return op.Gather(op.Shape(value), op.constant(axis))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from surgery.rulekit import Refusal, Size, atoms_in, axes_in, exact_quotient, product, require
 
 from .layouts import Factor
-from .traced_dims import Shape, Sizes
+from .traced_dims import Shape, TracedDims
 
 _MOST_READINGS = 6
 _MOST_COMBINATIONS = 4096
@@ -26,31 +26,31 @@ class Place(NamedTuple):
 
 
 def read_target(
-    factors: list[Factor], target: Sequence[Size], sizes: Sizes, expects_windows: bool = False
+    factors: list[Factor], target: Sequence[Size], dims: TracedDims, expects_windows: bool = False
 ) -> list[Shape]:
     """What the target may have meant, the likeliest first. Entries that are -1 or computed stay as they are."""
-    reader = _Reader(factors, target, sizes, expects_windows)
+    placer = _Placer(factors, target, dims, expects_windows)
     dynamic = [factor for factor in factors if not isinstance(factor.size, int)]
-    for places_for in (reader.by_position, reader.by_value):
+    for places_for in (placer.by_position, placer.by_value):
         combinations = itertools.islice(itertools.product(*map(places_for, dynamic)), _MOST_COMBINATIONS)
-        shapes = [shape for places in combinations if (shape := reader.filled(dynamic, places)) is not None]
+        shapes = [shape for places in combinations if (shape := placer.filled(dynamic, places)) is not None]
         if shapes:
             return list(dict.fromkeys(shapes))[:_MOST_READINGS]
     raise Refusal("its entries cannot be matched with the dynamic sizes")
 
 
-def choose(source: Shape, target: Sequence[Size], readings: list[Shape], sizes: Sizes) -> Shape:
-    question = f"What does {sizes.listed(target)} mean as the new shape of {sizes.listed(source)}?"
-    return sizes.op.guess(question, {sizes.listed(reading): reading for reading in readings})
+def choose(source: Shape, target: Sequence[Size], readings: list[Shape], dims: TracedDims) -> Shape:
+    question = f"What does {dims.listed(target)} mean as the new shape of {dims.listed(source)}?"
+    return dims.op.guess(question, {dims.listed(reading): reading for reading in readings})
 
 
-class _Reader:
-    def __init__(self, factors: list[Factor], target: Sequence[Size], sizes: Sizes, expects_windows: bool) -> None:
-        self._factors, self._target, self._sizes, self._expects_windows = factors, target, sizes, expects_windows
+class _Placer:
+    def __init__(self, factors: list[Factor], target: Sequence[Size], dims: TracedDims, expects_windows: bool) -> None:
+        self._factors, self._target, self._dims, self._expects_windows = factors, target, dims, expects_windows
         total = factors[-1].end
-        known = math.prod(sizes.number(entry) for entry in target if entry != -1)
+        known = math.prod(dims.number(entry) for entry in target if entry != -1)
         require(total > 0 and known > 0, "the traced tensor is empty")
-        self._numbers = [total // known if entry == -1 else sizes.number(entry) for entry in target]
+        self._numbers = [total // known if entry == -1 else dims.number(entry) for entry in target]
         require(math.prod(self._numbers) == total, "it does not fit the traced sizes either")
         self._edges = [1, *itertools.accumulate(self._numbers, operator.mul)]
 
@@ -59,10 +59,8 @@ class _Reader:
 
     def _computed(self, factor: Factor) -> list[Place]:
         axes = axes_in(factor.size)
-        holders = (
-            entry for entry, size in enumerate(self._target) if not isinstance(size, int) and axes <= axes_in(size)
-        )
-        return [Place(entry) for entry in holders][:1]
+        holds = [not isinstance(size, int) and axes <= axes_in(size) for size in self._target]
+        return [Place(holds.index(True))] if any(holds) else []
 
     def by_position(self, factor: Factor) -> list[Place]:
         if factor.start == factor.end:
@@ -118,9 +116,8 @@ class _Reader:
         width = self._numbers[entry]
         counts_them = any(atom.kind == "//" for atom in atoms_in(factor.size))
         following = self._factors[self._factors.index(factor) + 1 :][:1]
-        return (
-            counts_them and width > 1 and self._edges[entry] == factor.start and [f.size for f in following] == [width]
-        )
+        is_next = self._edges[entry] == factor.start and [each.size for each in following] == [width]
+        return counts_them and width > 1 and is_next
 
     def by_value(self, factor: Factor) -> list[Place]:
         """For a Reshape that cuts across the axes of its input."""
@@ -135,8 +132,8 @@ class _Reader:
         for entry in {place.entry for place in places if self._is_literal(place.entry)}:
             pairs = zip(factors, places, strict=True)
             held = product(factor.size // place.divisor for factor, place in pairs if place.entry == entry)
-            rest = exact_quotient(self._numbers[entry], self._sizes.number(held))
-            if rest is None or not self._sizes.is_traced(held):
+            rest = exact_quotient(self._numbers[entry], self._dims.number(held))
+            if rest is None or not self._dims.is_traced(held):
                 return None
             shape[entry] = held * rest
         return tuple(shape)

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, operator_of, require
+from surgery.rulekit import Builder, Refusal, operator_of, require, traits
+
+from .cuts import sliced_axes
 
 
 class Tie(NamedTuple):
@@ -24,6 +26,14 @@ TieRule = Callable[[ir.Node, Builder], list[Tie]]
 def ties_of(node: ir.Node, op: Builder) -> list[Tie]:
     find = TIES.get(operator_of(node))
     return find(node, op) if find else []
+
+
+def ties_at(value: ir.Value, axis: int, op: Builder) -> list[tuple[ir.Node, int, Tie | None]]:
+    """For each use of the value: its consumer, the input's index, and the axis's tie there if one is known."""
+    return [
+        (node, index, next((tie for tie in ties_of(node, op) if (index, axis) in tie.members), None))
+        for node, index in value.uses()
+    ]
 
 
 def _tied(inputs: Iterable[Labels], output: Labels, broadcasting: Collection[object] = ()) -> list[Tie]:
@@ -62,12 +72,6 @@ def _keeping(changed: Callable[[ir.Node, Builder], Iterable[int]]) -> TieRule:
         return _tied([labels], labels)
 
     return find
-
-
-def sliced_axes(node: ir.Node, op: Builder) -> list[int]:
-    starts = op.input(node, "starts")
-    axes = op.attr(node, "axes") or range(len(op.items(starts) if starts else op.attr(node, "starts")))
-    return [axis % op.rank(node.inputs[0]) for axis in axes]
 
 
 def _concat(node: ir.Node, op: Builder) -> list[Tie]:
@@ -127,15 +131,10 @@ def _gather(node: ir.Node, op: Builder) -> list[Tie]:
     return _tied([data, indices], [*data[:axis], *indices, *data[axis + 1 :]])
 
 
-def _gather_elements(node: ir.Node, op: Builder) -> list[Tie]:
-    axes = range(op.rank(node.inputs[1]))
-    return _tied([_all_but(len(axes), [op.attr(node, "axis")]), axes], axes)
-
-
-def _scatter_elements(node: ir.Node, op: Builder) -> list[Tie]:
+def _by_elements(node: ir.Node, op: Builder) -> list[Tie]:
     axes = range(op.rank(node.inputs[1]))
     data = _all_but(len(axes), [op.attr(node, "axis")])
-    return _tied([data, axes, axes], data)
+    return _tied([data, axes], axes) if node.op_type == "GatherElements" else _tied([data, axes, axes], data)
 
 
 def _indexed(node: ir.Node, op: Builder) -> list[Tie]:
@@ -168,38 +167,33 @@ def _rotary(node: ir.Node, op: Builder) -> list[Tie]:
     return _tied([x, (), (), "bs"] if op.input(node, "position_ids") else [x, "bs", "bs"], x)
 
 
-_ELEMENTWISE = """
-    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
-    Mod Mul Or Pow PRelu Sub Sum Where Xor
-"""
+BROADCASTING = traits.BROADCASTING | {"PRelu"}
+# Not all of `traits.SAME_SHAPE`: the other inputs of a ScatterND, for one, depend on the sizes of the first.
 _SAME_SHAPE = """
-    Abs Cast CastLike Ceil Clip Cos CumSum DequantizeLinear Dropout Elu Erf Exp EyeLike Floor Gelu HardSigmoid HardSwish
-    Identity IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax Neg Not QuantizeLinear RMSNormalization
-    RandomNormalLike RandomUniformLike Reciprocal Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh Trilu
+    CumSum DequantizeLinear Dropout EyeLike LayerNormalization QuantizeLinear RMSNormalization RandomNormalLike
+    RandomUniformLike Trilu
 """
+_PASSING_ON = (traits.ELEMENTWISE - BROADCASTING) | traits.SOFTMAXES | set(_SAME_SHAPE.split())
 _BATCHED = "AveragePool BatchNormalization Conv ConvTranspose InstanceNormalization MaxPool"
-_REMOVING = "ArgMax ArgMin ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Squeeze"
 
-BROADCASTING = tuple(_ELEMENTWISE.split())
 MEETINGS: dict[str, TieRule] = {
-    **dict.fromkeys(BROADCASTING, _elementwise),
+    **dict.fromkeys(sorted(BROADCASTING), _elementwise),
+    **dict.fromkeys(("GatherElements", "ScatterElements"), _by_elements),
     **dict.fromkeys(("GatherND", "ScatterND"), _indexed),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),
     "Attention": _attention,
     "Concat": _concat,
     "Einsum": _einsum,
-    "GatherElements": _gather_elements,
     "Gemm": _gemm,
     "RotaryEmbedding": _rotary,
-    "ScatterElements": _scatter_elements,
 }
 """The operators at which axes of several inputs meet."""
 TIES: dict[str, TieRule] = {
     **MEETINGS,
-    **dict.fromkeys(_SAME_SHAPE.split(), _keeping(lambda node, op: ())),
+    **dict.fromkeys(_PASSING_ON, _keeping(lambda node, op: ())),
     **dict.fromkeys(_BATCHED.split(), _keeping(lambda node, op: range(1, op.rank(node.inputs[0])))),
-    **dict.fromkeys(_REMOVING.split(), _removing),
+    **dict.fromkeys(traits.REDUCTIONS | {"ArgMax", "ArgMin", "Squeeze"}, _removing),
     "Gather": _gather,
     "Slice": _keeping(sliced_axes),
     "Split": _keeping(lambda node, op: [op.attr(node, "axis")]),

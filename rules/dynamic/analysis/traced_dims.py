@@ -1,5 +1,6 @@
 """Sizes as the tracer saw them: one spelling for each, its traced number, and nodes that compute it."""
 
+import bisect
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from surgery.rulekit import (
     Atom,
     Axis,
     Builder,
-    Refusal,
+    Dim,
     Size,
     atoms_in,
     axes_in,
@@ -22,12 +23,14 @@ from surgery.rulekit import (
 )
 
 Shape = tuple[Size, ...]
+Wanted = Mapping[int, Size]
+"""For some axes of a tensor, the dynamic size that each should have."""
 _CLAMPS = ("min", "max")
 _STAND_IN = 448
 """For a size that was not traced. Common strides and windows divide it, and it fits most position tables."""
 
 
-class Sizes:
+class TracedDims:
     """Made for one try of a rule. Its spellings hold near the traced sizes, so they are not facts.
 
     Input axes with one name are one size, and a clamp such as `min(seq, 512)` is the operand that was in force
@@ -37,25 +40,26 @@ class Sizes:
     def __init__(self, op: Builder) -> None:
         self.op = op
         self._witnesses: dict[Size, tuple[ir.Value, int]] = {}
-        self._measured: dict[Size, ir.Value] = {}
+        """For a size that is no formula, a tensor and an axis that have it."""
+        self._drafted: dict[Size, int | Dim] = {}
 
     @functools.cached_property
-    def _inputs(self) -> dict[Axis, tuple[ir.Value, str, Size]]:
-        """For each dynamic input axis: its input, its name, and the size of the first axis with that name."""
-        found: dict[Axis, tuple[ir.Value, str, Size]] = {}
+    def _inputs(self) -> dict[Axis, tuple[str, Size]]:
+        """For each dynamic input axis: its name, and the size of the first axis with that name."""
+        found: dict[Axis, tuple[str, Size]] = {}
         firsts: dict[str, Size] = {}
         for value in self.op.model.graph.inputs:
             for index, size in enumerate(self.op.fact(value).shape or ()):
                 if not isinstance(size, int):
                     name = getattr((value.shape or ())[index], "value", None) or str(size)
-                    found[value.name or "", index] = value, name, firsts.setdefault(name, size)
+                    found[value.name or "", index] = name, firsts.setdefault(name, size)
         return found
 
     def name_of(self, axis: Axis) -> str:
-        return self._inputs[axis][1]
+        return self._inputs[axis][0]
 
     def dynamic(self) -> list[Size]:
-        return list(dict.fromkeys(size for _, _, size in self._inputs.values()))
+        return list(dict.fromkeys(size for _, size in self._inputs.values()))
 
     def freed(self) -> list[Size]:
         """The inputs' sizes whose traced number is known."""
@@ -69,6 +73,9 @@ class Sizes:
                 self._witnesses.setdefault(shape[axis], (value, axis))
         return shape
 
+    def items(self, value: ir.Value | None) -> list[Size]:
+        return list(map(self.plain, self.op.items(value)))
+
     def plain(self, size: Size) -> Size:
         if isinstance(size, int):
             return size
@@ -76,7 +83,7 @@ class Sizes:
 
     def _plain_atom(self, atom: Atom) -> Size:
         if atom.source in self._inputs:
-            return self._inputs[atom.source][2]
+            return self._inputs[atom.source][1]
         if atom.usual is not None:
             return self.plain(atom.usual)
         if not atom.operands:
@@ -92,10 +99,8 @@ class Sizes:
 
     def number(self, size: Size, assumed: Mapping[Axis, int] | None = None) -> int:
         """The size where the inputs have the assumed sizes, else their traced ones, else a stand-in."""
-        terms = terms_of(size)
-        return sum(
-            count * math.prod(self._atom_number(atom, assumed or {}) for atom in atoms) for atoms, count in terms
-        )
+        given = assumed or {}
+        return sum(count * math.prod(self._atom_number(a, given) for a in atoms) for atoms, count in terms_of(size))
 
     def _atom_number(self, atom: Atom, assumed: Mapping[Axis, int]) -> int:
         if atom.source:
@@ -131,66 +136,27 @@ class Sizes:
     def listed(self, shape: Iterable[Size]) -> str:
         return f"[{', '.join(map(self.words, shape))}]"
 
-    def vector(self, sizes: Sequence[Size]) -> ir.Value:
-        """Draft the sizes as one int64 tensor."""
-        numbers = [size for size in sizes if isinstance(size, int)]
-        if len(numbers) == len(sizes):
-            return self.op.constant(numbers)
-        parts = [self._measure(size) for size in sizes]
-        return parts[0] if len(parts) == 1 else self.op.Concat(*parts, axis=0)
+    def dim(self, size: Size) -> int | Dim:
+        if size not in self._drafted:
+            self._drafted[size] = self.op.dim_of(size, self._witnesses.get)
+        return self._drafted[size]
+
+    def vector(self, sizes: Iterable[Size]) -> ir.Value:
+        return self.op.dims(*map(self.dim, sizes))
 
     def scalar(self, size: Size, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
-        if isinstance(size, int):
-            return self.op.constant(size, dtype=dtype)
-        return self.cast(self.op.Squeeze(self._measure(size), axes=[0]), dtype)
+        return self.op.scalar(self.dim(size), dtype)
 
-    def positions(self, size: Size, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
-        """Draft 0, 1, ... up to the size."""
-        return self.cast(self.op.Range(0, self.scalar(size), 1), dtype)
-
-    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-        return self.op.cast(value, dtype)
-
-    def axis_of(self, value: ir.Value | None, axis: int) -> ir.Value:
-        return self.op.Gather(self.op.Shape(value), [axis])
-
-    def _measure(self, size: Size) -> ir.Value:
-        if isinstance(size, int):
-            return self.op.constant([size])
-        if size not in self._measured:
-            witness = self._witnesses.get(size)
-            self._measured[size] = self.axis_of(*witness) if witness else self._compute(size)
-        return self._measured[size]
-
-    def _compute(self, size: Size) -> ir.Value:
-        terms = []
-        for atoms, count in terms_of(size):
-            factors = [self._measure_atom(atom) for atom in atoms]
-            if count != 1 or not atoms:
-                factors.append(self._measure(count))
-            terms.append(functools.reduce(self.op.Mul, factors))
-        return functools.reduce(self.op.Add, terms)
-
-    def _measure_atom(self, atom: Atom) -> ir.Value:
-        if atom.source:
-            return self.axis_of(self._inputs[atom.source][0], atom.source[1])
-        if atom.kind == "//":
-            return self.op.Div(*map(self._measure, atom.operands))
-        if atom.kind in _CLAMPS:
-            return self.op.node(atom.kind.title(), *map(self._measure, atom.operands)).outputs[0]
-        return self.axis_of(*require(self._witnesses.get(from_atom(atom)), "one of its sizes depends on the data"))
+    def arange(self, size: Size) -> ir.Value:
+        return self.op.arange(self.dim(size))
 
     def state_limit(self, size: Size, most: int, why: str) -> None:
         """Plan the limit on the one input axis that keeps the size within `most`."""
         axes = axes_in(size)
-        if len(axes) != 1:
-            raise Refusal(f"{self.words(size)} may be at most {most}, which is no limit on a single axis")
+        require(len(axes) == 1, f"{self.words(size)} may be at most {most}, which is no limit on a single axis")
         (axis,) = axes
-        low, high = 0, 2**31
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if self.number(size, {axis: middle}) <= most else (low, middle)
-        self.op.limit(axis, low, why)
+        longest = bisect.bisect_right(range(1, 2**31), most, key=lambda length: self.number(size, {axis: length}))
+        self.op.limit(axis, longest, why)
 
 
 def is_formula(size: Size) -> bool:
@@ -204,5 +170,5 @@ def is_from_the_trace(node: ir.Node) -> bool:
     return origin is node or bool(origin.domain)
 
 
-def with_sizes(shape: Sequence[Size], changes: Mapping[int, Size]) -> Shape:
+def with_sizes(shape: Sequence[Size], changes: Wanted) -> Shape:
     return tuple(changes.get(axis, size) for axis, size in enumerate(shape))

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from surgery.rulekit import Refusal, Size, require
 
 from ..analysis.contents import Array, traced_contents
-from ..analysis.traced_dims import Sizes, with_sizes
-from .regrowing import Wanted, along
+from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
+from .regrowing import along
 
 Stretch = Callable[[ir.Value | None, Wanted], ir.Value]
 
@@ -24,16 +24,16 @@ class Side(NamedTuple):
     """The axis of the indices and the updates that counts through them."""
 
 
-def assigned(node: ir.Node, wanted: Wanted, stretch: Stretch, sizes: Sizes) -> ir.Value:
+def assigned(node: ir.Node, wanted: Wanted, stretch: Stretch, dims: TracedDims) -> ir.Value:
     """Draft the assignment with every dynamic size that its data, its updates or `wanted` know of."""
-    op, (data, indices, updates) = sizes.op, node.inputs
-    shapes = [sizes.shape(value) for value in node.inputs]
+    op, (data, indices, updates) = dims.op, node.inputs
+    shapes = [dims.shape(value) for value in node.inputs]
     whole, part = list(with_sizes(shapes[0], wanted)), list(shapes[2])
-    sides = _sides(traced_contents(indices, sizes))
+    sides = _sides(traced_contents(indices, dims))
     for axis, side in enumerate(sides):
         if (at := side.grid_axis) is not None:
             written = _dynamic(part[at], shapes[1][at])
-            whole[axis], sides[axis] = _fitted(side, whole[axis], written, sizes)
+            whole[axis], sides[axis] = _fitted(side, whole[axis], written, dims)
             part[at] = sides[axis].length
     for back in range(1, len(whole) - len(sides) + 1):
         whole[-back] = part[-back] = _dynamic(whole[-back], part[-back])
@@ -43,12 +43,10 @@ def assigned(node: ir.Node, wanted: Wanted, stretch: Stretch, sizes: Sizes) -> i
     if all(isinstance(old, int) == isinstance(new, int) for old, new in zip(shapes[1], grid, strict=False)):
         tuples = indices
     else:
-        tuples = op.Concat(
-            *(op.Expand(_positions(side, grid, sizes), sizes.vector([*grid, 1])) for side in sides), axis=-1
-        )
-    return op.copy(
-        node, stretch(data, dict(enumerate(whole))), tuples, stretch(updates, dict(enumerate(part)))
-    ).outputs[0]
+        coordinates = (op.Expand(_positions(side, grid, dims), dims.vector([*grid, 1])) for side in sides)
+        tuples = op.Concat(*coordinates, axis=-1)
+    data, updates = stretch(data, dict(enumerate(whole))), stretch(updates, dict(enumerate(part)))
+    return op.copy(node, data, tuples, updates).outputs[0]
 
 
 def _dynamic(one: Size, other: Size) -> Size:
@@ -69,9 +67,9 @@ def _sides(indices: Array) -> list[Side]:
     return sides
 
 
-def _fitted(side: Side, size: Size, written: Size, sizes: Sizes) -> tuple[Size, Side]:
+def _fitted(side: Side, size: Size, written: Size, dims: TracedDims) -> tuple[Size, Side]:
     """The axis of the data, and what is written of it. The shorter of the written and the rest keeps its length."""
-    length, rest = sizes.number(side.length), sizes.number(size) - sizes.number(side.length)
+    length, rest = dims.number(side.length), dims.number(size) - dims.number(side.length)
     if not isinstance(written, int):
         grows = isinstance(size, int) and rest < length
         return (written + rest if grows else size), side._replace(length=written)
@@ -80,8 +78,8 @@ def _fitted(side: Side, size: Size, written: Size, sizes: Sizes) -> tuple[Size, 
     return size, side
 
 
-def _positions(side: Side, grid: list[Size], sizes: Sizes) -> ir.Value:
+def _positions(side: Side, grid: list[Size], dims: TracedDims) -> ir.Value:
     if side.grid_axis is None:
-        return sizes.vector([side.start])
-    counted = sizes.op.Range(sizes.scalar(side.start), sizes.scalar(side.start + side.length), 1)
-    return along(counted, side.grid_axis, len(grid) + 1, sizes)
+        return dims.vector([side.start])
+    counted = dims.op.Range(dims.scalar(side.start), dims.scalar(side.start + side.length), 1)
+    return along(counted, side.grid_axis, len(grid) + 1, dims.op)

@@ -4,27 +4,16 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import (
-    CORRECTIVE,
-    WARNING,
-    Builder,
-    Keeps,
-    Refusal,
-    Size,
-    axes_in,
-    exact_quotient,
-    product,
-    require,
-    rule,
-)
+from surgery.rulekit import Builder, Refusal, Size, axes_in, exact_quotient, product, require
 
 from ..analysis.conditions import Condition, is_open_to_any_size, require_unguarded, reshape_condition, target_of
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
-from ..analysis.traced_dims import Shape, Sizes, is_from_the_trace
+from ..analysis.traced_dims import Shape, TracedDims, is_from_the_trace
+from ..declaration import dynamic_rule
 
 
-@rule("baked-reshape", root="Reshape", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("baked-reshape", root="Reshape")
 def baked_reshape(node: ir.Node, op: Builder) -> ir.Value:
     """This Reshape's target holds the traced size of a dynamic axis.
 
@@ -33,42 +22,40 @@ def baked_reshape(node: ir.Node, op: Builder) -> ir.Value:
     """
     require_unguarded(node, op)
     require(op.traced or not is_open_to_any_size(node, op), "its target follows the input's sizes")
-    x, sizes = node.inputs[0], Sizes(op)
-    source = sizes.shape(x)
+    x, dims = node.inputs[0], TracedDims(op)
+    source = dims.shape(x)
     require(any(map(axes_in, source)), "its input has no dynamic axis")
-    target = target_of(node, sizes)
-    if condition := reshape_condition(source, target, sizes):
-        op.found(f"This Reshape turns {sizes.listed(source)} into {sizes.listed(target)}, {condition.in_words(sizes)}.")
-        condition.require_traced(sizes)
+    target = target_of(node, dims)
+    if condition := reshape_condition(source, target, dims):
+        op.found(f"This Reshape turns {dims.listed(source)} into {dims.listed(target)}, {condition.in_words(dims)}.")
+        condition.require_traced(dims)
     else:
         is_open = -1 in target or product(source) != product(target)
         require(is_open and op.traced and is_from_the_trace(node), "its target follows the input's sizes")
-    readings = read_target(layout(source, x, sizes), target, sizes, _makes_windows(node, source, target))
-    if _feeds_weights(node, op):
+    readings = read_target(layout(source, x, dims), target, dims, _makes_windows(node, source, target))
+    if _feeds_weights(node.outputs[0], op):
         readings = [reading for reading in readings if isinstance(reading[-1], int)] or readings
-    reading = choose(source, target, readings, sizes)
+    reading = choose(source, target, readings, dims)
     require(reading != target, "its target follows the input's sizes")
-    op.found(f"This Reshape's target is {sizes.listed(target)}, and should be {sizes.listed(reading)}.")
-    return reshaped(x, reading, sizes)
+    op.found(f"This Reshape's target is {dims.listed(target)}, and should be {dims.listed(reading)}.")
+    return reshaped(x, reading, dims)
 
 
-def _feeds_weights(node: ir.Node, op: Builder) -> bool:
+def _feeds_weights(x: ir.Value, op: Builder) -> bool:
     """Then its last axis cannot be dynamic."""
-    products = (
-        reader for reader, index in node.outputs[0].uses() if reader.op_type in ("Gemm", "MatMul") and not index
-    )
-    return any(op.fact(reader.inputs[1]).fixed and not op.attr(reader, "transA") for reader in products)
+    products = (node for node, index in x.uses() if node.op_type in ("Gemm", "MatMul") and not index)
+    return any(op.fact(node.inputs[1]).fixed and not op.attr(node, "transA") for node in products)
 
 
 def _makes_windows(node: ir.Node, source: Shape, target: Shape) -> bool:
     """Both axes of an image are split and then regrouped, even if there is just one window."""
-    readers = node.outputs[0].consumers()
-    return len(target) == len(source) + 2 > 5 and all(reader.op_type == "Transpose" for reader in readers)
+    consumers = node.outputs[0].consumers()
+    return len(target) == len(source) + 2 > 5 and all(consumer.op_type == "Transpose" for consumer in consumers)
 
 
-def reshaped(x: ir.Value | None, target: Sequence[Size], sizes: Sizes) -> ir.Value:
+def reshaped(x: ir.Value | None, target: Sequence[Size], dims: TracedDims) -> ir.Value:
     """Draft a Reshape, with a constant target where 0 and -1 can say it."""
-    op, source = sizes.op, sizes.shape(x)
+    op, source = dims.op, dims.shape(x)
     entries = [
         size if isinstance(size, int) else 0 if size in source[axis : axis + 1] else -1
         for axis, size in enumerate(target)
@@ -77,19 +64,19 @@ def reshaped(x: ir.Value | None, target: Sequence[Size], sizes: Sizes) -> ir.Val
     if entries.count(-1) <= 1 and is_whole:
         return op.Reshape(x, shape=entries)
     # With `allowzero` the facts need not allow for an entry that is 0 and so copies another size.
-    return op.Reshape(x, shape=sizes.vector(target), allowzero=1 if op.opset >= 14 and -1 not in target else None)
+    return op.Reshape(x, shape=dims.vector(target), allowzero=1 if op.opset >= 14 and -1 not in target else None)
 
 
-@rule("baked-squeeze", root="Squeeze", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("baked-squeeze", root="Squeeze")
 def baked_squeeze(node: ir.Node, op: Builder) -> None:
     """This Squeeze removes a dynamic axis that was traced at size 1.
 
     That cannot be repaired, since the rest of the graph was recorded without the axis. Export at a larger size.
     """
     require(op.traced and node.graph is op.model.graph, "no axis was freed, or a condition may guard it")
-    sizes = Sizes(op)
-    shape = sizes.shape(node.inputs[0])
-    lost = [shape[axis] for axis in op.attr(node, "axes") or range(len(shape)) if sizes.was(shape[axis], 1)]
+    dims = TracedDims(op)
+    shape = dims.shape(node.inputs[0])
+    lost = [shape[axis] for axis in op.attr(node, "axes") or range(len(shape)) if dims.was(shape[axis], 1)]
     require(lost, "it removes only fixed axes")
-    op.found(f"This Squeeze removes an axis, {Condition(lost[0], 1).in_words(sizes)}.")
+    op.found(f"This Squeeze removes an axis, {Condition(lost[0], 1).in_words(dims)}.")
     raise Refusal("the rest of the graph lacks that axis, so export the model with a size above 1")

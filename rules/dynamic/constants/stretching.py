@@ -8,28 +8,29 @@ import onnx_ir as ir
 from surgery.rulekit import Refusal, Size, label_of, operator_of, require
 
 from ..analysis.contents import traced_contents
+from ..analysis.cuts import Cut, cuts_of, sliced_axes
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
-from ..analysis.ties import sliced_axes, ties_of
-from ..analysis.traced_dims import Sizes, with_sizes
+from ..analysis.ties import ties_of
+from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
 from .assignments import assigned
-from .regrowing import Wanted, expanded, regrown
+from .regrowing import expanded, regrown
 from .reshapes import reshaped
-from .slices import Cut, cuts_of, sliced
+from .slices import sliced
 
 _LONGEST_CHAIN = 150
 
 
 class Stretcher:
-    """The nodes that make a value are copied, so other readers of a shared constant keep what they have."""
+    """The nodes that make a value are copied, so other consumers of a shared constant keep what they have."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self._sizes, self._op = sizes, sizes.op
+    def __init__(self, dims: TracedDims) -> None:
+        self._dims, self._op = dims, dims.op
         self._done: dict[object, ir.Value] = {}
         self._depth = 0
 
     def stretch(self, value: ir.Value | None, wanted: Wanted) -> ir.Value:
-        shape = self._sizes.shape(value)
+        shape = self._dims.shape(value)
         assert value is not None
         wanted = {axis: size for axis, size in wanted.items() if isinstance(shape[axis], int) and shape[axis] != size}
         key = value, frozenset(wanted.items())
@@ -37,7 +38,7 @@ class Stretcher:
             longer = {axis: size for axis, size in wanted.items() if shape[axis] != 1}
             ones = {axis: size for axis, size in wanted.items() if axis not in longer}
             self._require_no_input(value, wanted)
-            self._done[key] = expanded(self._remake(value, longer) if longer else value, ones, self._sizes)
+            self._done[key] = expanded(self._remake(value, longer) if longer else value, ones, self._dims)
         return self._done[key]
 
     def _require_no_input(self, value: ir.Value, wanted: Wanted) -> None:
@@ -52,13 +53,13 @@ class Stretcher:
             try:
                 require(self._depth < _LONGEST_CHAIN, "the traced size comes from too far back")
                 node = self._op.producer(value)
-                return self._MAKERS.get(operator_of(node), Stretcher._pass_through)(self, node, value, wanted)
+                return self._BY_PRODUCER.get(operator_of(node), Stretcher._pass_through)(self, node, value, wanted)
             except Refusal:
                 if not fact.fixed:
                     raise
             finally:
                 self._depth -= 1
-        return regrown(traced_contents(value, self._sizes), wanted, value.name or "a constant", self._sizes)
+        return regrown(traced_contents(value, self._dims), wanted, value.name or "a constant", self._dims)
 
     def _inputs_for(self, node: ir.Node, wanted: Wanted) -> list[ir.Value | None]:
         ties = {tie.result: tie for tie in ties_of(node, self._op)}
@@ -66,7 +67,7 @@ class Stretcher:
         for result, size in wanted.items():
             tie = require(ties.get(result), f"the {node.op_type} {label_of(node)} fixes that size")
             for index, axis in tie.members:
-                if self._sizes.shape(node.inputs[index])[axis] != 1:
+                if self._dims.shape(node.inputs[index])[axis] != 1:
                     needs.setdefault(index, {})[axis] = size
         return [
             self.stretch(value, needs[index]) if index in needs else value for index, value in enumerate(node.inputs)
@@ -76,89 +77,87 @@ class Stretcher:
         return self._op.copy(node, *self._inputs_for(node, wanted)).outputs[node.outputs.index(value)]
 
     def _entries(self, value: ir.Value | None, changes: Wanted) -> ir.Value:
-        return self._sizes.vector(with_sizes([self._sizes.plain(item) for item in self._op.items(value)], changes))
+        return self._dims.vector(with_sizes(self._dims.items(value), changes))
 
     def _fill(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         return self._op.copy(node, self._entries(node.inputs[0], wanted)).outputs[0]
 
     def _expand(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
-        x, shape = node.inputs[0], self._sizes.shape(value)
-        source = self._sizes.shape(x)
+        x, shape = node.inputs[0], self._dims.shape(value)
+        source = self._dims.shape(x)
         added = len(shape) - len(source)
         own = {axis - added: size for axis, size in wanted.items() if axis >= added and source[axis - added] != 1}
-        return self._op.Expand(self.stretch(x, own), self._sizes.vector(with_sizes(shape, wanted)))
+        return self._op.Expand(self.stretch(x, own), self._dims.vector(with_sizes(shape, wanted)))
 
     def _tile(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         x, repeats = node.inputs
-        source, counts = self._sizes.shape(x), self._op.items(repeats)
+        source, counts = self._dims.shape(x), self._op.items(repeats)
         own = {axis: size for axis, size in wanted.items() if counts[axis] == 1}
         more = {axis: size // source[axis] for axis, size in wanted.items() if axis not in own}
-        require(
-            all(more[axis] * source[axis] == wanted[axis] for axis in more), "a Tile repeats only part of that size"
-        )
+        is_whole = all(more[axis] * source[axis] == wanted[axis] for axis in more)
+        require(is_whole, "a Tile repeats only part of that size")
         return self._op.Tile(self.stretch(x, own), self._entries(repeats, more))
 
     def _range(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         start, _, step = node.inputs
         require(not self._op.fact(value).fixed, "its contents tell more")
-        length = self._op.Mul(self._sizes.scalar(wanted[0], self._op.dtype(value)), step)
+        length = self._op.Mul(self._dims.scalar(wanted[0], self._op.dtype(value)), step)
         return self._op.Range(start, self._op.Add(start, length), step)
 
     def _reshape(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
-        sizes, x = self._sizes, node.inputs[0]
-        before, after = sizes.shape(x), with_sizes(sizes.shape(value), wanted)
-        reading = choose(after, before, read_target(layout(after, None, sizes), before, sizes), sizes)
-        return reshaped(self.stretch(x, dict(enumerate(reading))), after, sizes)
+        dims, x = self._dims, node.inputs[0]
+        before, after = dims.shape(x), with_sizes(dims.shape(value), wanted)
+        reading = choose(after, before, read_target(layout(after, None, dims), before, dims), dims)
+        return reshaped(self.stretch(x, dict(enumerate(reading))), after, dims)
 
     def _slice(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         axes = sliced_axes(node, self._op)
         x = self._inputs_for(node, {axis: size for axis, size in wanted.items() if axis not in axes})[0]
-        cuts = cuts_of(node, self._sizes)
+        cuts = cuts_of(node, self._dims)
         for axis in set(axes) & set(wanted):
-            size, length = wanted[axis], self._sizes.shape(x)[axis]
+            size, length = wanted[axis], self._dims.shape(x)[axis]
             require(isinstance(length, int) and cuts[axis].step == 1, f"the Slice {label_of(node)} fixes that size")
-            rows = self._sizes.number(length)
-            if rows == self._sizes.number(size):
+            rows = self._dims.number(length)
+            if rows == self._dims.number(size):
                 x, cuts[axis] = self.stretch(x, {axis: size}), Cut(0, size, 1)
             else:
                 cuts[axis] = self._part_of_table(cuts[axis], rows, size)
-        return sliced(x, cuts, self._sizes)
+        return sliced(x, cuts, self._dims)
 
     def _part_of_table(self, cut: Cut, rows: int, size: Size) -> Cut:
-        sizes = self._sizes
-        first, last, _ = slice(sizes.number(cut.start), sizes.number(cut.end)).indices(rows)
+        dims = self._dims
+        first, last, _ = slice(dims.number(cut.start), dims.number(cut.end)).indices(rows)
         starts: dict[str, tuple[Size, int]] = {}
         if first and last == rows:
             starts["the last ones"] = rows - size, rows
         if first and first == rows - last:
             starts["the middle ones"] = (rows - size) // 2, rows
-        for length in sizes.freed() if first > 2 else ():
-            if sizes.was(length, first):
-                starts[f"those from {sizes.words(length)} on"] = length, rows - first
+        for length in dims.freed() if first > 2 else ():
+            if dims.was(length, first):
+                starts[f"those from {dims.words(length)} on"] = length, rows - first
         starts[f"those from {first} on"] = first, rows - first
-        start, most = self._op.guess(
-            f"Which of a table's {rows} rows does a Slice take for {sizes.words(size)}?", starts
-        )
-        sizes.state_limit(size, most, f"a table has {rows} rows")
+        question = f"Which of a table's {rows} rows does a Slice take for {dims.words(size)}?"
+        start, most = self._op.guess(question, starts)
+        dims.state_limit(size, most, f"a table has {rows} rows")
         return Cut(start, start + size, 1)
 
     def _concat(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         """Along the joined axis, as for `[class token, ones]`, the one input that fits takes the dynamic part."""
-        sizes, axis = self._sizes, self._op.attr(node, "axis") % self._op.rank(value)
+        dims, axis = self._dims, self._op.attr(node, "axis") % self._op.rank(value)
         inputs = self._inputs_for(node, {other: size for other, size in wanted.items() if other != axis})
         if axis in wanted:
             require(not self._op.fact(value).fixed, "its contents tell more")
-            lengths = [sizes.shape(each)[axis] for each in inputs]
+            lengths = [dims.shape(each)[axis] for each in inputs]
             shares = [wanted[axis] - sum(lengths) + length for length in lengths]
-            fitting = [index for index, share in enumerate(shares) if share in sizes.freed()]
+            fitting = [index for index, share in enumerate(shares) if share in dims.freed()]
             require(len(fitting) == 1, f"the Concat {label_of(node)} fixes that size")
             inputs[fitting[0]] = self.stretch(inputs[fitting[0]], {axis: shares[fitting[0]]})
         return self._op.copy(node, *inputs).outputs[0]
 
     def _assignment(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
-        return assigned(node, wanted, self.stretch, self._sizes)
+        return assigned(node, wanted, self.stretch, self._dims)
 
-    _MAKERS: ClassVar[dict[str, Callable[["Stretcher", ir.Node, ir.Value, Wanted], ir.Value]]] = {
+    _BY_PRODUCER: ClassVar[dict[str, Callable[["Stretcher", ir.Node, ir.Value, Wanted], ir.Value]]] = {
         "Concat": _concat,
         "ConstantOfShape": _fill,
         "Expand": _expand,

@@ -2,12 +2,10 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, Builder, Keeps, Refusal, Size, axes_in, require, rule
+from surgery.rulekit import CORRECTIVE, Builder, Keeps, Refusal, Size, axes_in, require, rule, traits
 
-from ..analysis.traced_dims import Sizes
-from .slices import cuts_of
-
-_COPYING = ("Cast", "Expand", "Identity", "Reshape", "Squeeze", "Tile", "Unsqueeze")
+from ..analysis.cuts import cuts_of
+from ..analysis.traced_dims import TracedDims
 
 
 @rule("table-limit", root=("Gather", "Slice"), effect=CORRECTIVE, keeps=Keeps.TRACED, default=False)
@@ -17,31 +15,31 @@ def table_limit(node: ir.Node, op: Builder) -> None:
     The table's length is stated as a limit on that axis, in the report and in the model's metadata.
     """
     require(op.traced, "no axis was freed")
-    table, sizes = node.inputs[0], Sizes(op)
+    table, dims = node.inputs[0], TracedDims(op)
     require(op.fact(table).fixed, "it reads no stored table")
     if node.op_type == "Gather":
-        ends = {op.attr(node, "axis"): _highest(node.inputs[1], sizes) + 1}
+        ends = {op.attr(node, "axis"): _highest(node.inputs[1], dims) + 1}
     else:
-        ends = {axis: cut.end for axis, cut in cuts_of(node, sizes).items()}
+        ends = {axis: cut.end for axis, cut in cuts_of(node, dims).items()}
     for axis, end in ends.items():
-        rows = sizes.number(op.shape(table)[axis])
-        if sizes.is_traced(end) and len(axes_in(end)) == 1 and 0 < sizes.number(end) <= rows:
-            sizes.state_limit(end, rows, f"the table {table and table.name} has {rows} rows")
+        rows = dims.number(op.shape(table)[axis])
+        if dims.is_traced(end) and len(axes_in(end)) == 1 and 0 < dims.number(end) <= rows:
+            dims.state_limit(end, rows, f"the table {table and table.name} has {rows} rows")
 
 
-def _highest(indices: ir.Value | None, sizes: Sizes) -> Size:
+def _highest(indices: ir.Value | None, dims: TracedDims) -> Size:
     """The largest entry of positions that are counted up."""
-    op = sizes.op
+    op = dims.op
     node = op.producer(indices)
-    if node.op_type in _COPYING:
-        return _highest(node.inputs[0], sizes)
+    if node.op_type in traits.CARRIES_ALL:
+        return _highest(node.inputs[0], dims)
     if node.op_type == "Range" and op.items(node.inputs[2]) == (1,):
-        return sizes.plain(op.items(node.inputs[1])[0]) - 1
+        return dims.items(node.inputs[1])[0] - 1
     if node.op_type == "Add":
         offset, rest = sorted(node.inputs, key=lambda value: not op.fact(value).fixed)
-        return _highest(rest, sizes) + int(op.array(offset).max())
+        return _highest(rest, dims) + int(op.array(offset).max())
     if node.op_type == "CumSum":  # counts the tokens that are not padding
-        return sizes.shape(indices)[int(op.attr(node, "axis"))]
+        return dims.shape(indices)[int(op.attr(node, "axis"))]
     if node.op_type == "Mul" and any(op.producer(value).op_type == "Cast" for value in node.inputs):
-        return _highest(node.inputs[0], sizes)
+        return _highest(node.inputs[0], dims)
     raise Refusal("its indices do not count along a dynamic axis")

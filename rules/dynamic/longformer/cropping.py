@@ -4,10 +4,11 @@ import functools
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, axes_in, bodies_of, label_of, require, sources_of
+from surgery.rulekit import Builder, Size, axes_in, bodies_of, downstream, label_of, require, sources_of
 
 from ..analysis.probes import at_length
-from .layers import Longformer, upstream
+from ..analysis.walks import reads_elements
+from .layers import Longformer, lineage
 
 
 def cropped(op: Builder, value: ir.Value, axis: int, length: ir.Value) -> ir.Value:
@@ -16,8 +17,7 @@ def cropped(op: Builder, value: ir.Value, axis: int, length: ir.Value) -> ir.Val
 
 def crop_after_encoder(op: Builder, model: Longformer, length: ir.Value) -> None:
     """Cropping only the outputs would let a head that pools over the tokens see the padding."""
-    encoder = set(upstream([_last_residual(op, model)], through_sizes=True))
-
+    encoder = lineage(_last_residual(op, model), through_shapes=True)
     redrafted: dict[ir.Value | None, ir.Value] = {}
 
     @functools.cache
@@ -37,12 +37,12 @@ def crop_after_encoder(op: Builder, model: Longformer, length: ir.Value) -> None
     padded = {name for name, _ in model.axes}
     for node in [node for node in op.graph if encoder.isdisjoint(node.outputs)]:
         if any(value.name in padded or unpadded(value) is not value for value in sources_of(node)):
-            require(not bodies_of(node), f"the padding cannot be hidden from the body of {label_of(node)}")
+            require(not bodies_of(node), f"the padding cannot be hidden from the subgraph of {label_of(node)}")
             for old, new in zip(node.outputs, op.copy(node, *map(unpadded, node.inputs)).outputs, strict=True):
                 redrafted[old] = new
                 op.replace(old, new)
-    for value in encoder.intersection(op.graph.outputs):
-        if (short := unpadded(value)) is not None and short is not value:
+    for value in op.graph.outputs:
+        if value in encoder and (short := unpadded(value)) is not None and short is not value:
             op.replace(value, short, readers=False)
 
 
@@ -52,11 +52,8 @@ def _counts_tokens(size: Size, model: Longformer) -> bool:
 
 def _last_residual(op: Builder, model: Longformer) -> ir.Value:
     """The sum of the last attention's output and its input. From there on, each token is on its own."""
-    before, after = set(upstream([model.scores[-1]])), {model.scores[-1]}
-    for node in op.graph:
-        if node.op_type not in ("Shape", "Size") and not after.isdisjoint(node.inputs):
-            after.update(node.outputs)
-            skips = (value for value in node.inputs if value in before and value not in after)
-            if node.op_type == "Add" and any(op.rank(value) == 3 and not op.fact(value).fixed for value in skips):
-                return node.outputs[0]
+    before, after = lineage(model.scores[-1]), set(downstream(model.scores[-1:], reads_elements))
+    for node in (node for node in op.graph if node.op_type == "Add" and node in after):
+        if any(value in before and op.rank(value) == 3 and not op.fact(value).fixed for value in node.inputs):
+            return node.outputs[0]
     return require(None, "the end of its last layer is not recognized")

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, GRAPH, WARNING, Builder, Keeps, Refusal, label_of, require, rule
+from surgery.rulekit import GRAPH, Builder, Refusal, label_of, require, traits, upstream
 
+from ...common.nodes import operand
+from ..analysis.walks import chain_to, reads_elements
+from ..declaration import dynamic_rule
 from ..windows.grids import grid_of
-from .layers import Longformer, longformer_in, upstream
+from .layers import Longformer, lineage, longformer_in
 
 
-@rule("untraced-attention", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("untraced-attention", root=GRAPH)
 def untraced_attention(graph: ir.Graph, op: Builder) -> Iterator[ir.Graph]:
     """This Longformer was traced on an input that skipped its global attention, or its loop over chunks.
 
@@ -21,9 +24,8 @@ def untraced_attention(graph: ir.Graph, op: Builder) -> Iterator[ir.Graph]:
     if (marks := _global_mask(op, model)) and not all(map(_joins_global_scores, model.scores)):
         gaps["the global attention and its weights, so global tokens give wrong outputs"] = f"a 1 in {marks}"
     if any(_is_one_chunk(op, node) for node in graph if node.op_type == "Pad"):
-        gaps["the loop over chunks, so longer inputs fail"] = (
-            f"a length above {model.window}, such as {model.window + 1}"
-        )
+        longer = f"a length above {model.window}, such as {model.window + 1}"
+        gaps["the loop over chunks, so longer inputs fail"] = longer
     require(gaps, "every path was traced")
     op.found(f"This Longformer's trace lacks {'; and '.join(gaps)}.")
     raise Refusal(f"the file does not hold that; export it again with {' and '.join(gaps.values())}")
@@ -32,14 +34,14 @@ def untraced_attention(graph: ir.Graph, op: Builder) -> Iterator[ir.Graph]:
 def _global_mask(op: Builder, model: Longformer) -> str | None:
     """The name of the input that marks global tokens: by that name, or because it is merged into the mask."""
     inputs = [value for value in op.model.graph.inputs if not value.is_initializer()]
-    sources = set(upstream([model.mask]))
+    sources = lineage(model.mask)
     merged = [value for value in inputs if value in sources]
     named = [value for value in inputs if "global" in (value.name or "").lower()]
     return next((value.name for value in (*named, *merged[1:])), None)
 
 
 def _joins_global_scores(scores: ir.Value) -> bool:
-    return any(reader.op_type == "Concat" for reader in scores.consumers())
+    return any(consumer.op_type == "Concat" for consumer in scores.consumers())
 
 
 def _is_one_chunk(op: Builder, pad: ir.Node) -> bool:
@@ -48,7 +50,7 @@ def _is_one_chunk(op: Builder, pad: ir.Node) -> bool:
     return len(shape) == 4 and shape[1] == 1 and not any(isinstance(size, int) for size in shape[2:])
 
 
-@rule("unread-chunks", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING, last=True)
+@dynamic_rule("unread-chunks", root=GRAPH, last=True)
 def unread_chunks(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """This Longformer still cuts its input into chunks as it was traced, in a form that no rule can read.
 
@@ -69,13 +71,11 @@ def _is_traced(op: Builder, chunks: ir.Value | None) -> bool:
         return False
     if node.op_type == "Gather":
         return len(op.fact(node.inputs[0]).shape or ()) == 1
-    node = op.producer(node.inputs[2])
-    while node.op_type in ("Expand", "Reshape"):
-        node = op.producer(node.inputs[0])
-    return node.op_type == "Slice"
+    *_, written = chain_to(operand(node, 2), ("Expand", "Reshape"))
+    return op.producer(written).op_type == "Slice"
 
 
-@rule("position-table", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING, last=True)
+@dynamic_rule("position-table", root=GRAPH, last=True)
 def position_table(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """A repaired Longformer takes no more tokens than its table of positions has rows for.
 
@@ -83,24 +83,19 @@ def position_table(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """
     require(op.right_at, "no length was freed")
     model = longformer_in(graph, op)
-    for node in filter(None, (value.producer() for value in upstream([model.scores[0]]))):
-        if (
-            node.op_type == "Gather"
-            and op.fact(node.inputs[0]).fixed
-            and (first := _first_position(op, node.inputs[1]))
-        ):
+    for node in [node for node in upstream(model.scores[:1], reads_elements) if node.op_type == "Gather"]:
+        if op.fact(node.inputs[0]).fixed and (first := _first_position(op, operand(node, 1))):
             rows = op.shape(node.inputs[0])[0]
             if isinstance(rows, int):
                 op.limit(model.axes[-1], rows - first, f"its table of positions has {rows} rows")
                 yield node
 
 
-def _first_position(op: Builder, positions: ir.Value | None) -> int | None:
+def _first_position(op: Builder, positions: ir.Value) -> int | None:
     """Positions count the tokens that are not padding, from 1, and then add the id of padding."""
-    node = op.producer(positions) if positions and positions.producer() else None
-    if node is None or not any(each.op_type == "CumSum" for v in upstream(node.outputs) if (each := v.producer())):
+    if not any(node.op_type == "CumSum" for node in upstream([positions], reads_elements)):
         return None
-    while node.op_type == "Cast":
-        node = op.producer(node.inputs[0])
+    *_, uncast = chain_to(positions, traits.CASTS)
+    node = op.producer(uncast)
     offsets = [value for value in node.inputs if node.op_type == "Add" and op.fact(value).fixed]
     return 1 + sum(grid_of(op, value).offset for value in offsets)

@@ -1,11 +1,14 @@
 """Finds the parts of a Longformer, by the shapes of its banded attention scores."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import KeysView
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from surgery.rulekit import Axis, Builder, Size, axes_in, operator_of, require, sources_of
+from surgery.rulekit import Axis, Builder, Size, axes_in, operator_of, require, sources_of, upstream
+
+from ..analysis.walks import chain_to, reads_elements
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,18 @@ class Longformer:
         """The axes of the inputs that count tokens."""
         return sorted(axes_in(self.length))
 
+    def token_inputs(self, op: Builder) -> list[tuple[ir.Value, int]]:
+        inputs = {value.name: value for value in op.model.graph.inputs}
+        return [(inputs[name], axis) for name, axis in self.axes]
+
+    def draft_length(self, op: Builder) -> ir.Value:
+        """The number of tokens before any padding, as a vector."""
+        return op.dims(op.dim(*self.token_inputs(op)[0]))
+
 
 def longformer_in(graph: ir.Graph, op: Builder) -> Longformer:
     scatters = (node for node in graph if node.op_type == "ScatterND")
-    sums = dict.fromkeys(reader for node in scatters for reader in node.outputs[0].consumers())
+    sums = dict.fromkeys(consumer for node in scatters for consumer in node.outputs[0].consumers())
     layers = require([node for node in sums if _masks_scores(op, node)], "it has no sliding-window attention")
     require(graph is op.model.graph, "the attention is not in the main graph")
     scores = [node.outputs[0] for node in layers]
@@ -39,40 +50,28 @@ def longformer_in(graph: ir.Graph, op: Builder) -> Longformer:
 
 
 def _masks_scores(op: Builder, node: ir.Node) -> bool:
-    return operator_of(node) == "Add" and all(_is_band(op, value) for value in node.inputs)
+    return operator_of(node) == "Add" and all(value and _is_band(op, value) for value in node.inputs)
 
 
-def _is_band(op: Builder, value: ir.Value | None) -> bool:
+def _is_band(op: Builder, value: ir.Value) -> bool:
     """Whether it was assembled from diagonals, in a buffer of `[rows, chunks, window / 2, window + 1]`."""
     shape = op.fact(value).shape or ()
     if len(shape) != 4 or not isinstance(width := shape[-1], int) or width % 2 == 0:
         return False
-    while (node := value and value.producer()) and node.op_type in ("ScatterND", "Transpose", "Reshape"):
-        value = node.inputs[0]
-        if node.op_type == "ScatterND" and (op.fact(value).shape or ())[2:] == (width // 2, width):
-            return True
-    return False
+    producers = (each.producer() for each in chain_to(value, ("Reshape", "ScatterND", "Transpose")))
+    buffers = (node.inputs[0] for node in producers if node and node.op_type == "ScatterND")
+    return any((op.fact(buffer).shape or ())[2:] == (width // 2, width) for buffer in buffers)
 
 
 def _mask(op: Builder, scores: ir.Value) -> ir.Value:
-    signed = (value for value in upstream([scores]) if any(node.op_type == "Less" for node in value.consumers()))
+    signed = (value for value in lineage(scores) if any(node.op_type == "Less" for node in value.consumers()))
     masks = [value for value in signed if op.dtype(value).is_floating_point() and op.rank(value) == 2]
     require(len(masks) == 1, "its attention mask is not recognized")
     return masks[0]
 
 
-def upstream(values: Iterable[ir.Value], through_sizes: bool = False) -> Iterator[ir.Value]:
-    """These values and all that they are computed from. What gives only its shape is left out unless asked for."""
-    stack = list(values)
-    seen = set(stack)
-    while stack:
-        yield (value := stack.pop())
-        node = value.producer()
-        if node is not None and (through_sizes or node.op_type not in ("Shape", "Size")):
-            fresh = [source for source in dict.fromkeys(sources_of(node)) if source not in seen]
-            seen.update(fresh)
-            stack += fresh
-
-
-def input_named(op: Builder, name: str) -> ir.Value:
-    return next(value for value in op.model.graph.inputs if value.name == name)
+def lineage(value: ir.Value, through_shapes: bool = False) -> KeysView[ir.Value]:
+    """The value and all that it is computed from. What gives only its shape is left out unless asked for."""
+    nodes = upstream([value], None if through_shapes else reads_elements)
+    read = (sources_of(node) for node in nodes if through_shapes or reads_elements(node))
+    return dict.fromkeys(itertools.chain([value], *read)).keys()

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from surgery.rulekit import Builder, operands_of, require
+from surgery.rulekit import Builder, operands_of, reachable, require
 
 from .model import Unrolled
 from .states import fitted_state
@@ -47,15 +47,13 @@ class Ends:
 
     def value(self, term: Term) -> ir.Value:
         self._loop.require_outside(term)
-        pending, needed = [term], set()
-        while pending:
-            each = pending.pop()
-            if each.positions and each not in needed and each not in self.drafted:
-                needed.add(each)
-                pending += filter(None, each.inputs)
-        for each in sorted(needed, key=lambda each: each.order):
+        sources = reachable([term], lambda each: filter(None, each.inputs) if self._is_due(each) else ())
+        for each in sorted(filter(self._is_due, sources), key=lambda each: each.order):
             self.drafted[each] = self._draft(each)
         return self.drafted.get(term, term.value)
+
+    def _is_due(self, term: Term) -> bool:
+        return bool(term.positions) and term not in self.drafted
 
     def _draft(self, term: Term) -> ir.Value:
         inputs = [self.drafted.get(each, each.value) if each else None for each in term.inputs]
@@ -76,8 +74,8 @@ def draft_loop(
     outer = {part: ends.value(part.last) for part in loop.having(Role.INVARIANT)}
     outer |= {part: ends.value(require(part.last.inputs[0], "no source")) for part in loop.having(Role.READ)}
     last_trip = op.Sub(trips, 1)
-    trip, proceed = _input("trip", ir.DataType.INT64, ir.Shape(())), _input("proceed", ir.DataType.BOOL, ir.Shape(()))
-    carried = {part: _input("state", op.dtype(part.last.value)) for part in states}
+    trip, proceed = ir.val("trip", ir.DataType.INT64, []), ir.val("proceed", ir.DataType.BOOL, [])
+    carried = {part: ir.val("state", op.dtype(part.last.value)) for part in states}
     with op.subgraph("step", [trip, proceed, *carried.values()]) as body:
         values = _Body(loop, trip, last_trip, op).draft([*updates, *scanned], outer, carried)
         results = [(proceed, ir.DataType.BOOL), *((values[p], op.dtype(p.last.value)) for p in (*updates, *scanned))]
@@ -89,10 +87,6 @@ def draft_loop(
     return dict(zip(updates, finals, strict=True)), dict(zip(scanned, stacked, strict=True))
 
 
-def _input(name: str, dtype: ir.DataType, shape: ir.Shape | None = None) -> ir.Value:
-    return ir.Value(name=name, type=ir.TensorType(dtype), shape=shape)
-
-
 class _Body:
     def __init__(self, loop: Unrolled, trip: ir.Value, last_trip: ir.Value, op: Builder) -> None:
         self._loop, self._trip, self._last_trip, self._op, self._copier = loop, trip, last_trip, op, Copier(op)
@@ -101,9 +95,7 @@ class _Body:
         self, results: Sequence[Part], outer: Mapping[Part, ir.Value], carried: Mapping[Part, ir.Value]
     ) -> dict[Part, ir.Value]:
         """`outer` has the invariants, and the tensor that each read reads."""
-        needed = set(results)
-        for part in reversed(self._loop.parts):
-            needed.update(filter(None, part.inputs if part in needed else ()))
+        needed = set(reachable(results, lambda part: filter(None, part.inputs)))
         values, position = {**outer, **carried}, self._position()
         for part in (part for part in self._loop.parts if part in needed):
             if part.role is Role.READ:

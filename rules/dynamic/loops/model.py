@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surgery.rulekit import Refusal, operator_of, require
+from surgery.rulekit import Refusal, operator_of, require, traits
 
 from .steps import Pair, Part, Role, Series, Step, match_steps, pairs_after, unify
 from .terms import Term
 
 _LARGEST_COUNTER = 4096  # elements
+_LAYOUT = traits.CASTS | traits.RESHAPES
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,15 @@ class Unrolled:
 
     def _stacks_of(self, part: Part) -> Iterator[Stack]:
         column = self.column(part)
-        for user in part.last.users:
-            if operator_of(user.node) == "Concat" and user not in self._inside:
-                pieces = list(filter(None, user.inputs))
+        for consumer in part.last.consumers:
+            if operator_of(consumer.node) == "Concat" and consumer not in self._inside:
+                pieces = list(filter(None, consumer.inputs))
                 for is_reversed, ordered in ((False, pieces), (True, pieces[::-1])):
                     end = len(ordered) - ordered[::-1].index(part.last)
                     start = end - len(column)
                     others = [*ordered[: max(start, 0)], *ordered[end:]]
                     if start >= 0 and ordered[start:end] == column and self._are_apart(others):
-                        yield Stack(user, part, is_reversed, ordered[:start], ordered[end:])
+                        yield Stack(consumer, part, is_reversed, ordered[:start], ordered[end:])
                         break
 
     def _are_apart(self, terms: Sequence[Term]) -> bool:
@@ -93,12 +94,12 @@ class Unrolled:
         return not any(term in self._inside and term not in self.steps[0].values() for term in terms)
 
     @functools.cached_property
-    def _own_users(self) -> set[Term]:
+    def _own(self) -> set[Term]:
         return self._inside | {stack.concat for stack in self.stacks}
 
     def escapes(self, term: Term) -> bool:
         """Whether something other than the steps and their stacks uses it."""
-        return any(value.is_graph_output() for value in term.values) or not self._own_users.issuperset(term.users)
+        return any(value.is_graph_output() for value in term.values) or not self._own.issuperset(term.consumers)
 
     @functools.cached_property
     def stateless(self) -> set[Part]:
@@ -116,11 +117,8 @@ def find_loop(series: Sequence[Series], positions: range) -> Unrolled:
     for order in (positions, positions[::-1]):
         reads = _last_reads(series, order)
         roots: list[Pair] = []
-        loop, candidates, reason = (
-            None,
-            pairs_after(reads),
-            "no step uses the one before, and their results are not stacked",
-        )
+        loop, candidates = None, pairs_after(reads)
+        reason = "no step uses the one before, and their results are not stacked"
         for pair in candidates:
             if loop is None or pair not in loop.by_pair:
                 try:
@@ -142,6 +140,3 @@ def has_alike_steps(series: Sequence[Series], positions: range) -> bool:
     """Whether neighbouring positions go through the same operators, as those of a loop do."""
     reads = _last_reads(series, positions)
     return any(last.node.op_type not in _LAYOUT for last, _ in pairs_after(reads) if not last.read)
-
-
-_LAYOUT = {"Cast", "Reshape", "Squeeze", "Unsqueeze"}

@@ -49,9 +49,9 @@ class Run:
 def find_runs(graph: ir.Graph, op: Builder) -> Iterator[Run]:
     families: dict[Hashable, dict[ir.Value, Read]] = defaultdict(dict)
     for node in graph:
-        if reader := _READERS.get(operator_of(node)):
+        if reads_at := _READS_AT.get(operator_of(node)):
             with contextlib.suppress(Refusal):
-                for value, read in reader(node, op):
+                for value, read in reads_at(node, op):
                     size = op.shape(read.source)[read.axis]
                     families[_input_axis(size, op), *(_size_at(size, n) for n in _PROBES)][value] = read
     for reads in families.values():
@@ -131,13 +131,13 @@ def _unbound(node: ir.Node, op: Builder) -> Iterator[tuple[ir.Value, Read]]:
     if sizes := op.attr(node, "split"):
         is_by_ones = set(sizes) == {1}
     else:
-        readers = {use.node.op_type for value in node.outputs for use in value.uses()}
-        is_by_ones = readers == {"Squeeze"} or _traced(op.shape(source)[axis], op) == len(node.outputs)
+        consumers = {each.op_type for each in node.successors()}
+        is_by_ones = consumers == {"Squeeze"} or _traced(op.shape(source)[axis], op) == len(node.outputs)
     for position, value in enumerate(node.outputs if is_by_ones else ()):
         yield value, Read(source, axis, position, keeps_axis=True)
 
 
-_READERS: dict[str, Callable[[ir.Node, Builder], Iterator[tuple[ir.Value, Read]]]] = {
+_READS_AT: dict[str, Callable[[ir.Node, Builder], Iterator[tuple[ir.Value, Read]]]] = {
     "Gather": _gathered,
     "Slice": _sliced,
     "Split": _unbound,

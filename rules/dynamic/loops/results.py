@@ -75,9 +75,7 @@ class Roller:
     def _trips(self) -> ir.Value:
         op, term = self._op, require(self._loop.having(Role.READ), "its steps read nothing")[0].last
         assert term.read is not None
-        trips = op.Gather(op.Shape(term.read.source), np.int64(term.read.axis))
-        if fewer := self._length - len(self._loop.steps):
-            trips = op.Sub(trips, fewer)
+        trips = op.scalar(op.dim(term.read.source, term.read.axis) - (self._length - len(self._loop.steps)))
         # Too short an axis then fails at its read. Only a Loop that is sure to run has results of a known shape.
         if self._may_be_idle:
             return trips
@@ -94,7 +92,7 @@ class Roller:
         axis = op.attr(stack.concat.node, "axis") % rank
         lead = [self._ends.value(term) for term in stack.lead]
         if self._may_be_idle:
-            pieces = op.Reshape(pieces, shape=op.Concat([-1], op.Shape(lead[-1]), axis=0))
+            pieces = op.Reshape(pieces, shape=op.dims(-1, op.Shape(lead[-1])))
             pieces = op.Gather(pieces, op.Range(0, trips, 1))  # changes nothing, but lets the length be proved
         joined = _joined(_flipped(pieces, op) if stack.is_reversed else pieces, axis, rank, op)
         inputs = [*lead, joined, *(self._trailing(term) for term in stack.trail)]
@@ -116,4 +114,4 @@ def _joined(pieces: ir.Value, axis: int, rank: int, op: Builder) -> ir.Value:
     if (op.fact(pieces).shape or ())[axis + 1 : axis + 2] == (1,):
         return op.Squeeze(pieces, axes=[axis + 1])
     rest = op.Slice(op.Shape(pieces), starts=[axis + 2], ends=[rank + 1])
-    return op.Reshape(pieces, shape=op.Concat([*[0] * axis, -1], rest, axis=0))
+    return op.Reshape(pieces, shape=op.dims(*[0] * axis, -1, rest))

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, GRAPH, WARNING, Builder, Keeps, Refusal, rule
+from surgery.rulekit import GRAPH, Builder, Refusal
 
+from ..declaration import dynamic_rule
 from .model import Unrolled, find_loop, has_alike_steps
 from .reads import FEWEST_STEPS, Run, find_runs
 from .results import Roller, Uses
@@ -13,7 +14,7 @@ from .steps import Role
 from .terms import series_of, terms_of
 
 
-@rule("unrolled-loop", root=GRAPH, effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("unrolled-loop", root=GRAPH)
 def unrolled_loop(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """Tracing unrolled a loop over a dynamic axis, so the model holds at one length only.
 

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from surgery.rulekit import Refusal, require
+from surgery.rulekit import Refusal, reachable, require
 
 from .reads import FEWEST_STEPS
 from .terms import Term
@@ -46,15 +46,12 @@ Step = dict[Part, Term]
 
 def pairs_after(seeds: Iterable[Pair]) -> list[Pair]:
     """What may correspond, going forwards from the reads. The latest come first."""
-    found = dict.fromkeys(seeds)
-    pending = list(found)
-    while pending:
-        last, before = pending.pop()
-        for pair in itertools.product(last.users, before.users):
-            if pair not in found and _are_alike(*pair) and (last, before) in _input_pairs(*pair):
-                found[pair] = None
-                pending.append(pair)
-    return sorted(found, key=lambda pair: -pair[0].order)
+
+    def following(pair: Pair) -> Iterable[Pair]:
+        candidates = itertools.product(pair[0].consumers, pair[1].consumers)
+        return (each for each in candidates if _are_alike(*each) and pair in _input_pairs(*each))
+
+    return sorted(reachable(seeds, following), key=lambda pair: -pair[0].order)
 
 
 def _are_alike(last: Term, before: Term) -> bool:
@@ -119,10 +116,11 @@ def _step_before(later: Step, parts: Sequence[Part], position: int) -> Step:
             _bind(step, part, require(part.series.get(position), unlike), unlike)
         elif part.update:
             _bind(step, part.update, later[part], unlike)
-    for part in parts:  # those that lead to no state are found among the users of their inputs
+    for part in parts:  # those that lead to no state are found among the consumers of their inputs
         varying = (step[each] for each in part.inputs if each in step and each.role in _VARYING)
         if part not in step and (source := next(varying, None)):
-            _bind(step, part, require(next((u for u in source.users if _fits(step, part, u)), None), unlike), unlike)
+            fitting = (term for term in source.consumers if _fits(step, part, term))
+            _bind(step, part, require(next(fitting, None), unlike), unlike)
     require(len(step) == len(parts), unlike)
     return step
 

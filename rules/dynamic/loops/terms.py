@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Contents, in_order, label_of, operands_of, operator_of, signature_of
+from surgery.rulekit import Builder, Contents, in_order, label_of, operands_of, operator_of, signature_of, upstream
 
 from .reads import Read
 
@@ -25,7 +25,7 @@ class Term:
     read: Read | None = None
     positions: int = 0
     """A bit for each position whose read it depends on."""
-    users: list[Term] = field(default_factory=list)
+    consumers: list[Term] = field(default_factory=list)
 
     @property
     def value(self) -> ir.Value:
@@ -43,7 +43,7 @@ class Term:
 
 def terms_of(graph: ir.Graph, reads: Mapping[ir.Value, Read], op: Builder) -> list[Term]:
     """Those on which the graph's outputs depend, in order."""
-    contents, nodes = Contents(), in_order(graph)
+    contents = Contents()
     known: dict[Hashable, Term] = {}
     terms: dict[ir.Value, Term] = {}
 
@@ -57,8 +57,9 @@ def terms_of(graph: ir.Graph, reads: Mapping[ir.Value, Read], op: Builder) -> li
         terms[value] = known.setdefault(key, term)
         terms[value].values.append(value)
 
-    needed = _needed(graph, nodes)
-    for node in (node for node in nodes if not needed.isdisjoint(node.outputs) and operator_of(node) != "Constant"):
+    live = set(upstream(graph.outputs, lambda node: node.graph is graph))
+    needed = {*graph.outputs, *(value for node in live for value in operands_of(node))}
+    for node in (node for node in in_order(graph) if node in live and operator_of(node) != "Constant"):
         inputs = tuple(leaf(value) if value else None for value in operands_of(node))
         if operator_of(node) == "Identity" and inputs[0]:
             terms[node.outputs[0]] = inputs[0]
@@ -73,18 +74,10 @@ def terms_of(graph: ir.Graph, reads: Mapping[ir.Value, Read], op: Builder) -> li
     return list(known.values())
 
 
-def _needed(graph: ir.Graph, nodes: list[ir.Node]) -> set[ir.Value | None]:
-    needed: set[ir.Value | None] = set(graph.outputs)
-    for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(operands_of(node))
-    return needed
-
-
 def _link(term: Term) -> None:
     term.positions = 1 << term.read.position if term.read else 0
     for source in dict.fromkeys(filter(None, term.inputs)):
-        source.users.append(term)
+        source.consumers.append(term)
         term.positions |= source.positions
 
 

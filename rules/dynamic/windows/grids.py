@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from surgery.rulekit import Builder, Refusal, Size, operator_of, require
+from surgery.rulekit import Builder, Size, operator_of, require, traits
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def grid_of(op: Builder, value: ir.Value | None) -> Grid:
     if fact.constant is not None or (fact.items and all(isinstance(item, int) for item in fact.items)):
         return _grid_of_array(op.array(value))
     node = op.producer(value)
-    return require(_READERS.get(operator_of(node)), f"the indices come from {node.op_type}")(op, node)
+    return require(_BY_PRODUCER.get(operator_of(node)), f"the indices come from {node.op_type}")(op, node)
 
 
 def coordinates_of(op: Builder, indices: ir.Value | None) -> list[Grid]:
@@ -66,9 +66,9 @@ def _non_zero(op: Builder, node: ir.Node) -> Grid:
     """The exporter spells `arange(n)` as the places of n ones."""
     ones = node.inputs[0]
     require(op.rank(ones) == 1, "NonZero does not read a vector")
-    maker = ones.producer() if ones else None
-    is_filled = maker is not None and operator_of(maker) == "ConstantOfShape"
-    fill = op.attr(maker, "value") if maker and is_filled else op.array(ones)
+    producer = ones.producer() if ones else None
+    is_filled = producer is not None and operator_of(producer) == "ConstantOfShape"
+    fill = op.attr(producer, "value") if producer and is_filled else op.array(ones)
     require(fill is not None and np.asarray(fill).all(), "NonZero reads zeros")
     return Grid(0, {-1: Run(op.shape(ones)[0], 1, ones)})
 
@@ -100,15 +100,14 @@ def _sum(op: Builder, node: ir.Node) -> Grid:
 
 def _product(op: Builder, node: ir.Node) -> Grid:
     factor, grid = sorted((grid_of(op, value) for value in node.inputs), key=lambda each: len(each.runs))
-    if factor.runs:
-        raise Refusal("both factors vary")
+    require(not factor.runs, "both factors vary")
     runs = {axis: replace(run, stride=run.stride * factor.offset) for axis, run in grid.runs.items()}
     return Grid(grid.offset * factor.offset, runs)
 
 
-_READERS: dict[str, Callable[[Builder, ir.Node], Grid]] = {
-    **dict.fromkeys(("Reshape", "Squeeze", "Transpose", "Unsqueeze"), _regrouped),
-    **dict.fromkeys(("Cast", "Expand", "Identity"), _unchanged),
+_BY_PRODUCER: dict[str, Callable[[Builder, ir.Node], Grid]] = {
+    **dict.fromkeys(traits.RESHAPES | {"Transpose"}, _regrouped),
+    **dict.fromkeys(traits.CASTS | {"Expand", "Identity"}, _unchanged),
     "Add": _sum,
     "Mul": _product,
     "NonZero": _non_zero,

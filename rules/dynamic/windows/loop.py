@@ -16,7 +16,7 @@ def draft_loop(op: Builder, series: Series, count: ir.Value, axis: int, stacks: 
 
 
 def _body(op: Builder, series: Series, dtype: ir.DataType) -> ir.Graph:
-    turn, going = _scalar("turn", ir.DataType.INT64), _scalar("going", ir.DataType.BOOL)
+    turn, going = ir.val("turn", ir.DataType.INT64, []), ir.val("going", ir.DataType.BOOL, [])
     so_far = ir.Value(name="so_far", type=ir.SequenceType(ir.TensorType(dtype)))
     with op.subgraph("each_window", [turn, going, so_far]) as body:
         inner: dict[ir.Value, ir.Value] = {}
@@ -30,7 +30,3 @@ def _body(op: Builder, series: Series, dtype: ir.DataType) -> ir.Graph:
         goes_on.type, goes_on.shape, longer.type = going.type, going.shape, so_far.type
         body.outputs.extend([goes_on, longer])
     return body
-
-
-def _scalar(name: str, dtype: ir.DataType) -> ir.Value:
-    return ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape([]))

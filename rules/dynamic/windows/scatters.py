@@ -5,23 +5,26 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Size, operator_of, require, rule
+from surgery.rulekit import Builder, Size, operator_of, require, traits
 
-from ..analysis.probes import note_traced, probed, require_dynamic, size_along
+from ...common.nodes import operand
+from ..analysis.probes import note_traced, probed, require_dynamic
+from ..analysis.walks import chain_to
+from ..declaration import dynamic_rule
 from .grids import coordinates_of
 from .loop import draft_loop
 from .series import Series, Windows, series_of, window_of
 
-_KEEP_CONTENTS = ("Expand", "Identity", "Reshape", "Unsqueeze")
+_KEEP_CONTENTS = traits.RESHAPES | {"Expand", "Identity"}
 
 
-@rule("scattered-windows", root="ScatterND", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("scattered-windows", root="ScatterND")
 def scattered_windows(node: ir.Node, op: Builder) -> ir.Value:
     """A loop that copies windows into a buffer was unrolled, so longer inputs leave the later slots unwritten.
 
     The ScatterND chain becomes one Gather that fills every slot, or a Loop if something is computed from each window.
     """
-    require(not any(_continues(reader, node) for reader in node.outputs[0].consumers()), "it is not the last write")
+    require(not any(_continues(consumer, node) for consumer in node.outputs[0].consumers()), "it is not the last write")
     axis, last = _slot(op, node)
     chain = _chain(op, node, axis, last)
     buffer = require(chain[0].inputs[0], "there is no buffer")
@@ -35,14 +38,14 @@ def scattered_windows(node: ir.Node, op: Builder) -> ir.Value:
         "so other lengths fail or leave slots of its buffer unwritten."
     )
     note_traced(op, windows.length(op), windows.reach(len(chain) + spare))
-    count = size_along(op, buffer, axis)
+    count = op.scalar(op.dim(buffer, axis))
     if not series.nodes and axis == windows.axis:
         return windows.draft_all(op, count)
     return draft_loop(op, series, count, axis, stacks=True)
 
 
-def _continues(reader: ir.Node, node: ir.Node) -> bool:
-    return operator_of(reader) == "ScatterND" and reader.inputs[0] is node.outputs[0]
+def _continues(consumer: ir.Node, node: ir.Node) -> bool:
+    return operator_of(consumer) == "ScatterND" and consumer.inputs[0] is node.outputs[0]
 
 
 def _slot(op: Builder, node: ir.Node) -> tuple[int, int]:
@@ -73,11 +76,11 @@ def _chain(op: Builder, node: ir.Node, axis: int, last: int) -> list[ir.Node]:
 
 def _written(op: Builder, node: ir.Node, slab: Sequence[int]) -> ir.Value:
     """The update, before the exporter fitted it to the indices."""
-    value, found = node.inputs[2], None
-    while value is not None and _long(shape := probed(op, op.shape(value))) == _long(slab):
+    found = None
+    for value in chain_to(operand(node, 2), _KEEP_CONTENTS):
+        if _long(shape := probed(op, op.shape(value))) != _long(slab):
+            break
         found = value if shape == slab else found
-        maker = value.producer()
-        value = maker.inputs[0] if maker and operator_of(maker) in _KEEP_CONTENTS else None
     return require(found, "the update does not have the shape of a slot")
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Contents, Size, bodies_of, operator_of, require, signature_of
 
-from ..analysis.probes import require_dynamic, size_along
+from ..analysis.probes import require_dynamic
 
 Column = tuple[ir.Value | None, ...]
 """The values that play one part, in each turn of the loop."""
@@ -35,7 +35,8 @@ class Windows:
     def draft_count(self, op: Builder, reach: int | None = None) -> ir.Value:
         """How many windows fit; with `reach`, how many have that much of the source from their start on."""
         unused = replace(self, width=reach or self.width).reach(0)
-        return op.Div(op.Sub(size_along(op, self.source, self.axis), unused), self.step)
+        # Div need not floor: a count below 0 gives no window either.
+        return op.Div(op.scalar(op.dim(self.source, self.axis) - unused), self.step)
 
     def draft_positions(self, op: Builder, count: ir.Value) -> ir.Value:
         """The indices along the axis, one row for each window."""
@@ -86,12 +87,12 @@ def series_of(op: Builder, results: Sequence[ir.Value]) -> Series:
         elif column[0] in columns:
             require(columns[column[0]] == column or _is_invariant(op, column), "the parts are wired differently")
         elif not _is_invariant(op, columns.setdefault(column[0], column)):
-            makers = _alike_producers(op, column)
-            inputs = list(zip(*(maker.inputs for maker in makers), strict=True))
-            if operator_of(makers[0]) == "Slice" and len(set(inputs[0])) == 1 and _moves(op, makers):
-                reads[makers[0].outputs[0]] = _progression([window_of(op, value) for value in column])
+            producers = _alike_producers(op, column)
+            inputs = list(zip(*(producer.inputs for producer in producers), strict=True))
+            if operator_of(producers[0]) == "Slice" and len(set(inputs[0])) == 1 and _moves(op, producers):
+                reads[producers[0].outputs[0]] = _progression([window_of(op, value) for value in column])
             else:
-                stack += [makers[0], *inputs]
+                stack += [producers[0], *inputs]
     require(reads, "the parts read no windows")
     require(len({windows.step for windows in reads.values()}) == 1, "the windows move at different steps")
     return Series(results[0], reads, list(nodes))
@@ -108,12 +109,12 @@ def _is_invariant(op: Builder, column: Column) -> bool:
 
 
 def _alike_producers(op: Builder, column: Column) -> list[ir.Node]:
-    makers, contents = [op.producer(value) for value in column], Contents()
+    producers, contents = [op.producer(value) for value in column], Contents()
     forms = {
-        (signature_of(node, contents), value and value.index()) for node, value in zip(makers, column, strict=True)
+        (signature_of(node, contents), value and value.index()) for node, value in zip(producers, column, strict=True)
     }
-    require(len(forms) == 1 and not bodies_of(makers[0]), "the parts are computed differently")
-    return makers
+    require(len(forms) == 1 and not bodies_of(producers[0]), "the parts are computed differently")
+    return producers
 
 
 def _moves(op: Builder, slices: Sequence[ir.Node]) -> bool:

@@ -2,14 +2,15 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, require, rule
+from surgery.rulekit import Builder, require
 
 from ..analysis.probes import note_traced
+from ..declaration import dynamic_rule
 from .loop import draft_loop
 from .series import Series, Windows, series_of
 
 
-@rule("joined-windows", root="Concat", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("joined-windows", root="Concat")
 def joined_windows(node: ir.Node, op: Builder) -> ir.Value:
     """A loop over the windows of a dynamic axis was unrolled, so their number is fixed.
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Size, axes_in, product, require, rule
+from surgery.rulekit import Builder, Keeps, axes_in, product, require
 
 from ..analysis.probes import note_traced, probed
+from ..declaration import dynamic_rule
 from .grids import Run, grid_of
 from .series import Windows
 
@@ -37,7 +38,7 @@ class _View:
         return length if fits else None
 
 
-@rule("baked-strides", root="Gather", effect=CORRECTIVE, keeps=Keeps.TRACED, default=False, severity=WARNING)
+@dynamic_rule("baked-strides", root="Gather")
 def baked_strides(node: ir.Node, op: Builder) -> ir.Value:
     """This `as_strided` has the strides of the traced length, so at other lengths it reads the wrong elements.
 
@@ -48,11 +49,11 @@ def baked_strides(node: ir.Node, op: Builder) -> ir.Value:
     require(any(run.count != 1 for run in view.outer), "its strides do not depend on the length")
     op.found(f"This `as_strided` has the strides of an axis of {length}, and reads the wrong elements at other sizes.")
     others = product(run.count for run in (*view.outer, *view.inner))
-    note_traced(op, _length(op, view, others), length)
+    note_traced(op, op.shape(view.windows.source)[0] // others, length)
     return _draft(op, view)
 
 
-@rule("foreign-strides", root="Gather", effect=CORRECTIVE, keeps=Keeps.NOTHING, default=False, severity=WARNING)
+@dynamic_rule("foreign-strides", root="Gather", keeps=Keeps.NOTHING)
 def foreign_strides(node: ir.Node, op: Builder) -> ir.Value:
     """This `as_strided` has the strides of PyTorch's transposed memory, and may be wrong even at the traced size.
 
@@ -94,16 +95,12 @@ def _is_prefix(size: int, shape: Sequence[int]) -> bool:
     return size in itertools.accumulate(shape, operator.mul, initial=1)
 
 
-def _length(op: Builder, view: _View, others: Size) -> Size:
-    return op.shape(view.windows.source)[0] // others
-
-
 def _draft(op: Builder, view: _View) -> ir.Value:
     outer, inner = ([_draft_size(op, run) for run in runs] for runs in (view.outer, view.inner))
-    source = op.Reshape(view.windows.source, op.Concat(*outer, op.constant([-1]), *inner, axis=0))
+    source = op.Reshape(view.windows.source, op.dims(*outer, -1, *inner))
     windows = replace(view.windows, source=source)
     return windows.draft_all(op, windows.draft_count(op))
 
 
-def _draft_size(op: Builder, run: Run) -> ir.Value:
-    return op.constant([run.count]) if isinstance(run.count, int) else op.Shape(run.vector)
+def _draft_size(op: Builder, run: Run) -> int | ir.Value:
+    return run.count if isinstance(run.count, int) else op.Shape(run.vector)
