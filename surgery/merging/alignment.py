@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ..facts import Facts
-from ..graph import label_of, operator_of
+from ..graph import label_of, operator_of, reachable
 from ..rulekit import Contents, operands_of, signature_of
 from .traces import MergeRefusal, TraceFile
 
@@ -51,17 +51,14 @@ def differences(base: TraceFile, traces: Sequence[TraceFile]) -> list[Difference
         if len(tensors) < len(traces) or len({(tensor.dtype, *tensor.shape) for tensor in tensors}) > 1:
             continue
         if len({contents.key(tensor) for tensor in tensors}) > 1:
-            if tensors[0].size > _MOST_ELEMENTS or not (tensors[0].dtype.is_integer() or _is_float(tensors[0])):
+            dtype = tensors[0].dtype
+            if tensors[0].size > _MOST_ELEMENTS or not (dtype.is_integer() or dtype.is_floating_point()):
                 raise MergeRefusal(
                     f"The traces have different weights, such as input {site[1]} of {label_of(site[0])}. "
                     "Export them from one checkpoint; or, if they are two sides of a branch, give --when."
                 )
             result.append(Difference(site, np.stack([tensor.numpy() for tensor in tensors])))
     return result
-
-
-def _is_float(tensor: ir.TensorProtocol) -> bool:
-    return tensor.dtype.is_floating_point()
 
 
 class _Walk:
@@ -73,17 +70,16 @@ class _Walk:
     def constants(self) -> dict[Site, ir.TensorProtocol]:
         """What the other trace has where the base has a constant."""
         outputs = zip(self._base.model.graph.outputs, self._other.model.graph.outputs, strict=True)
-        pending: list[tuple[ir.Value, ir.Value, Site | None]] = [(a, b, None) for a, b in outputs]
-        seen: set[tuple[ir.Node, ir.Node]] = set()
-        while pending:
-            a, b, site = pending.pop()
-            if (nodes := self._makers(origin(a), origin(b), site)) and nodes not in seen:
-                seen.add(nodes)
-                operands = enumerate(zip(*map(operands_of, nodes), strict=True))
-                pending += [(x, y, (nodes[0], index)) for index, (x, y) in operands if x and y]
+        ends = filter(None, (self._producers(origin(a), origin(b), None) for a, b in outputs))
+        for _ in reachable(ends, self._preceding):  # which notes the constants on its way
+            pass
         return self._constants
 
-    def _makers(self, a: ir.Value, b: ir.Value, site: Site | None) -> tuple[ir.Node, ir.Node] | None:
+    def _preceding(self, nodes: tuple[ir.Node, ir.Node]) -> Iterable[tuple[ir.Node, ir.Node]]:
+        pairs = enumerate(zip(*map(operands_of, nodes), strict=True))
+        return filter(None, (self._producers(origin(a), origin(b), (nodes[0], i)) for i, (a, b) in pairs if a and b))
+
+    def _producers(self, a: ir.Value, b: ir.Value, site: Site | None) -> tuple[ir.Node, ir.Node] | None:
         """The two nodes, if there is further to go."""
         own, other = self._facts[0][a], self._facts[1][b]
         first, second = a.producer(), b.producer()

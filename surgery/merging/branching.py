@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import onnx_ir as ir
 
 from ..facts import Facts
+from ..graph import reachable
 from ..rulekit import CORRECTIVE, MODEL, Builder, Contents, Rule, in_order, operands_of, require, rule, signature_of
 from .alignment import origin
 from .expressions import Expression
@@ -93,38 +94,32 @@ class _Joiner:
 
     def _part(self, outputs: Iterable[Pair]) -> tuple[list[tuple[ir.Node, ir.Node]], list[Pair]]:
         """From the outputs backwards: the nodes that both traces end with, in order, and the values where they part."""
-        tail: dict[tuple[ir.Node, ir.Node], None] = {}
-        forks: dict[Pair, None] = {}
-        pending = list(outputs)
-        while pending:
-            a, b = map(origin, pending.pop())
-            first, second = a.producer(), b.producer()
-            if not self._differ(a, b):
-                continue
-            if not (
-                first and second and first.outputs.index(a) == second.outputs.index(b) and self._alike(first, second)
-            ):
-                forks[a, b] = None
-            elif (first, second) not in tail:
-                tail[first, second] = None
-                pending += [(x, y) for x, y in _operands(first, second) if x and y]
+
+        def before(pair: Pair) -> Iterable[Pair]:
+            nodes = self._alike_producers(*pair)
+            return self._differing(_operands(*nodes) if nodes else ())
+
+        found = {pair: self._alike_producers(*pair) for pair in reachable(self._differing(outputs), before)}
+        tail, forks = dict.fromkeys(filter(None, found.values())), [pair for pair in found if not found[pair]]
         places = {node: place for place, node in enumerate(self._first.nodes)}
-        return sorted(tail, key=lambda nodes: places[nodes[0]]), list(forks)
+        return sorted(tail, key=lambda nodes: places[nodes[0]]), forks
 
-    def _differ(self, a: ir.Value, b: ir.Value) -> bool:
-        return self._first.number[a] != self._second.number[b]
+    def _differing(self, pairs: Iterable[tuple[ir.Value | None, ir.Value | None]]) -> list[Pair]:
+        return [(origin(a), origin(b)) for a, b in pairs if a and b and self._first.number[a] != self._second.number[b]]
 
-    def _alike(self, first: ir.Node, second: ir.Node) -> bool:
-        """One operator with the same weights, whose other inputs an If can stand for."""
-        is_flat = 0 < len(first.inputs) == len(operands_of(first))
-        if not is_flat or signature_of(first, self._contents) != signature_of(second, self._contents):
-            return False
-        pairs = [(a, b) for a, b in _operands(first, second) if a and b and self._differ(a, b)]
-        facts = [(self._first.facts[a], self._second.facts[b]) for a, b in pairs]
-        return bool(facts) and all(
+    def _alike_producers(self, a: ir.Value, b: ir.Value) -> tuple[ir.Node, ir.Node] | None:
+        """If they are one operator with the same weights, whose other inputs an If can stand for."""
+        first, second = a.producer(), b.producer()
+        if not (first and second and a.index() == b.index() and 0 < len(first.inputs) == len(operands_of(first))):
+            return None
+        if signature_of(first, self._contents) != signature_of(second, self._contents):
+            return None
+        facts = [(self._first.facts[x], self._second.facts[y]) for x, y in self._differing(_operands(first, second))]
+        can_fork = all(
             x.dtype and x.dtype == y.dtype and not (x.fixed or y.fixed) and x.shape == y.shape and x.items is None
             for x, y in facts
         )
+        return (first, second) if facts and can_fork else None
 
     def _branch(self, name: str, side: _Side, results: Sequence[ir.Value]) -> ir.Graph:
         op = self._op
@@ -139,9 +134,8 @@ class _Joiner:
         with op.subgraph(name) as body:
             for node in reversed(nodes):
                 values = {value: self._value(value, side, inside) for value in operands_of(node) if value}
-                inside.update(
-                    zip(map(side.number.__getitem__, node.outputs), op.clone(node, values).outputs, strict=True)
-                )
+                numbers = (side.number[value] for value in node.outputs)
+                inside.update(zip(numbers, op.clone(node, values).outputs, strict=True))
             for value in results:
                 body.outputs.append(op.Identity(self._value(value, side, inside)))
                 body.outputs[-1].dtype = require(side.facts[value].dtype or value.dtype, f"{value.name} has no type")

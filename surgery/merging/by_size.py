@@ -10,7 +10,7 @@ from ..engine import Finding, Severity
 from ..pipeline.results import Result
 from ..verify import Verdict
 from ..verify.steps.other_shapes import samples_at
-from .alignment import Difference, UnlikeError, differences
+from .alignment import UnlikeError, differences
 from .context import Job, reported
 from .fitting import Fit, fitting_rule, slack_of, varying
 from .references import Reference
@@ -50,11 +50,11 @@ def _merge_guessed(job: Job, readings: Sequence[Reading]) -> Result:
 def _longest(job: Job) -> TraceFile:
     """It holds the most rows of any table that the exporter cut. The batch counts last."""
 
-    def extent(index: int) -> tuple[int, int]:
+    def volume(index: int) -> tuple[int, int]:
         sizes = {each.axes[0]: each.sizes[index] or 1 for each in job.dimensions}
         return math.prod(size for axis, size in sizes.items() if axis[1]), math.prod(sizes.values())
 
-    return job.traces[max(range(len(job.traces)), key=extent)]
+    return job.traces[max(range(len(job.traces)), key=volume)]
 
 
 def _guess(dimension: Dimension) -> Finding:
@@ -80,16 +80,12 @@ def _doubts(fits: Fit, job: Job) -> Iterator[Finding]:
         if numbers is None:
             continue
         fault = f"The constant at {each} is {', '.join(f'{n:g}' for n in numbers)} in the traces"
-        if not _is_checked_size(each, job):
+        if slack_of(each) or not _can_tell_apart(job):
             raise MergeRefusal(
                 f"{fault}, which fits no formula of the input sizes. Give traces of one checkpoint, with fixed axes, "
                 f"at three or more sizes. {_ASK_FOR_CONDITION}"
             )
         yield remark(f"{fault}, which fits no formula of the input sizes. It was left to the dynamic rules.")
-
-
-def _is_checked_size(difference: Difference, job: Job) -> bool:
-    return not slack_of(difference) and _can_tell_apart(job)
 
 
 def _can_tell_apart(job: Job) -> bool:

@@ -116,7 +116,8 @@ class _Parser:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return apply("Not", self.truth(operand))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-                return self._signed(self._read(operand), -1 if isinstance(op, ast.USub) else 1)
+                x, sign = self._read(operand), -1 if isinstance(op, ast.USub) else 1
+                return number(sign * x.detail) if x.operator == "number" else _ARITHMETIC[ast.Mult](x, number(sign))
             case ast.BinOp():
                 return self._arithmetic(node)
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
@@ -134,9 +135,6 @@ class _Parser:
         if any(each.dtype != BOOL for each in operands):
             _reject(node, "joins numbers; compare each first, as in `n != 0`")
         return _folded("And" if isinstance(node.op, ast.And) else "Or", operands)
-
-    def _signed(self, x: Expression, sign: int) -> Expression:
-        return number(sign * x.detail) if x.operator == "number" else _ARITHMETIC[ast.Mult](x, number(sign))
 
     def _arithmetic(self, node: ast.BinOp) -> Expression:
         left, right = self._read(node.left), self._read(node.right)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
+from ..graph import dependency_order
 from ..rulekit import Builder
 
 T = TypeVar("T")
@@ -44,22 +45,19 @@ class Expression:
     detail: Any = None
     is_array: bool = False
 
+    def _parts(self) -> Iterator[Expression]:
+        """From the leaves upwards, each once however often it is used."""
+        return dependency_order([self], lambda part: part.operands)
+
     def reduce(self, step: Callable[[Expression, list[T]], T]) -> T:
-        """Apply `step` from the leaves upwards, once for each part however often it is used."""
         done: dict[Expression, T] = {}
-        pending = [self]
-        while pending:
-            if waiting := [each for each in pending[-1].operands if each not in done]:
-                pending += waiting
-            elif (part := pending.pop()) not in done:
-                done[part] = step(part, [done[each] for each in part.operands])
+        for part in self._parts():
+            done[part] = step(part, [done[each] for each in part.operands])
         return done[self]
 
     def details(self, operator: str) -> list[Any]:
         """The inputs, axes or numbers that occur."""
-        found: list[Any] = []
-        self.reduce(lambda part, _: found.extend([part.detail] if part.operator == operator else []))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(part.detail for part in self._parts() if part.operator == operator))
 
     def holds_for(self, feed: Mapping[str, Any]) -> bool | None:
         """`None` where it has no value, as for the maximum of nothing."""
@@ -85,7 +83,7 @@ class Expression:
             if part.operator == "input":
                 return inputs[part.detail]
             if part.operator == "size":
-                return op.Gather(op.Shape(inputs[part.detail[0]]), np.int64(part.detail[1]))
+                return op.scalar(op.dim(inputs[part.detail[0]], part.detail[1]))
             if part.operator == "number":
                 return op.constant(part.detail, dtype=part.dtype)
             settings: dict[str, Any] = {"to": part.dtype} if part.operator == "Cast" else {}
@@ -96,9 +94,8 @@ class Expression:
 
 
 def number(value: int | float) -> Expression:
-    return Expression(
-        "number", DOUBLE if isinstance(value, float) else INT, detail=int(value) if value is True else value
-    )
+    dtype = DOUBLE if isinstance(value, float) else INT
+    return Expression("number", dtype, detail=int(value) if value is True else value)
 
 
 def apply(operator: str, *operands: Expression, dtype: ir.DataType | None = None) -> Expression:
@@ -124,9 +121,9 @@ def compared(operator: str, a: Expression, b: Expression) -> Expression:
 
 def floor_divided(a: Expression, b: Expression) -> Expression:
     a, b = numeric(a, b)
-    return (
-        apply("Div", apply("Sub", a, apply("Mod", a, b)), b) if a.dtype == INT else apply("Floor", apply("Div", a, b))
-    )
+    if a.dtype == INT:
+        return apply("Div", apply("Sub", a, apply("Mod", a, b)), b)
+    return apply("Floor", apply("Div", a, b))
 
 
 def remainder(a: Expression, b: Expression) -> Expression:

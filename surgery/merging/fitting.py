@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from ..rulekit import CORRECTIVE, MODEL, Axis, Builder, Keeps, Rule, rule
+from ..rulekit import CORRECTIVE, MODEL, Axis, Builder, Dim, Keeps, Rule, rule
 from .alignment import Difference
-from .formulas import Factor, Formula, Point, fit, settling_point
+from .formulas import Formula, Point, fit, settling_point
 from .traces import Dimension
 
 Numbers = tuple[float, ...]
@@ -25,12 +26,9 @@ class Fit:
         self.points: list[Point] = [
             {name: each.sizes[index] or 0 for name, each in self.dimensions.items()} for index in range(count)
         ]
-        self.formulas = functools.cache(self._formulas)
+        self.formulas = functools.cache(lambda numbers, slack: fit(numbers, self.points, slack))
         self.fitted = [each for each in found if self._fits(each)]
         self.unfitted = [each for each in found if not self._fits(each)]
-
-    def _formulas(self, numbers: Numbers, slack: float) -> list[Formula]:
-        return fit(numbers, self.points, slack)
 
     def _fits(self, difference: Difference) -> bool:
         fits = [self.formulas(numbers, slack_of(difference)) for numbers in varying(difference)]
@@ -93,6 +91,7 @@ def fitting_rule(fits: Fit, traced: Mapping[Axis, int]) -> Rule:
 class _Drafter:
     def __init__(self, fits: Fit, op: Builder) -> None:
         self._fits, self._op = fits, op
+        self._needs_double = any(each.values.dtype == np.float64 for each in fits.fitted)
 
     def constant(self, difference: Difference) -> ir.Value:
         op, sample = self._op, difference.values[0]
@@ -100,8 +99,7 @@ class _Drafter:
         for numbers, first in zip(columns(difference), sample.reshape(-1, 1), strict=True):
             if numbers in changing:
                 value = self._formula(self._choose(numbers, slack_of(difference)), bool(slack_of(difference)))
-                dtype = ir.DataType.from_numpy(sample.dtype)
-                elements.append(value if op.dtype(value) == dtype else op.Cast(value, to=dtype))
+                elements.append(op.cast(value, ir.DataType.from_numpy(sample.dtype)))
             else:
                 elements.append(op.constant(first))
         flat = op.Concat(*elements, axis=0) if elements[1:] else elements[0]
@@ -116,7 +114,8 @@ class _Drafter:
 
     def _formula(self, formula: Formula, is_float: bool) -> ir.Value:
         op = self._op
-        value = functools.reduce(op.Add if formula.is_sum else op.Mul, map(self._factor, formula.factors))
+        factors = (factor.of(self._dim(factor.name)) for factor in formula.factors)
+        value = functools.reduce(operator.add if formula.is_sum else operator.mul, factors).value
         if is_float:
             value = op.Cast(value, to=ir.DataType.DOUBLE if self._needs_double else ir.DataType.FLOAT)
         if abs(formula.power) != 1:
@@ -127,14 +126,7 @@ class _Drafter:
             value = op.Mul(value, formula.scale)
         return op.Add(value, formula.offset) if formula.offset else value
 
-    @functools.cached_property
-    def _needs_double(self) -> bool:
-        return any(each.values.dtype == np.float64 for each in self._fits.fitted)
-
-    def _factor(self, factor: Factor) -> ir.Value:
-        op, (name, index) = self._op, self._fits.dimensions[factor.name].axes[0]
-        size = op.Gather(op.Shape(next(value for value in op.model.graph.inputs if value.name == name)), [index])
-        if factor.rest:
-            return op.Mod(op.Mul(size, factor.rest), factor.stride)
-        size = op.Add(size, factor.shift) if factor.shift else size
-        return op.Div(size, factor.stride) if factor.stride > 1 else size
+    def _dim(self, name: str) -> Dim:
+        """The axis is freed only after this rule, so `op.dim` would give its traced number."""
+        op, (input_name, axis) = self._op, self._fits.dimensions[name].axes[0]
+        return Dim(op, op.Gather(op.Shape(next(x for x in op.model.graph.inputs if x.name == input_name)), [axis]))

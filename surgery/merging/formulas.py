@@ -6,12 +6,16 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ..rulekit import Dim
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 3, 5, 6, 7, 10, 12, 14)
 _POWERS = {1.0: "{}", -1.0: "1/({})", 0.5: "sqrt({})", -0.5: "1/sqrt({})"}
 _MOST_FACTORS = 3
 _MOST_RIVALS = 3
 _RIVAL_MARGIN = 3.0
+Number = TypeVar("Number", int, Dim)
 Point = Mapping[str, int]
 """The sizes of one trace, by name."""
 
@@ -25,9 +29,11 @@ class Factor:
     stride: int = 1
     rest: int = 0
 
-    def at(self, point: Point) -> int:
-        size = point[self.name]
+    def of(self, size: Number) -> Number:
         return self.rest * size % self.stride if self.rest else (size + self.shift) // self.stride
+
+    def at(self, point: Point) -> int:
+        return self.of(point[self.name])
 
     def __str__(self) -> str:
         if self.rest:
