@@ -40,8 +40,8 @@ def merged(module, sizes=THREE, dynamic=False, **options):
     return surgery.merge(*(trace(module, *size, dynamic) for size in sizes), **options)
 
 
-def said(result, words, severity="warning"):
-    return any(words in finding.message and finding.severity == severity for finding in result.findings)
+def said(result, words, severity="warning", rule="merge"):
+    return any((each.rule, each.severity) == (rule, severity) and words in each.message for each in result.findings)
 
 
 @pytest.mark.parametrize(
@@ -83,13 +83,13 @@ def test_an_ambiguity_is_reported_and_a_sample_decides_it():
     def by_batch(op, batch, seq):
         return op.Mul("x", 2.0 * batch)
 
-    assert said(merged(by_batch, [(2, 4), (3, 6)]), "A further trace at batch=")
+    assert said(merged(by_batch, [(2, 4), (3, 6)]), "A further trace at batch=", rule="guess")
     assert_acts_like(merged(by_batch, [(2, 4), (3, 6)], samples=[sample(by_batch, 2, 9)]).model, by_batch)
 
 
 def test_sizes_that_are_only_guessed_leave_the_result_unchecked():
     result = merged(mean, [(2, 5), (2, 7)], dynamic=True)
-    assert (result.ok, result.verdict) == (True, "unchecked") and said(result, "seq = 5, 7")
+    assert (result.ok, result.verdict) == (True, "unchecked") and said(result, "seq = 5, 7", rule="guess")
     assert_acts_like(result.model, mean)
 
 

@@ -34,7 +34,7 @@ def test_a_trace_without_padding_is_repaired_and_verified():
     result = surgery.fix(export("loop"), dynamic=True)
     assert (result.verdict, result.dropped) == ("passed", [])
     (limit,) = result.findings
-    assert "at most 30" in limit.message
+    assert (limit.rule, limit.severity) == ("limit", "warning") and "at most 30" in limit.message
     assert_like_pytorch(result.model)
     assert surgery.fix(result.model, dynamic=True, verify=False).steps == []
 

@@ -121,8 +121,8 @@ MODULES = [
 ]
 
 
-def messages(report):
-    return [finding.message for finding in report.findings if finding.rule == "unrolled-loop"]
+def messages(report, rule="unrolled-loop"):
+    return [finding.message for finding in report.findings if finding.rule == rule]
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -163,7 +163,7 @@ def test_a_loop_that_stops_short_is_a_guess():
         return final_state_only(op, batch, seq - 1)
 
     result = surgery.fix(trace(all_but_the_last, 2, 5), shapes=FREE)
-    assert any("Guessed: to 1 before the end" in finding.message for finding in result.findings)
+    assert any("Guessed: to 1 before the end" in message for message in messages(result, "guess"))
     assert_acts_like(result.model, all_but_the_last, [(1, 2), (3, 9)])
 
 

@@ -47,9 +47,8 @@ def assert_freed(model, shape, reference, *shapes):
     return result
 
 
-def errors(model, shape):
-    findings = surgery.fix(model, shapes=[f"x={shape}"], verify=False).findings
-    return " ".join(finding.message for finding in findings if finding.severity == "error")
+def errors(result, rule):
+    return " ".join(each.message for each in result.findings if (each.rule, each.severity) == (rule, "error"))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,7 @@ def test_a_static_export_moves_to_another_size():
 def test_a_size_beyond_a_table_is_not_pinned():
     shapes = ["input_ids=1,9", "attention_mask=1,9"]
     result = surgery.fix(FIXTURES / "traced" / "causal.ts_b2s7.onnx", shapes=shapes)
-    assert "at most 7" in " ".join(finding.message for finding in result.findings if finding.severity == "error")
+    assert "at most 7" in errors(result, "pin-shape")
 
 
 def test_a_sample_settles_whether_a_number_was_a_size():
@@ -211,4 +210,5 @@ def test_each_row_reads_its_own_pick(batch):
 )
 def test_a_constant_that_cannot_be_continued_is_refused(stored, shape, reason):
     text = "g (float[4,4] x) => (float[16] y) { flat = Reshape(x, all) y = Add(flat, b) }"
-    assert reason in errors(graph(text, all=[16], b=stored), shape)
+    result = surgery.fix(graph(text, all=[16], b=stored), shapes=[f"x={shape}"], verify=False)
+    assert reason in errors(result, "baked-operand")

@@ -62,7 +62,8 @@ def test_a_sample_settles_what_happens_at_the_end():
     nodes, compute = POOLED
     sample = {"x": series(11), "y": looped(series(11), compute, 4, 3, ragged=True)}
     result = surgery.fix(unrolled(nodes, 4, 3), dynamic=True, samples=[sample])
-    assert any("Guessed: it goes on with shorter windows" in finding.message for finding in result.findings)
+    guesses = [finding for finding in result.findings if finding.rule == "guess"]
+    assert any("Guessed: it goes on with shorter windows" in guess.message for guess in guesses)
     assert_loops_like(result.model, compute, 4, 3, ragged=True)
 
 
@@ -75,5 +76,6 @@ def test_a_static_export_is_freed():
 
 def test_check_says_how_much_is_read():
     (finding,) = (each for each in surgery.check(unrolled(STACKED[0], 4, 2)).findings if each.severity == "warning")
+    assert finding.rule == "joined-windows"
     assert "first 8 entries of axis 1 of x" in finding.message
     assert "--dynamic" in finding.message
