@@ -8,7 +8,7 @@ import surgery
 INTRODUCTION = """# Rules
 
 `python docs/make_rule_reference.py` writes this page from the rules' docstrings, which `surgery rules ID` also shows.
-Groups run in the order below. [Writing rules](../guide/writing-rules.md#effects) explains the effects."""
+Groups run in the order below. [The guide](../guide/README.md#two-commands) explains the effects."""
 
 
 def reference():

@@ -1,4 +1,4 @@
-"""Test a rule on a small model. `docs/guide/own-rules.md` is the manual.
+"""Test a rule on a small model. `docs/reference/own-rules.md` is the manual.
 
 The checks share no code with the verification in `fix`, so the two cannot be wrong together. They raise
 `AssertionError`, and need no test framework.
