@@ -8,9 +8,9 @@ from pathlib import Path
 
 import onnx
 
-from surgery.errors import ModelError, WriteError
-from surgery.files.model import protos
-from surgery.files.model.save import unused_name, write_whole
+from ..errors import ModelError, WriteError
+from .model import protos
+from .model.save import unused_name, write_whole
 
 _INTERIM = ".surgery-interim"
 

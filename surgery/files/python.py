@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from surgery.errors import UsageError
-from surgery.signals import Stopped
+from ..errors import UsageError
+from ..signals import Stopped
 
 _serials = itertools.count()
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from surgery.errors import WriteError
-from surgery.files.tensors import DataFile, FileTensor, describe, is_large, tensor_chunks
+from ..errors import WriteError
+from .tensors import DataFile, FileTensor, describe, is_large, tensor_chunks
 
 _MOST_HELD = 1 << 20  # bytes
 

@@ -14,8 +14,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir._core import TensorBase
 
-from surgery.errors import ModelError
-from surgery.files.model.frames import LARGE
+from ..errors import ModelError
+from .model.frames import LARGE
 
 _CHUNK = 1 << 20
 _LONGEST_SIZE_LIST = 8192

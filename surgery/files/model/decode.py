@@ -8,10 +8,10 @@ import onnx_ir as ir
 from google.protobuf.message import Message
 from onnx import AttributeProto
 
-from surgery.errors import ModelError
-from surgery.files.model import protos, shims
-from surgery.files.model.scope import Scope, check_acyclic, check_calls, label
-from surgery.graph import IMPLIED
+from ...errors import ModelError
+from ...graph import IMPLIED
+from . import protos, shims
+from .scope import Scope, check_acyclic, check_calls, label
 
 Resolve = Callable[[onnx.TensorProto], ir.TensorProtocol]
 """Gives the tensor that a proto with external data stands for."""

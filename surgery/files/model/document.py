@@ -8,10 +8,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from surgery.files.model import protos, shims
-from surgery.files.model.kinds import Kind, ModelLike, copy_ir, kind_of
-from surgery.files.model.save import save
-from surgery.files.model.sources import Sources
+from . import protos, shims
+from .kinds import Kind, ModelLike, copy_ir, kind_of
+from .save import save
+from .sources import Sources
 
 _GRADIENT = ("ai.onnx.preview.training", "Gradient")
 _GRADIENT_NAMES = ("xs", "zs", "y")

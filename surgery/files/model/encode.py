@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto
 
-from surgery.errors import ModelError
-from surgery.files.model import shims
-from surgery.files.tensors import is_large, write_inline
-from surgery.graph import IMPLIED
+from ...errors import ModelError
+from ...graph import IMPLIED
+from ..tensors import is_large, write_inline
+from . import shims
 
 Place = Callable[[ir.TensorProtocol, onnx.TensorProto], None]
 """Fills in the proto of a large initializer or Constant, all but its name."""

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, Union
 import onnx
 import onnx_ir as ir
 
-from surgery.errors import ModelError
-from surgery.files.model import protos, shims
-from surgery.files.model.decode import decode
-from surgery.files.model.encode import encode
-from surgery.files.model.sources import Sources
-from surgery.files.tensors import describe
+from ...errors import ModelError
+from ..tensors import describe
+from . import protos, shims
+from .decode import decode
+from .encode import encode
+from .sources import Sources
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon

@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
-from surgery.errors import WriteError
-from surgery.files.model import frames, protos
-from surgery.files.model.encode import encode
-from surgery.files.tensors import describe, tensor_chunks, write_inline
+from ...errors import WriteError
+from ..tensors import describe, tensor_chunks, write_inline
+from . import frames, protos
+from .encode import encode
 
 PROTOBUF_LIMIT = 2**31 - 1
 

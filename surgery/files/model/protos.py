@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
-from surgery.errors import ModelError
+from ...errors import ModelError
 
 _BYTE_COUNT = re.compile(r"[0-9]{1,20}")
 MAX_RANK = 64  # numpy's

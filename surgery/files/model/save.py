@@ -10,11 +10,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from surgery.errors import UsageError, WriteError
-from surgery.files.model.layouts import Offsets, Piece, TwoFiles, single_file, write_pieces
-from surgery.files.model.sources import Sources, entry, reader_of
-from surgery.files.scratch import scratch_copy
-from surgery.files.tensors import DataFile, FileTensor
+from ...errors import UsageError, WriteError
+from ..scratch import scratch_copy
+from ..tensors import DataFile, FileTensor
+from .layouts import Offsets, Piece, TwoFiles, single_file, write_pieces
+from .sources import Sources, entry, reader_of
 
 
 def save(model: ir.Model, path: Path, sources: Sources, data_name: str | None = None, is_staged: bool = False) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from surgery.errors import ModelError
+from ...errors import ModelError
 
 _Item = TypeVar("_Item")
 _SHOWN = 6

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx
 import onnx_ir as ir
 
-from surgery.graph import IMPLIED, is_implied
+from ...graph import IMPLIED, is_implied
 
 # Keys in `meta`. Those of the model sit on its main graph, since `Model.clone` keeps only a graph's.
 OPSETS = "surgery.opsets"  # graph: its OperatorSetIdProtos, written again for as long as they mean the same

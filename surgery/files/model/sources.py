@@ -10,10 +10,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from surgery.errors import ModelError
-from surgery.files import sniff
-from surgery.files.model import frames, protos
-from surgery.files.tensors import DataFile, FileTensor
+from ...errors import ModelError
+from .. import sniff
+from ..tensors import DataFile, FileTensor
+from . import frames, protos
 
 # The types for which a packed field holds the same bytes as raw_data would.
 _PACKED_LIKE_RAW = {

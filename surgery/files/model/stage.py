@@ -9,12 +9,12 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from surgery.errors import WriteError
-from surgery.files.model import protos
-from surgery.files.model.decode import decode
-from surgery.files.model.encode import encode
-from surgery.files.model.protos import Reference
-from surgery.files.tensors import DataFile, FileTensor, describe, tensor_chunks
+from ...errors import WriteError
+from ..tensors import DataFile, FileTensor, describe, tensor_chunks
+from . import protos
+from .decode import decode
+from .encode import encode
+from .protos import Reference
 
 
 class Stage:

@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from surgery.errors import SampleError
-from surgery.files import sniff
-from surgery.files.samples.casts import Array
+from ...errors import SampleError
+from .. import sniff
+from .casts import Array
 
 _ADVICE = "write it with numpy.savez(path, input_name=array, ...)"
 _NO_PICKLES = f"holds pickled Python objects, which are never loaded; {_ADVICE}, with strings as dtype=str"

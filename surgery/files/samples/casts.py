@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from surgery.errors import SampleError
+from ...errors import SampleError
 
 Array = npt.NDArray[Any]
 

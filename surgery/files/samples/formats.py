@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
-from surgery.errors import SampleError
-from surgery.files import sniff
-from surgery.files.model import protos
-from surgery.files.samples.arrays import read_npy, read_npz
+from ...errors import SampleError
+from .. import sniff
+from ..model import protos
+from .arrays import read_npy, read_npz
 
 _Message = TypeVar("_Message", bound=Message)
 

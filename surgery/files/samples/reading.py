@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from surgery.errors import SampleError
-from surgery.files.samples.casts import Array, cast
-from surgery.files.samples.formats import RawSample, read_path
+from ...errors import SampleError
+from .casts import Array, cast
+from .formats import RawSample, read_path
 
 _NAMES_SHOWN = 12
 

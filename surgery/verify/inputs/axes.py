@@ -8,9 +8,9 @@ from enum import IntEnum
 
 import onnx_ir as ir
 
-from surgery.verify.inputs.hints import required_sizes
-from surgery.verify.inputs.plans import Plan
-from surgery.verify.inputs.roles import Input, Role
+from .hints import required_sizes
+from .plans import Plan
+from .roles import Input, Role
 
 Axis = int | str | tuple["Axis", "Axis"]  # A size, a name or formula, or the sum of two axes.
 Shapes = dict[ir.Value, tuple[int, ...]]

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from surgery.errors import SampleError
-from surgery.facts import Facts
-from surgery.files import Sample
-from surgery.verify.excess import excess_of
-from surgery.verify.inputs import plans
-from surgery.verify.inputs.axes import MASKS, Axes, Kind, Shapes
-from surgery.verify.inputs.hints import longest_sequence, traced_sizes
-from surgery.verify.inputs.plans import Override, Plan
-from surgery.verify.inputs.roles import Input, Role, describe
-from surgery.verify.inputs.values import Draw, make
+from ...errors import SampleError
+from ...facts import Facts
+from ...files import Sample
+from ..excess import excess_of
+from . import plans
+from .axes import MASKS, Axes, Kind, Shapes
+from .hints import longest_sequence, traced_sizes
+from .plans import Override, Plan
+from .roles import Input, Role, describe
+from .values import Draw, make
 
 # In elements per sample. Guessed sizes and overridden weights get less room than what the model insists on.
 MAX_DECLARED = 2**26

@@ -4,8 +4,8 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from surgery.verify.inputs.roles import Input, Role
-from surgery.verify.inputs.uses import (
+from .roles import Input, Role
+from .uses import (
     SHAPE_KEEPERS,
     all_nodes,
     comes_from,

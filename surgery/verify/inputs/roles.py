@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from surgery.errors import SampleError
-from surgery.verify.inputs.settings import SETTINGS
-from surgery.verify.inputs.uses import SHAPE_KEEPERS, Use, comes_from, int_attribute, numbers, sources, stored, uses_of
+from ...errors import SampleError
+from .settings import SETTINGS
+from .uses import SHAPE_KEEPERS, Use, comes_from, int_attribute, numbers, sources, stored, uses_of
 
 _MOST_AXES = 32  # numpy broadcasts no more
 _DEEPEST_TYPE = 3

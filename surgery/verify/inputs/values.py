@@ -12,11 +12,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from surgery.verify.inputs.axes import MASKS, Axes, Kind, Shapes, size_of
-from surgery.verify.inputs.plans import Floats, Padding, Plan
-from surgery.verify.inputs.roles import INDEXING, MEASURING, Input, Role, is_scalar
-from surgery.verify.inputs.settings import SETTINGS, Request
-from surgery.verify.inputs.uses import SMALL, Use, int_attribute, known_sizes, numbers
+from .axes import MASKS, Axes, Kind, Shapes, size_of
+from .plans import Floats, Padding, Plan
+from .roles import INDEXING, MEASURING, Input, Role, is_scalar
+from .settings import SETTINGS, Request
+from .uses import SMALL, Use, int_attribute, known_sizes, numbers
 
 WORDS = np.array(["monday", "Hello world", "a", "", "naïve", "42"], dtype=object)
 SEQUENCE_LENGTHS = (3, 2, 4)
