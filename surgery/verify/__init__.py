@@ -5,9 +5,10 @@ from .difference import Tolerance
 from .excess import excess_of
 from .inputs.generation import generate
 from .models import compare_models
-from .sample_set import SampleSet, Verdict, Verification
+from .sample_set import SampleSet
 from .steps.readings import settle_unverified
 from .steps.verifier import StepVerifier, WrongStep
+from .verdict import Verdict, Verification
 
 __all__ = [
     "SampleSet",

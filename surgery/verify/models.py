@@ -10,8 +10,9 @@ from .baseline import Baseline, Terms, misses_of
 from .diagnosis.not_finite import diagnose
 from .difference import is_finite
 from .regions import Regions
-from .sample_set import SampleSet, Verdict, Verification
+from .sample_set import SampleSet
 from .snapshot import Seeds, Snapshot
+from .verdict import Verdict, Verification
 
 
 def compare_models(first: ir.Model, second: ir.Model | None, sample_set: SampleSet, runner: Runner) -> Verification:

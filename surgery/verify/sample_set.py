@@ -1,15 +1,13 @@
-"""The samples and tolerance of one verification, and what it has to say."""
+"""The samples and tolerance of one verification, and the checks that need only those."""
 
 from __future__ import annotations
 
-import enum
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..engine import Finding, Narrowing, Severity
+from ..engine import Narrowing
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
@@ -19,37 +17,9 @@ from .difference import Tolerance, differences
 from .inputs.generation import generate
 from .padding import Padding
 from .snapshot import Snapshot
+from .verdict import Verification
 
-VERIFY = "verify"
 _BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
-
-
-class Verdict(enum.StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNCHECKED = "unchecked"
-
-
-@dataclass
-class Verification:
-    checked: list[str] = field(default_factory=list)
-    """What was run, in sentences."""
-    findings: list[Finding] = field(default_factory=list)
-    verdict: Verdict = Verdict.PASSED
-    is_doubtful: bool = False
-    """Nothing is wrong, but another answer to the rules' guesses may do better."""
-
-    def warn(self, message: str, node: str = "") -> None:
-        self.findings.append(Finding(VERIFY, Severity.WARNING, node, message))
-
-    def cannot_check(self, why: str) -> None:
-        self.warn(f"Not verified: {why}")
-        if self.verdict is Verdict.PASSED:
-            self.verdict = Verdict.UNCHECKED
-
-    def fail(self, message: str, node: str = "") -> None:
-        self.findings.append(Finding(VERIFY, Severity.ERROR, node, message))
-        self.verdict = Verdict.FAILED
 
 
 class SampleSet:

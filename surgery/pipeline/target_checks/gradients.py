@@ -20,8 +20,8 @@ from ...files import Sample
 from ...graph import operator_of
 from ...rulekit import Builder
 from ...runtime import Backend, Failure, RunError, Runner, Worker
+from ...verify import SampleSet, Verification
 from ...verify.difference import is_finite, is_float
-from ...verify.sample_set import SampleSet, Verification
 from ...verify.snapshot import draws
 from ...verify.steps.verifier import WrongStep
 from ...words import some

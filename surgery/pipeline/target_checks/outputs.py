@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import onnx
 
 from ...runtime import Backend, Failure, Outcome, OwnRuntime
+from ...verify import SampleSet, Verification
 from ...verify.baseline import misses_of
 from ...verify.difference import Tolerance, differences
-from ...verify.sample_set import SampleSet, Verification
 from ...verify.snapshot import Snapshot, feeds_of
 
 

@@ -15,9 +15,9 @@ from ...words import some
 from ..baseline import Baseline
 from ..difference import Tolerance, differences, is_finite
 from ..inputs.plans import Padding
-from ..sample_set import Verification
 from ..snapshot import Seeds, Snapshot
 from ..survey import Health, Survey, survey
+from ..verdict import Verification
 from .origins import Origins, health_of
 from .rounding import FIRST_OPSET, has_float16, in_true_float16
 from .weights import weights_not_finite

@@ -15,8 +15,9 @@ from ...runtime import Backend, Failure, Runner
 from ...words import some
 from ..baseline import Baseline, Terms
 from ..difference import Tolerance, is_finite
-from ..sample_set import SampleSet, Verdict, Verification
+from ..sample_set import SampleSet
 from ..snapshot import Seeds, Snapshot
+from ..verdict import Verdict, Verification
 from .branches import unreached_rules, untaken_branches
 from .excuses import ONLY_FINITE, excusing
 from .other_shapes import OtherSizes, has_sizes, samples_at
