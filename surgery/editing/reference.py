@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from ..files import Sample
+from ..graph import protos
 from ..runtime import Backend, Failure, Outcome, Outputs
 from ..verify import SampleSet, Tolerance
 from ..verify.baseline import Baseline
-from ..verify.snapshot import Snapshot, copy_of, reads_of
+from ..verify.snapshot import Snapshot
 from .draft import Draft, by_name
 
 
@@ -81,14 +83,14 @@ def for_values(snapshot: Snapshot, names: Collection[str], fed: Collection[str] 
 
     Nodes that the outputs do not need go, since a part may have been cut away because it does not load.
     """
-    proto = copy_of(snapshot.proto)
+    proto = copy.deepcopy(snapshot.proto)
     graph = proto.graph
     makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
     needed, pending = set(), list(names)
     while pending:
         if (index := makers.get(pending.pop())) is not None and index not in needed:
             needed.add(index)
-            pending += reads_of(graph.node[index])
+            pending += protos.sources_of(graph.node[index])
     for index in sorted(set(range(len(graph.node))) - needed, reverse=True):
         del graph.node[index]
     for node in graph.node if fed else ():

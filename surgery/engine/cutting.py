@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from ..facts import Facts, Size, atoms_in, from_atom
 from ..graph import (
     Names,
-    Substitutes,
     ancestors,
-    copy_graph,
-    copy_node,
+    copy_function,
+    copy_part,
     defined_in,
+    functions_called,
     graphs_of,
     in_order,
-    nested,
     sources_of,
+    stand_in,
 )
 from .drafting.extract import declared
 
@@ -31,26 +31,24 @@ def cut(model: ir.Model, facts: Facts, inputs: Sequence[ir.Value], outputs: Sequ
     needed = set(ancestors(wanted, given))
     nodes = [node for node in in_order(graph) if node in needed]
     read = {*wanted, *(value for node in nodes for value in sources_of(node))}
-    fed = [*given, *(value for value in graph.inputs if value in read and value not in given)]
-    stored = [value for value in graph.initializers.values() if value in read and value not in given]
-    twins: Substitutes = {value: _annotated(ir.Value(name=value.name), value) for value in (*fed, *stored)}
-    for value in stored:
-        _twin(twins, value).const_value = value.const_value
-        _twin(twins, value).meta.update(value.meta)  # A sparse tensor is there.
-    copies = _copy(nodes, twins, Names(value.name for each in graphs_of(model) for value in defined_in(each)))
-    for value in (*given, *wanted):
+    stored = {value: stand_in(value) for value in graph.initializers.values() if value in read and value not in given}
+    fed = [*given, *(value for value in graph.inputs if value in read)]
+    ports = {value: stored.get(value) or stand_in(value, is_stored=False) for value in fed}
+    part = copy_part(nodes, ports, stored, wanted, {})
+    part.name, part.doc_string = graph.name, graph.doc_string
+    part.opset_imports.update(graph.opset_imports)
+    part.metadata_props.update(graph.metadata_props)
+    names = Names(value.name for each in graphs_of(model) for value in defined_in(each))
+    for node, copy in zip(nodes, part, strict=True):
+        for value, twin in zip(node.outputs, copy.outputs, strict=True):
+            _annotate(twin, value)
+            if value in given:  # The node stays for its other outputs.
+                twin.name = names.fresh(f"{value.name}_unused")
+    for value, twin in (ports | stored).items():
+        _annotate(twin, value)
+    for value, port in (*ports.items(), *zip(wanted, part.outputs, strict=True)):
         if not value.is_graph_input() and (value in given or not value.is_graph_output()):
-            declare(_twin(twins, value), value, facts, graph)
-    part = ir.Graph(
-        [_twin(twins, value) for value in fed],
-        [_twin(twins, value) for value in wanted],
-        nodes=copies,
-        initializers=[_twin(twins, value) for value in stored],
-        opset_imports=dict(graph.opset_imports),
-        name=graph.name,
-        doc_string=graph.doc_string,
-        metadata_props=dict(graph.metadata_props),
-    )
+            declare(port, value, facts, graph)
     return ir.Model(
         part,
         ir_version=model.ir_version,
@@ -59,7 +57,7 @@ def cut(model: ir.Model, facts: Facts, inputs: Sequence[ir.Value], outputs: Sequ
         domain=model.domain,
         model_version=model.model_version,
         doc_string=model.doc_string,
-        functions=[_copy_function(function) for function in _called(model, nodes)],
+        functions=[copy_function(function) for function in functions_called(model, nodes)],
         metadata_props=dict(model.metadata_props),
     )
 
@@ -89,44 +87,6 @@ def _spelled(size: Size, graph: ir.Graph) -> int | str | None:
     return names.pop() if atom.kind == "broadcast" and len(names) == 1 else None
 
 
-def _twin(twins: Substitutes, value: ir.Value) -> ir.Value:
-    twin = twins[value]
-    assert twin is not None
-    return twin
-
-
-def _annotated(twin: ir.Value, value: ir.Value) -> ir.Value:
+def _annotate(twin: ir.Value, value: ir.Value) -> None:
     twin.type, twin.shape, twin.doc_string = value.type, value.shape, value.doc_string
     twin.metadata_props.update(value.metadata_props)
-    return twin
-
-
-def _copy(nodes: Iterable[ir.Node], twins: Substitutes, names: Names) -> list[ir.Node]:
-    copies = []
-    for node in nodes:
-        fed = {value: twins[value] for value in node.outputs if value in twins}
-        copies.append(copy_node(node, [twins.get(value) for value in node.inputs], twins))
-        for value, twin in zip(node.outputs, copies[-1].outputs, strict=True):
-            _annotated(twin, value)
-            if value in fed:  # The node stays for its other outputs.
-                twin.name, twins[value] = names.fresh(f"{value.name}_unused"), fed[value]
-    return copies
-
-
-def _called(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
-    called, pending = set(), list(nested(nodes))
-    while pending:
-        function = model.functions.get(pending.pop().op_identifier())
-        if function is not None and function not in called:
-            called.add(function)
-            pending += nested(function)
-    return [function for function in model.functions.values() if function in called]
-
-
-def _copy_function(function: ir.Function) -> ir.Function:
-    body = copy_graph(function.graph, {})
-    body.opset_imports.update(function.opset_imports)
-    body.doc_string = function.doc_string
-    body.metadata_props.update(function.metadata_props)
-    attributes = list(function.attributes.values())
-    return ir.Function(function.domain, function.name, function.overload, graph=body, attributes=attributes)

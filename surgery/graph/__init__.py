@@ -1,7 +1,19 @@
 """Walking, sorting, copying and naming graphs, and the traits of operators. It knows nothing of rules or facts."""
 
 from . import protos, traits
-from .copying import ORIGIN, Substitutes, bind, copy_graph, copy_node, copy_nodes, detach, origin_of
+from .copying import (
+    ORIGIN,
+    Substitutes,
+    bind,
+    copy_function,
+    copy_graph,
+    copy_node,
+    copy_nodes,
+    copy_part,
+    detach,
+    origin_of,
+    stand_in,
+)
 from .names import Names, label_of, operator_of
 from .order import ancestors, dependency_order, in_order
 from .traverse import (
@@ -9,6 +21,7 @@ from .traverse import (
     bodies_of,
     defined_in,
     downstream,
+    functions_called,
     graphs_of,
     is_implied,
     is_used,
@@ -29,13 +42,16 @@ __all__ = [
     "ancestors",
     "bind",
     "bodies_of",
+    "copy_function",
     "copy_graph",
     "copy_node",
     "copy_nodes",
+    "copy_part",
     "defined_in",
     "dependency_order",
     "detach",
     "downstream",
+    "functions_called",
     "graphs_of",
     "in_order",
     "is_implied",
@@ -50,6 +66,7 @@ __all__ = [
     "reachable",
     "roots_of",
     "sources_of",
+    "stand_in",
     "traits",
     "upstream",
 ]

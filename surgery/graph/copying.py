@@ -1,4 +1,4 @@
-"""Copies of nodes and subgraphs that read other values. Tensors are shared."""
+"""Copies of nodes, graphs and parts of graphs, which may read other values. Tensors are shared."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .traverse import nested, outer_reads
 ORIGIN = "surgery.origin"
 
 Substitutes = dict[ir.Value | None, ir.Value | None]
+StandIns = Mapping[ir.Value, ir.Value]
 
 
 def copy_nodes(nodes: Iterable[ir.Node], values: Substitutes) -> Iterator[ir.Node]:
@@ -47,23 +48,45 @@ def _copy_attribute(attribute: ir.Attr, values: Substitutes) -> ir.Attr:
     return attribute
 
 
+def copy_part(
+    nodes: Iterable[ir.Node], inputs: StandIns, initializers: StandIns, outputs: Iterable[ir.Value], values: Substitutes
+) -> ir.Graph:
+    """A graph of copies of sorted nodes. They read a value's stand-in even where one of them computes the value."""
+    given, copies = {**inputs, **initializers}, []
+    values.update(given.items())
+    for node in nodes:
+        copies += copy_nodes([node], values)
+        values.update((value, given[value]) for value in node.outputs if value in given)
+    results = [values.get(value) or ir.Value(name=value.name) for value in outputs]
+    return ir.Graph(list(inputs.values()), results, nodes=copies, initializers=list(initializers.values()))
+
+
+def stand_in(value: ir.Value, is_stored: bool = True) -> ir.Value:
+    """A new input or initializer like this value."""
+    twin = ir.Value(name=value.name, type=value.type, shape=value.shape)
+    if is_stored:
+        twin.const_value = value.const_value
+        twin.meta.update(value.meta)  # A sparse tensor is there.
+    return twin
+
+
 def copy_graph(graph: ir.Graph, values: Substitutes) -> ir.Graph:
-    own = {
-        value: ir.Value(name=value.name, type=value.type, shape=value.shape, const_value=value.const_value)
-        for value in (*graph.inputs, *graph.initializers.values())
-    }
-    for value, copy in own.items():
-        copy.meta.update(value.meta)  # A sparse tensor is there.
-    values.update(own.items())
-    nodes = list(copy_nodes(in_order(graph), values))
-    outputs = []
-    for output in graph.outputs:
-        twin = values.get(output) or ir.Value(name=output.name)
+    inputs = {value: stand_in(value) for value in graph.inputs}
+    initializers = {value: inputs.get(value) or stand_in(value) for value in graph.initializers.values()}
+    copy = copy_part(in_order(graph), inputs, initializers, graph.outputs, values)
+    copy.name = graph.name
+    for twin, output in zip(copy.outputs, graph.outputs, strict=True):
         twin.type, twin.shape = output.type, output.shape
-        outputs.append(twin)
-    initializers = [own[value] for value in graph.initializers.values()]
-    inputs = [own[value] for value in graph.inputs]
-    return ir.Graph(inputs, outputs, nodes=nodes, initializers=initializers, name=graph.name)
+    return copy
+
+
+def copy_function(function: ir.Function) -> ir.Function:
+    body = copy_graph(function.graph, {})
+    body.opset_imports.update(function.opset_imports)
+    body.doc_string = function.doc_string
+    body.metadata_props.update(function.metadata_props)
+    attributes = list(function.attributes.values())
+    return ir.Function(function.domain, function.name, function.overload, graph=body, attributes=attributes)
 
 
 def bind(copy: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:

@@ -95,6 +95,16 @@ def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> It
                 queue.append(neighbour)
 
 
+def functions_called(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
+    """The local functions that the nodes call, at any depth, in the model's order."""
+
+    def callees(callers: Iterable[ir.Node]) -> list[ir.Function]:
+        return [model.functions[key] for node in nested(callers) if (key := node.op_identifier()) in model.functions]
+
+    called = set(reachable(callees(nodes), callees))
+    return [function for function in model.functions.values() if function in called]
+
+
 def upstream(
     values: Iterable[ir.Value | None], through: Callable[[ir.Node], object] | None = None
 ) -> Iterator[ir.Node]:

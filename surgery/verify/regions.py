@@ -6,6 +6,7 @@ come from the two graphs and not from the trace: a value that has the same name 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from ..files import Sample
 from ..graph import protos, reachable
 from ..runtime import Backend, Failure
 from .difference import Tolerance, differences, is_float
-from .snapshot import Snapshot, copy_of
+from .snapshot import Snapshot
 from .survey import survey
 
 # These bound the inner values that are in memory together. A few are not worth a run to measure them.
@@ -123,7 +124,7 @@ class Regions:
         shared, whole = self._before.types, self._after.proto.graph
         nodes = [whole.node[index] for index in sorted(_region(self._after, edges, shared))]
         read = dict.fromkeys(name for node in nodes for name in protos.sources_of(node))
-        model = copy_of(self._after.proto)
+        model = copy.deepcopy(self._after.proto)
         graph = model.graph
         for field in ("node", "input", "output", "value_info"):
             graph.ClearField(field)

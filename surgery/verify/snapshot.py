@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -13,10 +13,8 @@ import onnx_ir as ir
 
 from ..facts import Facts
 from ..files import Sample
-from ..graph import graphs_of, label_of, nodes_of, origin_of, protos
+from ..graph import graphs_of, label_of, nodes_of, origin_of, protos, traits
 from ..runtime import Backend, Failure, Outcome, Runner
-
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 class Seeds:
@@ -34,7 +32,7 @@ class Seeds:
 
 def draws(node: ir.Node) -> bool:
     can_train = node.op_type == "Dropout" and len(node.inputs) == 3 and node.inputs[2] is not None
-    return not node.domain and (node.op_type in _RANDOM or can_train)
+    return not node.domain and (node.op_type in traits.RANDOM or can_train)
 
 
 class Snapshot:
@@ -107,7 +105,7 @@ class Snapshot:
 
     def probe(self, names: Iterable[str], samples: Sequence[Sample], backend: Backend) -> list[Outcome]:
         """Run for inner values instead of the outputs."""
-        proto = copy_of(self.proto)
+        proto = copy.deepcopy(self.proto)
         del proto.graph.output[:]
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return self.runner.run(proto, feeds_of(samples), backend)
@@ -115,23 +113,3 @@ class Snapshot:
 
 def feeds_of(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     return [sample.inputs for sample in samples]
-
-
-def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
-    twin = onnx.ModelProto()
-    twin.CopyFrom(proto)
-    return twin
-
-
-def reads_of(node: onnx.NodeProto) -> Iterator[str]:
-    """Every name that the node or its bodies read."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for body in (attribute.g, *attribute.graphs):
-            yield from (output.name for output in body.output)
-            for inner in body.node:
-                yield from reads_of(inner)
-
-
-def label_of_proto(node: onnx.NodeProto) -> str:
-    return node.name or next(filter(None, node.output), node.op_type)

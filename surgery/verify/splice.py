@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from .snapshot import copy_of
+from ..graph import protos
 
 _SERIAL = itertools.count()  # shared, since a spliced model may be spliced again
 
@@ -37,7 +38,7 @@ class Splice:
         """Append one of the model's own nodes.
 
         `change` takes each output's name and a stand-in that holds its value. It returns the stand-in, or the output of
-        the node that it appended last, and that is what the readers get.
+        the node that it appended last, and that is what the consumers get.
         """
         self._graph.node.append(node)
         kept = self._graph.node[-1]
@@ -55,16 +56,15 @@ Visit = Callable[[Splice, onnx.NodeProto], None]
 
 def spliced(proto: onnx.ModelProto, visit: Visit, in_bodies: bool = False) -> onnx.ModelProto:
     """A copy that has, for each node, what `visit` appends."""
-    model = copy_of(proto)
+    model = copy.deepcopy(proto)
 
     def rebuild(graph: onnx.GraphProto) -> None:
         nodes = onnx.GraphProto(node=graph.node).node
         del graph.node[:]
         splice = Splice(graph)
         for node in nodes:
-            for attribute in node.attribute if in_bodies else ():
-                if attribute.HasField("g"):
-                    rebuild(attribute.g)
+            for body in protos.bodies_of(node) if in_bodies else ():
+                rebuild(body)
             visit(splice, node)
 
     rebuild(model.graph)

@@ -21,8 +21,8 @@ from onnx import numpy_helper
 from surgery.engine.sizing import read_shapes
 from surgery.errors import ModelError, SampleError, UsageError
 from surgery.files import load
-from surgery.files.model import protos
 from surgery.files.samples.arrays import read_npz
+from surgery.graph.protos import walk
 from surgery.merging.condition import parse_condition
 
 MODEL = """
@@ -113,7 +113,7 @@ def outcome(read):
     except (DecodeError, ModelError):
         return None
     model.DiscardUnknownFields()
-    for tensor in protos.walk(model):
+    for tensor in walk(model):
         if isinstance(tensor, onnx.TensorProto):
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ...errors import Refusal
 from ...facts import Fact
-from ...graph import ORIGIN, nested
+from ...graph import ORIGIN, nested, sources_of
 from ..drafting.builder import Builder
 from ..rule import require
 
@@ -51,18 +51,13 @@ def draft_constant(op: Builder, foreign: ir.Value) -> ir.Value:
 
 def draft_node(op: Builder, foreign: ir.Node, values: dict[ir.Value, ir.Value]) -> ir.Node:
     """`values` says what stands for each value that it reads, and learns its outputs."""
-    draft = op.clone(foreign, {value: values[value] for value in _read_by(foreign) if value in values})
+    draft = op.clone(foreign, {value: values[value] for value in sources_of(foreign) if value in values})
     values.update(zip(foreign.outputs, draft.outputs, strict=True))
     for node in nested([draft]):
         del node.meta[ORIGIN]  # the foreign node was never in the model
-    for node in nested([draft]):
         if not node.domain:
             op.revision(node)  # neither library asks whether the model's opset has the operator
     return draft
-
-
-def _read_by(node: ir.Node) -> Iterable[ir.Value]:
-    return (value for inner in nested([node]) for value in inner.inputs if value is not None)
 
 
 def import_domains(op: Builder, wanted: Iterable[tuple[str, int | None]]) -> None:

@@ -19,6 +19,7 @@ from ...files.model.decode import decode
 from ...files.model.encode import encode
 from ...files.tensors import describe, write_inline
 from ...graph import in_order, nested
+from ...graph.protos import all_of
 from ..drafting.builder import Builder
 from ..rule import Severity, require
 from ..trace import Subject
@@ -184,7 +185,7 @@ def _tensors_in(graph: Any) -> Iterator[Any]:
 def _hoist(main: onnx.GraphProto, outer: set[str]) -> None:
     """GraphSurgeon writes a constant into each body that reads it. Those of the main graph go back there."""
     present = {tensor.name: tensor for tensor in main.initializer}
-    for body in [part for part in protos.walk(main) if isinstance(part, onnx.GraphProto)][1:]:
+    for body in all_of(onnx.GraphProto, main)[1:]:
         for index, tensor in reversed(list(enumerate(body.initializer))):
             if tensor.name in outer and tensor.name not in present:
                 main.initializer.append(tensor)

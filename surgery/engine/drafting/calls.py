@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...errors import ModelError
 from ...facts import Fact, Facts
 from ...files import load
-from ...graph import nested
+from ...graph import functions_called, protos
 from ...targets import body_version, revision_of
 from .extract import declared
 
@@ -37,7 +37,7 @@ def call_as_model(
         # A constant's place is kept by an input that nothing reads.
         graph.input.append(ir.serde.serialize_value(declared(f"{name} " if name in settled else name, fact)))
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
-    _bind(graph.node, {each.name: each for each in function.attribute_proto} | dict(attributes), absent, trim)
+    _bind(graph, {each.name: each for each in function.attribute_proto} | dict(attributes), absent, trim)
     return load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
 
 
@@ -65,12 +65,7 @@ def expansion(model: ir.Model, facts: Facts, node: ir.Node) -> ir.Model | None:
     except ModelError:  # a body that does not fit the call, which the runtime will refuse
         return None
     body.opset_imports.update(model.opset_imports)
-    pending = list(body.graph)
-    while pending:
-        for called in {each.op_identifier() for each in nested([pending.pop()])} - body.functions.keys():
-            if called in model.functions:
-                body.functions[called] = model.functions[called]
-                pending += model.functions[called]
+    body.functions.update((function.identifier(), function) for function in functions_called(model, body.graph))
     return body
 
 
@@ -102,18 +97,13 @@ def _defined(
     return function if function.node else None
 
 
-def _bind(
-    nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str], trim: bool
-) -> None:
-    for node in nodes:
+def _bind(graph: onnx.GraphProto, attributes: Mapping[str, onnx.AttributeProto], absent: set[str], trim: bool) -> None:
+    for node in protos.all_of(onnx.NodeProto, graph):
         node.input[:] = ["" if name in absent else name for name in node.input]
         while trim and node.input and not node.input[-1]:  # onnxruntime crashes on a LayerNormalization with bias ""
             node.input.pop()
-        for attribute in list(node.attribute):
-            if not attribute.ref_attr_name:
-                for body in (attribute.g, *attribute.graphs):
-                    _bind(body.node, attributes, absent, trim)
-            elif attribute.ref_attr_name in attributes:
+        for attribute in [each for each in node.attribute if each.ref_attr_name]:
+            if attribute.ref_attr_name in attributes:
                 name = attribute.name
                 attribute.CopyFrom(attributes[attribute.ref_attr_name])
                 attribute.name = name

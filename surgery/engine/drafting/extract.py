@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...errors import Refusal
 from ...facts import Fact
-from ...graph import Substitutes, copy_nodes, label_of, nested, sources_of
+from ...graph import copy_part, label_of, nested, sources_of
 from ...runtime import Failure, Runner
 from ..rule import require
 
@@ -32,17 +32,13 @@ def declared(name: str, fact: Fact) -> ir.Value:
 def _model_of(
     nodes: Sequence[ir.Node], entries: dict[ir.Value, ir.Value], outputs: Sequence[ir.Value], opsets: dict[str, int]
 ) -> ir.Model:
-    values: Substitutes = dict(entries.items())
-    copies = list(copy_nodes(nodes, values))
-    for index, value in enumerate(value for node in copies for value in node.outputs if value.name != ""):
+    stored = {value: entry for value, entry in entries.items() if entry.const_value is not None}
+    graph = copy_part(nodes, {value: entries[value] for value in entries if value not in stored}, stored, outputs, {})
+    for value, result in zip(outputs, graph.outputs, strict=True):
+        require(result.producer() or value in entries, f"{value.name} is not made by these nodes")
+    for index, value in enumerate(value for node in graph for value in node.outputs if value.name != ""):
         value.name = f"made {index}"  # drafts have no names yet
-    graph = ir.Graph(
-        [value for value in entries.values() if value.const_value is None],
-        [require(values.get(value), f"{value.name} is not made by these nodes") for value in outputs],
-        nodes=copies,
-        initializers=[value for value in entries.values() if value.const_value is not None],
-        opset_imports=opsets,
-    )
+    graph.opset_imports.update(opsets)
     return ir.Model(graph, ir_version=_IR_VERSION)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from . import protos, shims
+from ...graph.protos import walk
+from . import shims
 from .kinds import Kind, ModelLike, copy_ir, kind_of
 from .save import save
 from .sources import Sources
@@ -63,10 +64,8 @@ class Document:
         """A model that was made from this one, to be exported and saved in the same way."""
         model.graph.meta[shims.TRAINING_INFO] = []
         graph = model.graph
-        names = {
-            *graph.initializers,
-            *(value.name for node in graph for value in (*node.inputs, *node.outputs) if value),
-        }
+        used = (value.name for node in graph for value in (*node.inputs, *node.outputs) if value)
+        names = {*graph.initializers, *used}
         annotations = self.model.graph.meta[shims.ANNOTATIONS]
         graph.meta.setdefault(shims.ANNOTATIONS, [each for each in annotations if _annotated(each) <= names])
         return Document(model, self._kind, self._sources)
@@ -134,7 +133,7 @@ def _training_names(infos: Iterable[onnx.TrainingInfoProto]) -> Iterator[str]:
     for info in infos:
         for binding in (*info.initialization_binding, *info.update_binding):
             yield from (binding.key, binding.value)
-        for part in protos.walk(info):
+        for part in walk(info):
             if isinstance(part, onnx.GraphProto):
                 yield from (value.name for value in (*part.input, *part.output))
             elif isinstance(part, onnx.NodeProto):

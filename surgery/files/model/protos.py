@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import onnx
@@ -10,25 +9,13 @@ import onnx_ir as ir
 from google.protobuf.message import Message
 
 from ...errors import ModelError
+from ...graph.protos import all_of
 
 _BYTE_COUNT = re.compile(r"[0-9]{1,20}")
 MAX_RANK = 64  # numpy's
 _KNOWN_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 _PACKED_TYPES = frozenset(dtype for dtype in _KNOWN_TYPES - {ir.DataType.STRING} if dtype.bitwidth in (2, 4))
 _COMPLEX_TYPES = frozenset({ir.DataType.COMPLEX64, ir.DataType.COMPLEX128})
-
-# For each message, the fields through which it can hold a tensor.
-_HOLDERS: dict[type, tuple[str, ...]] = {
-    onnx.ModelProto: ("graph", "functions", "training_info"),
-    onnx.TrainingInfoProto: ("initialization", "algorithm"),
-    onnx.FunctionProto: ("node", "attribute_proto"),
-    onnx.GraphProto: ("node", "initializer", "sparse_initializer"),
-    onnx.NodeProto: ("attribute",),
-    onnx.AttributeProto: ("t", "tensors", "g", "graphs", "sparse_tensor", "sparse_tensors"),
-    onnx.SparseTensorProto: ("values", "indices"),
-    onnx.SequenceProto: ("tensor_values", "sequence_values", "optional_values"),
-    onnx.OptionalProto: ("tensor_value", "sequence_value", "optional_value"),
-}
 
 
 class Reference(NamedTuple):
@@ -69,19 +56,8 @@ def set_inline(proto: onnx.TensorProto, data: bytes) -> None:
     proto.raw_data = data
 
 
-def walk(message: Message) -> Iterator[Message]:
-    """A message, and every graph, node, attribute and tensor under it."""
-    yield message
-    if isinstance(message, onnx.TensorProto):  # Listing its fields would copy its data.
-        return
-    for field, content in message.ListFields():
-        if field.name in _HOLDERS[type(message)]:
-            for child in [content] if isinstance(content, Message) else content:
-                yield from walk(child)
-
-
 def external_tensors(message: Message) -> list[onnx.TensorProto]:
-    return [part for part in walk(message) if isinstance(part, onnx.TensorProto) and is_external(part)]
+    return list(filter(is_external, all_of(onnx.TensorProto, message)))
 
 
 def byte_size(proto: onnx.TensorProto) -> int:

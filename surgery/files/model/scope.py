@@ -1,12 +1,12 @@
 """Resolves the names in a graph to values, and finds the wirings that make no sense."""
 
-import graphlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import onnx_ir as ir
 
 from ...errors import ModelError
+from ...graph import dependency_order, nested, sources_of
 
 _Item = TypeVar("_Item")
 _SHOWN = 6
@@ -40,56 +40,57 @@ def label(op_type: str, name: str | None, outputs: Iterable[str | None]) -> str:
 
 
 def check_acyclic(graph: ir.Graph) -> None:
-    if cycle := _find_cycle({node: list(_producers(node)) for node in graph}):
-        steps = [label(node.op_type, node.name, (value.name for value in node.outputs)) for node in cycle]
-        raise ModelError(f"the graph has a cycle: {_path(steps)}")
+    def producers(node: ir.Node) -> list[ir.Node]:
+        return [each for value in sources_of(node) if (each := value.producer()) is not None and each.graph is graph]
+
+    def complaint(cycle: list[ir.Node]) -> str:
+        steps = [label(node.op_type, node.name, (value.name for value in node.outputs)) for node in reversed(cycle)]
+        return f"the graph has a cycle: {_path(steps)}"
+
+    _sorted({node: producers(node) for node in graph}, complaint)
 
 
 def check_calls(model: ir.Model) -> None:
-    callers: dict[ir.OperatorIdentifier, list[ir.OperatorIdentifier]] = {key: [] for key in model.functions}
-    for key, function in model.functions.items():
-        for node in function.all_nodes():
-            callers.get(node.op_identifier(), []).append(key)
-    if cycle := _find_cycle(callers):
-        raise ModelError(f"a function calls itself, which ONNX forbids: {_path([name for _, name, _ in cycle])}")
-    if callers:
-        _check_inlined_size(model, callers)
-
-
-def _check_inlined_size(model: ir.Model, callers: Mapping[ir.OperatorIdentifier, list[ir.OperatorIdentifier]]) -> None:
     """Inference and the runtime both go through a function once for each call."""
+    if not model.functions:
+        return
+    functions = model.functions
+
+    def calls_in(nodes: Iterable[ir.Node]) -> list[ir.OperatorIdentifier]:
+        return [node.op_identifier() for node in nested(nodes) if node.op_identifier() in functions]
+
+    def complaint(cycle: list[ir.OperatorIdentifier]) -> str:
+        return f"a function calls itself, which ONNX forbids: {_path([name for _, name, _ in cycle])}"
+
+    calls = {key: calls_in(function) for key, function in functions.items()}
     depths: dict[ir.OperatorIdentifier, int] = {}
     sizes: dict[ir.OperatorIdentifier, int] = {}
-    for key in reversed(list(graphlib.TopologicalSorter(callers).static_order())):
-        called = [node.op_identifier() for node in model.functions[key].all_nodes()]
-        depths[key] = 1 + max((depths.get(each, 0) for each in called), default=0)
-        sizes[key] = sum(1 + sizes.get(each, 0) for each in called)
+    for key in _sorted(calls, complaint):
+        depths[key] = 1 + max((depths[each] for each in calls[key]), default=0)
+        sizes[key] = len(list(nested(functions[key]))) + sum(sizes[each] for each in calls[key])
         if depths[key] > _DEEPEST_CALLS:
             raise ModelError(f"calls are nested more than {_DEEPEST_CALLS} deep in the function '{key[1]}'")
-    outermost = [node.op_identifier() for node in model.graph.all_nodes()]
-    outermost += {key for key in callers if not callers[key]}.difference(outermost)
-    if (count := sum(sizes.get(key, 0) for key in outermost)) > _MOST_INLINED_NODES:
+    outermost = calls_in(model.graph)
+    outermost += set(calls).difference(outermost, *calls.values())
+    if (count := sum(sizes[key] for key in outermost)) > _MOST_INLINED_NODES:
         raise ModelError(f"its functions expand to {count:,} nodes, and the limit is {_MOST_INLINED_NODES:,}")
 
 
-def _producers(node: ir.Node) -> Iterator[ir.Node]:
-    """The nodes whose outputs a node reads, itself or in its subgraphs."""
-    for value in node.inputs:
-        if value is not None and (producer := value.producer()) is not None:
-            yield producer
-    for attribute in node.attributes.values():
-        if not attribute.is_ref() and attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
-            for graph in [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value:
-                for inner in graph:
-                    yield from _producers(inner)
+def _sorted(needs: Mapping[_Item, list[_Item]], complaint: Callable[[list[_Item]], str]) -> list[_Item]:
+    """Each after what it needs. `complaint` words a cycle, in which each item needs the next."""
+    order, open_items = [], []
 
+    def enter(item: _Item) -> list[_Item]:
+        open_items.append(item)
+        return needs[item]
 
-def _find_cycle(predecessors: Mapping[_Item, Iterable[_Item]]) -> list[_Item]:
-    try:
-        graphlib.TopologicalSorter(predecessors).prepare()
-    except graphlib.CycleError as error:
-        return list(error.args[1])
-    return []
+    def refuse(item: _Item) -> None:
+        raise ModelError(complaint([*open_items[open_items.index(item) :], item]))
+
+    for item in dependency_order(needs, enter, refuse):
+        open_items.pop()
+        order.append(item)
+    return order
 
 
 def _path(steps: list[str]) -> str:

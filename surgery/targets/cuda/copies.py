@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ...graph import reachable
 from ..onnxruntime.kernels import Kernel
 from .device import Why
 from .inlining import Unit
@@ -66,12 +68,10 @@ def _on_cpu(units: list[Unit], sides: Sides) -> list[Unit]:
 
 
 def _cpu_ancestors(producer: Unit, producers: Mapping[ir.Value, Unit], sides: Sides) -> list[Unit]:
-    found = _on_cpu([producer], sides)
-    for unit in found:
-        for parent in _on_cpu([producers[value] for value in unit.inputs if value and value in producers], sides):
-            if len(found) < _MOST_BEHIND and parent not in found:
-                found.append(parent)
-    return found
+    def parents(unit: Unit) -> list[Unit]:
+        return _on_cpu([producers[value] for value in unit.inputs if value and value in producers], sides)
+
+    return list(itertools.islice(reachable(_on_cpu([producer], sides), parents), _MOST_BEHIND))
 
 
 def _copy(value: ir.Value, to_host: bool, behind: list[Unit], readers: list[Unit], sides: Sides) -> Copy:

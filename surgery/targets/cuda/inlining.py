@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from ...facts import Facts
-from ...graph import bodies_of, in_order, is_implied
+from ...graph import bodies_of, in_order, is_implied, nested
 
 Expand = Callable[[ir.Model, Facts, ir.Node], ir.Model | None]
 """The body of the function that a node calls, as a model with the inputs and outputs that are not left out."""
@@ -62,7 +62,7 @@ class Unit:
         self.inputs = [value and frame.outer(value) for value in node.inputs]
         self.outputs = [frame.outer(value) for value in node.outputs]
         self.bodies = bodies_of(node)
-        inner = (each for body in self.bodies for each in body.all_nodes())
+        inner = (each for body in self.bodies for each in nested(body))
         self.captured = [frame.outer(value) for each in inner for value in each.inputs if value]
         """What the node's subgraphs read, from outside or inside."""
 

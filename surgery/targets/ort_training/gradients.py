@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ...graph import operator_of
 from . import faults as gradient_faults
 from . import limits as gradient_limits
 from . import path as gradient_path
@@ -58,7 +59,7 @@ class GradientPath(gradient_path.GradientPath):
     def _faults(self, node: ir.Node, opset: int, names: tuple[str, ...]) -> Iterator[GradientFault]:
         is_fed = self.is_fed(node)
         use = TrainedUse(node, opset, self.facts, self)
-        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        operator = operator_of(node)
         for name in names or FAULTS:
             row = FAULTS[name]
             if (operator in row.operators or not row.operators) and (is_fed or row.is_everywhere) and row.applies(use):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from ...facts import bounds
+from ...graph import reachable
 from .rows import FAILS, SILENT, Row, TrainedUse
 
 # The first opset whose form of the operator the builder reads rightly.
@@ -37,18 +40,16 @@ def _knows_sizes(use: TrainedUse, first: int) -> bool:
     shape = use.input(0).shape
     if shape is None or not all(isinstance(size, int) for size in shape[first:]):
         return False
-    pending, seen = [use.node.inputs[0]], set()
-    while pending:
-        value = pending.pop()
-        if value is None or (node := value.producer()) is None or node in seen:
-            continue
-        seen.add(node)
-        if value.shape is not None and all(isinstance(size, int) for size in value.shape[first:]):
-            continue
-        if node.op_type in _SIZED_BY_OPERANDS and not all(map(_is_stored, filter(None, node.inputs[1:]))):
-            return False
-        pending += node.inputs
-    return True
+
+    def is_declared(value: ir.Value) -> bool:
+        return value.shape is not None and all(isinstance(size, int) for size in value.shape[first:])
+
+    def to_infer(values: Iterable[ir.Value | None]) -> list[ir.Node]:
+        return [node for value in values if value and not is_declared(value) and (node := value.producer())]
+
+    inferred = reachable(to_infer(use.node.inputs[:1]), lambda node: to_infer(node.inputs))
+    sized = (node for node in inferred if node.op_type in _SIZED_BY_OPERANDS)
+    return all(_is_stored(value) for node in sized for value in node.inputs[1:] if value)
 
 
 def _is_stored(value: ir.Value) -> bool:

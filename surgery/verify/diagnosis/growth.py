@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...graph import protos
 from ...runtime import Backend, Failure, Outputs
 from ..baseline import Baseline
 from ..difference import Tolerance, differences
 from ..regions import cast_like, chunks_of
 from ..sample_set import SampleSet
-from ..snapshot import Snapshot, label_of_proto
+from ..snapshot import Snapshot
 
 _EXACT = Tolerance(rtol=0.0, atol=0.0)
 
@@ -38,7 +39,7 @@ class Growth:
 
 def error_growth(first: Snapshot, second: Snapshot, sample_set: SampleSet, progress: Callable[[str], None]) -> Growth:
     """At each tensor that a node of both main graphs makes, on the first sample that both models run on."""
-    makers = {name: node for node in second.proto.graph.node for name in node.output}
+    nodes = {name: node for node in second.proto.graph.node for name in node.output}
     shared = [name for name in second.types if name in first.types]
     if not shared:
         return Growth(obstacle="No computed tensor has the same name in both models.")
@@ -56,7 +57,7 @@ def error_growth(first: Snapshot, second: Snapshot, sample_set: SampleSet, progr
             return wanted
         if isinstance(got, Failure):
             return got
-        return [Point(n, label_of_proto(makers[n]), makers[n].op_type, *_difference(n, got, wanted)) for n in names]
+        return [Point(n, protos.label_of(nodes[n]), nodes[n].op_type, *_difference(n, got, wanted)) for n in names]
 
     points: list[Point] = []
     for names in chunks_of(shared, first, [sample], Backend.PLAIN):

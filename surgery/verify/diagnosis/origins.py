@@ -11,14 +11,15 @@ import onnx
 import onnx_ir as ir
 
 from ...files import Sample
+from ...graph import protos, reachable, traits
 from ...runtime import Backend, Failure
 from ..difference import arrays_in, is_float
-from ..snapshot import Snapshot, label_of_proto, reads_of
+from ..snapshot import Snapshot
 from ..survey import Health
 from .causes import cause_of, range_of
 
 # They give the right result for infinity where the true value is merely huge.
-_SATURATING = {"Erf", "Exp", "Relu", "Shape", "Sigmoid", "Size", "Softmax", "Tanh", "Where"}
+_SATURATING = traits.MEASURES | {"Erf", "Exp", "Relu", "Sigmoid", "Softmax", "Tanh", "Where"}
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,24 @@ class Origins:
     ) -> None:
         """`run` is the variant of `snapshot` on which `health` was surveyed."""
         self._snapshot, self._run, self._sample, self._backend = snapshot, run, sample, backend
-        self._nodes = snapshot.proto.graph.node
-        self._makers = {name: index for index, node in enumerate(self._nodes) for name in node.output}
         self._health = {**health, **{name: health_of(value) for name, value in sample.inputs.items()}}
 
     def start(self, names: Iterable[str], health: Health) -> str | None:
         """The earliest value that has this health, and passes it on to one of `names`."""
-        trail, stack = set(), list(names)
-        while stack:
-            name = stack.pop()
-            if name not in trail and self._health_of(name) is health:
-                trail.add(name)
-                stack += self._reads(name)
+
+        def ailing(among: Iterable[str]) -> list[str]:
+            return [name for name in among if self._health_of(name) is health]
+
+        trail = list(reachable(ailing(names), lambda name: ailing(self._reads(name))))
         made = [name for name in trail if self._reads(name)]
-        return min(made or trail, key=lambda name: (self._makers.get(name, -1), name), default=None)
+        return min(made or trail, key=lambda name: (self._snapshot.positions.get(name, -1), name), default=None)
 
     def overflows(self) -> list[str]:
-        """The float16 values that are the first to be infinite, where a reader then loses the result."""
+        """The float16 values that are the first to be infinite, where a consumer then loses the result."""
         half = [name for name, dtype in self._snapshot.types.items() if dtype == ir.DataType.FLOAT16]
         lost = [
             name
-            for node in self._nodes
+            for node in self._snapshot.proto.graph.node
             if not _saturates(node) and not any(map(self._health.get, node.output))
             for name in node.input
             if self._health.get(name) is Health.INFINITE
@@ -80,9 +78,9 @@ class Origins:
     def explain(self, name: str) -> Origin:
         health = self._health_of(name)
         word = "NaN" if health is Health.NAN else "infinity"
-        if not self._reads(name):
+        node = self._snapshot.producer(name)
+        if node is None or not self._reads(name):
             return Origin("", f"{name} is given or stored with {word}.", is_stored=True)
-        node = self._nodes[self._makers[name]]
         values = self._fetch([*dict.fromkeys(filter(None, node.input)), name])
         inputs = [(each, values[each]) for each in node.input if isinstance(values.get(each), np.ndarray)]
         floats = [(each, array) for each, array in inputs if is_float(array)]
@@ -93,7 +91,7 @@ class Origins:
         account += f" It takes that from {stored[0]}." if stored else f" Likely cause: {cause}." if cause else ""
         if ranges := [f"{each} {range_of(array)}" for each, array in dict(floats).items()][:4]:
             account += f" Its inputs: {'; '.join(ranges)}."
-        return Origin(label_of_proto(node), account, cause, bool(stored))
+        return Origin(protos.label_of(node), account, cause, bool(stored))
 
     def behind_nan(self, name: str) -> tuple[str | None, str]:
         """Where the infinity behind a NaN was computed, or else a sentence on the constant that holds it."""
@@ -106,11 +104,11 @@ class Origins:
         return [each for each in self._reads(name) if not self._reads(each) and self._health_of(each) is health]
 
     def _reads(self, name: str) -> list[str]:
-        node = self._nodes[self._makers[name]] if name in self._makers else None
-        return [] if node is None or node.op_type == "ConstantOfShape" else list(reads_of(node))
+        node = self._snapshot.producer(name)
+        return [] if node is None or node.op_type == "ConstantOfShape" else list(protos.sources_of(node))
 
     def _health_of(self, name: str) -> Health:
-        if name not in self._health and name in self._makers:
+        if name not in self._health and name in self._snapshot.positions:
             dtype = self._snapshot.types.get(name)
             if dtype is None or dtype.is_floating_point():  # the survey leaves out sequences and rare types
                 self._health[name] = health_of(self._fetch([name]))

@@ -4,17 +4,9 @@ from collections import Counter
 
 import onnx_ir as ir
 
+from ...graph import nodes_of
 from .roles import Input, Role
-from .uses import (
-    SHAPE_KEEPERS,
-    all_nodes,
-    comes_from,
-    int_attribute,
-    known_sizes,
-    numbers,
-    sources,
-    stored,
-)
+from .uses import SHAPE_KEEPERS, comes_from, int_attribute, known_sizes, numbers, sources, stored
 
 SHORTEST_TABLE = 8  # Anything shorter is some other small constant.
 RESERVED_POSITIONS = 2  # RoBERTa's positions start after the padding index.
@@ -40,7 +32,7 @@ def required_sizes(x: Input, rank: int | None) -> dict[int, int]:
 def longest_sequence(model: ir.Model, inputs: list[Input]) -> int | None:
     """How many positions the shortest position table holds, if there is one."""
     by_input = {use.node for x in inputs if x.role is Role.POSITIONS for use in x.uses if use.slot == 1}
-    rows = [_positions_in(node, node in by_input) for node in all_nodes(model) if len(node.inputs) >= 2]
+    rows = [_positions_in(node, node in by_input) for node in nodes_of(model) if len(node.inputs) >= 2]
     return min((n for n in rows if n >= SHORTEST_TABLE - RESERVED_POSITIONS), default=None)
 
 
@@ -62,7 +54,7 @@ def _positions_in(node: ir.Node, reads_positions: bool) -> int:
 def traced_sizes(model: ir.Model) -> list[tuple[int, int]]:
     """Likely batch sizes and lengths of a model that runs only at the size it was traced at, likeliest first."""
     shapes: list[tuple[object, ...]] = [known_sizes(value, {}) for value in model.graph.outputs]
-    for node in all_nodes(model):
+    for node in nodes_of(model):
         shapes += [tuple(value.shape) for value in node.outputs if value.shape is not None]
         if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and node.inputs:
             shapes.append(tuple(numbers(node.inputs[-1])))

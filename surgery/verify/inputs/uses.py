@@ -1,5 +1,6 @@
 """What a graph does with an input. The graph may be unsorted or cyclic, so every walk is a bounded loop."""
 
+import itertools
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ...graph import reachable, traits
+
 MAX_STEPS = 2000
+_MOST_SOURCES = 32
 SMALL = 4096  # Elements. Larger constants are weights, which stay on disk.
 
 # The first operand's elements reach the output unchanged.
-MOVERS = {"Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
-MOVERS |= {"Slice", "Split", "Pad", "Gather", "GatherElements", "GatherND", "Compress", "OptionalGetElement"}
-SHAPE_KEEPERS = {"Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"}
+MOVERS = traits.CARRIES_ALL | traits.SELECTIONS | {"OptionalGetElement", "Pad"}
+SHAPE_KEEPERS = traits.CASTS | {"DequantizeLinear", "Identity", "QuantizeLinear"}
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,12 @@ def _carried(node: ir.Node, slot: int) -> Collection[ir.Value]:
 
 def sources(value: ir.Value | None, through: Collection[str]) -> Iterator[ir.Value]:
     """`value`, then what it is made from by the operators in `through`."""
-    queue = deque([value])
-    for _ in range(32):
-        if not queue or (value := queue.popleft()) is None:
-            return
-        yield value
-        if (node := value.producer()) is not None and node.op_type in through:
-            queue.extend(node.inputs[:1] if node.op_type in MOVERS | SHAPE_KEEPERS else node.inputs)
+
+    def operands(result: ir.Value) -> Iterator[ir.Value]:
+        if (node := result.producer()) is not None and node.op_type in through:
+            yield from filter(None, node.inputs[:1] if node.op_type in MOVERS | SHAPE_KEEPERS else node.inputs)
+
+    return itertools.islice(reachable([value] if value else [], operands), _MOST_SOURCES)
 
 
 def comes_from(value: ir.Value | None, op_types: Collection[str]) -> bool:
@@ -118,9 +120,3 @@ def known_sizes(value: ir.Value | None, fed: Mapping[ir.Value, tuple[int, ...]])
 def int_attribute(node: ir.Node, name: str, default: int) -> int:
     attribute = node.attributes.get(name)
     return attribute.value if attribute is not None and isinstance(attribute.value, int) else default
-
-
-def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ...engine import Engine, Step
-from ...graph import nodes_of
+from ...graph import nodes_of, protos
 from ...runtime import Failure
 from ..baseline import Baseline
-from ..snapshot import Snapshot, label_of_proto
+from ..snapshot import Snapshot
 
 
 def untaken_branches(baseline: Baseline, result: Snapshot) -> list[str]:
@@ -30,7 +30,7 @@ def untaken_branches(baseline: Baseline, result: Snapshot) -> list[str]:
     runs = baseline.snapshot.probe(conditions, baseline.samples, baseline.backend)
     taken = {(name, bool(run[name].all())) for run in runs if not isinstance(run, Failure) for name in conditions}
     return [
-        f"No input reached the rewritten {branch} of {label_of_proto(node)}, so it was only loaded."
+        f"No input reached the rewritten {branch} of {protos.label_of(node)}, so it was only loaded."
         for node, branch in rewritten
         if (node.input[0], branch == "then_branch") not in taken
     ]

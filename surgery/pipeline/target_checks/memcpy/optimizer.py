@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import onnx
 import onnx.inliner
 import onnx_ir as ir
 from onnx import helper
 
+from ....graph import protos
 from ....runtime import Failure, Runner
 
 _TAG = "surgery tag "
@@ -35,7 +36,7 @@ def as_optimized(model: ir.Model, expanded: Collection[str], runner: Runner) -> 
     optimized = runner.optimize(given)
     if isinstance(optimized, Failure):
         return None
-    for graph in list(_graphs(optimized.graph))[::-1] if calls else ():
+    for graph in protos.all_of(onnx.GraphProto, optimized.graph)[::-1] if calls else ():
         tagged = {node.input[1]: node.input[0] for node in graph.node if _is_tag(node)}
         results = [tagged.get(tag, "") for at, call in enumerate(calls) for tag in _tags(at, call)[len(call.input) :]]
         nodes = _with_calls(graph, calls, tagged)
@@ -45,21 +46,14 @@ def as_optimized(model: ir.Model, expanded: Collection[str], runner: Runner) -> 
     return runner.stage.thaw(optimized)
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
-
-
 def _tags(number: int, call: onnx.NodeProto) -> list[str]:
     return [name and f"{_TAG}{number} {index}" for index, name in enumerate([*call.input, *call.output])]
 
 
 def _tag_calls(model: onnx.ModelProto, operators: Collection[str]) -> list[onnx.NodeProto]:
-    """Give each value of each call a reader that no optimization removes, to show what the value has become."""
+    """Give each value of each call a consumer that no optimization removes, to show what the value has become."""
     calls: list[onnx.NodeProto] = []
-    for graph in list(_graphs(model.graph)) if operators else ():
+    for graph in protos.all_of(onnx.GraphProto, model.graph) if operators else ():
         for index, node in enumerate(list(graph.node)):
             node.name = node.name or f"{node.op_type} {index}"  # the nodes of an operator's body have no names
             if node.op_type not in operators or node.domain:
@@ -94,11 +88,11 @@ def _with_calls(graph: onnx.GraphProto, calls: list[onnx.NodeProto], tagged: dic
 def _without_unread(nodes: list[onnx.NodeProto], graph: onnx.GraphProto, names: list[str]) -> list[onnx.NodeProto]:
     """When the optimizer folds a Shape, it removes what only that Shape read. A tag keeps it from doing so."""
     kept, read = dict(enumerate(nodes)), _reads(nodes, graph)
-    producers = {name: index for index, node in kept.items() for name in node.output}
+    producers = protos.producers_in(nodes)
     while names:
         index = producers.get(names.pop())
         if index in kept and index is not None and not any(read[name] for name in kept[index].output):
-            sources = kept.pop(index).input
+            sources = list(filter(None, kept.pop(index).input))
             read.subtract(sources)
             names += sources
     return list(kept.values())
@@ -106,13 +100,8 @@ def _without_unread(nodes: list[onnx.NodeProto], graph: onnx.GraphProto, names: 
 
 def _reads(nodes: Iterable[onnx.NodeProto], graph: onnx.GraphProto) -> Counter[str]:
     """How often each value is read by the nodes, in their subgraphs, or as an output of the graph."""
-    read = Counter(value.name for value in graph.output)
-    for node in nodes:
-        read.update(node.input)
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                read.update(_reads(attribute.g.node, attribute.g))
-    return read
+    read = Counter(name for node in nodes for name in protos.sources_of(node))
+    return read + Counter(value.name for value in graph.output)
 
 
 def _is_tag(node: onnx.NodeProto) -> bool:
