@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ..files import Sample
+from ..graph import traits
 from ..runtime import Backend, Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences
 from .snapshot import Snapshot, feeds_of
@@ -22,8 +23,7 @@ _SPACING = {ir.DataType.FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11}
 # Operators whose last bits depend on the order of sums or on an approximation. Masks and sizes, which
 # must stay exact, pass through none of them.
 _INEXACT = {
-    *("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "ReduceMean"),
-    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+    *(*traits.PRODUCTS, *traits.NORMALIZATIONS, "BatchNormalization", "AveragePool", "GlobalAveragePool", "ReduceMean"),
     *("Attention", "GRU", "LSTM", "RNN", "DFT", "STFT", "Loop", "Scan"),
     *("Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Sigmoid", "Sin", "Softmax", "Softplus", "Tanh"),
 }

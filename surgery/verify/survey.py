@@ -44,7 +44,7 @@ def survey(snapshot: Snapshot, samples: Sequence[Sample], backend: Backend) -> l
             total = splice.ReduceL1(splice.Cast(raw, to=int(_T.DOUBLE)), keepdims=0)
             count = splice.Cast(splice.Size(raw), to=int(_T.DOUBLE))
             taps[name] = total, count
-            # The readers wait for a zero made of both. Otherwise the runtime measures last, and holds every tensor.
+            # The consumers wait for a zero made of both. Otherwise the runtime measures last, and holds every tensor.
             both = splice.Cast(splice.Add(total, count), to=int(_T.FLOAT))
             return splice.Sub(raw, splice.Cast(splice.Less(both, both), to=int(dtype)))
 

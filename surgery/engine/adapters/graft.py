@@ -27,7 +27,7 @@ class Graft:
         for node in before:
             self._unclaimed[self._key(node, [value and value.name for value in operands_of(node)])].append(node)
         self._places: dict[ir.Value, str | None] = {}
-        """For a value of `after`, the name of the model's value whose readers will read it."""
+        """For a value of `after`, the name of the model's value whose consumers will read it."""
         self._values: dict[ir.Value, ir.Value] = {}
         """For a value of `after`, what drafts read: the model's own value, or a draft."""
         self._changed: list[ir.Node | ir.Value] = []
@@ -50,7 +50,7 @@ class Graft:
 
     @staticmethod
     def _is_dead(node: ir.Node) -> bool:
-        """The editor sweeps the others, once their readers are gone."""
+        """The editor sweeps the others, once their consumers are gone."""
         return not any(value.uses() or value.is_graph_output() for value in node.outputs)
 
     def _key(self, node: ir.Node, operands: list[object]) -> Hashable:

@@ -195,9 +195,9 @@ _PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
 }
 
 
-def _input(name: str, reader: onnx.NodeProto, scope: Scope) -> ir.Value:
+def _input(name: str, consumer: onnx.NodeProto, scope: Scope) -> ir.Value:
     if (value := scope.find(name)) is None:
-        node = label(reader.op_type, reader.name, reader.output)
+        node = label(consumer.op_type, consumer.name, consumer.output)
         raise ModelError(f"{node} reads '{name}', which no node, input or initializer defines")
     return value
 

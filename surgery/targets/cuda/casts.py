@@ -58,25 +58,25 @@ def _widen(unit: Unit, sides: Sides, casts: Casts, widened: dict[ir.Value, ir.Va
 
 
 def _drop_round_trips(sides: Sides, casts: Casts, outputs: Collection[ir.Value]) -> None:
-    readers: defaultdict[ir.Value | None, set[Unit]] = defaultdict(set)
+    consumers: defaultdict[ir.Value | None, set[Unit]] = defaultdict(set)
     for unit in sides:
         for value in (*unit.inputs, *unit.captured):
-            readers[value].add(unit)
+            consumers[value].add(unit)
 
     def bypass(old: ir.Value, new: ir.Value | None) -> None:
-        for reader in readers[old]:
-            reader.inputs = [new if value is old else value for value in reader.inputs]
-        readers[new] |= readers.pop(old)
+        for consumer in consumers[old]:
+            consumer.inputs = [new if value is old else value for value in consumer.inputs]
+        consumers[new] |= consumers.pop(old)
 
     def drop(cast: Unit) -> None:
-        readers[cast.inputs[0]].discard(cast)
+        consumers[cast.inputs[0]].discard(cast)
         del sides[cast], casts[cast]
 
     for first in list(casts):
-        if first not in casts or not readers[made := first.outputs[0]]:
+        if first not in casts or not consumers[made := first.outputs[0]]:
             continue
         source = casts[first][0]
-        followers = [each for each in readers[made] if each in casts]
+        followers = [each for each in consumers[made] if each in casts]
         if not all(_may_skip(first, each, casts) for each in followers):
             continue
         for second in followers:
@@ -85,9 +85,9 @@ def _drop_round_trips(sides: Sides, casts: Casts, outputs: Collection[ir.Value])
                 drop(second)
         is_on_cpu = isinstance(sides[first], Why)
         if made not in outputs and all(
-            each in casts and isinstance(sides[each], Why) == is_on_cpu for each in readers[made]
+            each in casts and isinstance(sides[each], Why) == is_on_cpu for each in consumers[made]
         ):
-            casts.update({each: (source, casts[each][1]) for each in readers[made]})
+            casts.update({each: (source, casts[each][1]) for each in consumers[made]})
             bypass(made, first.inputs[0])
             drop(first)
 

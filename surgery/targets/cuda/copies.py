@@ -37,7 +37,7 @@ class Copy:
 
 def copies_between(sides: Sides, constants: Container[ir.Value]) -> Iterator[Copy]:
     producers = {value: unit for unit in sides for value in unit.outputs}
-    for value, (on_device, on_host) in _readers(sides).items():
+    for value, (on_device, on_host) in _consumers(sides).items():
         producer = producers.get(value)
         if producer is None:  # an input arrives on the side that reads it, and the graph's own constants are on both
             if on_device and on_host and value not in constants:
@@ -49,14 +49,14 @@ def copies_between(sides: Sides, constants: Container[ir.Value]) -> Iterator[Cop
             yield _copy(value, True, _on_cpu(on_host, sides), on_host, sides)
 
 
-def _readers(sides: Sides) -> Mapping[ir.Value, tuple[list[Unit], list[Unit]]]:
+def _consumers(sides: Sides) -> Mapping[ir.Value, tuple[list[Unit], list[Unit]]]:
     """Those that want each value on the device, and those that want it on the host."""
-    readers: defaultdict[ir.Value, tuple[list[Unit], list[Unit]]] = defaultdict(lambda: ([], []))
+    consumers: defaultdict[ir.Value, tuple[list[Unit], list[Unit]]] = defaultdict(lambda: ([], []))
     for unit, side in sides.items():
         for index, value in enumerate(unit.inputs):
             if value is not None:
-                readers[value][isinstance(side, Why) or index in side.host_inputs].append(unit)
-    return readers
+                consumers[value][isinstance(side, Why) or index in side.host_inputs].append(unit)
+    return consumers
 
 
 def _writes_to_host(unit: Unit, value: ir.Value, side: Kernel | Why) -> bool:
@@ -74,10 +74,10 @@ def _cpu_ancestors(producer: Unit, producers: Mapping[ir.Value, Unit], sides: Si
     return list(itertools.islice(reachable(_on_cpu([producer], sides), parents), _MOST_BEHIND))
 
 
-def _copy(value: ir.Value, to_host: bool, behind: list[Unit], readers: list[Unit], sides: Sides) -> Copy:
+def _copy(value: ir.Value, to_host: bool, behind: list[Unit], consumers: list[Unit], sides: Sides) -> Copy:
     reasons = (why for unit in behind[:1] if isinstance(why := sides[unit], Why))
     culprit = behind[0].node if behind else None
-    return Copy(value, to_host, _origins(behind), next(reasons, Why.SHAPE_ARITHMETIC), _origins(readers), culprit)
+    return Copy(value, to_host, _origins(behind), next(reasons, Why.SHAPE_ARITHMETIC), _origins(consumers), culprit)
 
 
 def _origins(units: list[Unit]) -> tuple[ir.Node, ...]:

@@ -12,7 +12,9 @@ import onnx_ir as ir
 
 from ...facts import Atom, Facts, Size, atoms_in, is_one_whenever, substitute
 from ...facts.symbolic.sizes import axis as input_axis
+from ...graph import traits
 
+# Not the trait: a wrong entry would cost a silently wrong gradient, so it has only what the runtime is known to infer.
 _ELEMENTWISE_NAMES = """
     Abs Add Cast Clip Cos Div Dropout Erf Exp Gelu Identity LeakyRelu Log LogSoftmax Max Min Mul Neg Pow Reciprocal Relu
     Sigmoid Sin Softmax Sqrt Sub Tanh Where
@@ -108,7 +110,7 @@ class Broadcasts:
         numbers = setting.constant.numpy().ravel().tolist() if setting and setting.items and setting.constant else []
         if node.op_type == "Reshape":
             return [axis - rank for axis, size in enumerate(numbers) if size == 1]
-        keeps_axes = node.op_type.startswith("Reduce") and node.attributes.get_int("keepdims") != 0
+        keeps_axes = node.op_type in traits.REDUCTIONS and node.attributes.get_int("keepdims") != 0
         if keeps_axes and setting is None and not {"axes", "noop_with_empty_axes"} & node.attributes.keys():
             return list(range(-rank, 0))
         if keeps_axes or node.op_type == "Unsqueeze":

@@ -48,10 +48,10 @@ class GradientPath:
         return [index for index in indices if self.varies(node.inputs[index])]
 
     def shared_frozen_operands(self, node: ir.Node) -> list[int]:
-        """The inputs that want no gradient, and get one of the same name both here and at another reader."""
+        """The inputs that want no gradient, and get one of the same name both here and at another consumer."""
 
-        def gets_gradient(reader: ir.Node, index: int) -> bool:
-            return index < _ALWAYS_DIFFERENTIATED.get(reader.op_type, 0) and self.matters(reader)
+        def gets_gradient(consumer: ir.Node, index: int) -> bool:
+            return index < _ALWAYS_DIFFERENTIATED.get(consumer.op_type, 0) and self.matters(consumer)
 
         frozen = ((index, value) for index, value in enumerate(node.inputs) if value and not self.varies(value))
         return [
@@ -70,9 +70,9 @@ class GradientPath:
             yield from reversed(list(_contents_read(node)))  # a node's own weights come last, and end the search
 
     def _results(self, value: ir.Value) -> Iterator[ir.Value]:
-        for reader, index in value.uses():
-            if index < _CONTENTS_READ.get(reader.op_type, index + 1):
-                holder: ir.Node | None = reader
+        for consumer, index in value.uses():
+            if index < _CONTENTS_READ.get(consumer.op_type, index + 1):
+                holder: ir.Node | None = consumer
                 while holder is not None and holder.graph is not self._graph:
                     holder = None if holder.graph is None else self.facts.owner(holder.graph)
                 yield from filter(self._is_smooth, holder.outputs if holder else ())

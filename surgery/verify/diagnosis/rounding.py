@@ -6,12 +6,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ...graph import traits
 from ..snapshot import Snapshot
 from ..splice import Splice, spliced
 
 FIRST_OPSET = 11
 """Older opsets lack the operators that the emulation is made of."""
-_PRODUCTS = {"Attention": 3, "Conv": 2, "ConvTranspose": 2, "Einsum": 2, "Gemm": 2, "MatMul": 2}
+_PRODUCTS = dict.fromkeys(traits.PRODUCTS, 2) | {"Attention": 3}
 _SPLITTER = np.float32(2**13 + 1)  # float32 has 13 more bits than TF32 and float16
 
 

@@ -37,9 +37,9 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
     if not given and (excess := excess_of(model, Facts(model))):  # with samples, the user insists
         raise SampleError(f"{excess}, so the model was not run")
     seen: set[bytes] = set()
-    for recipes in sampler.rounds():
+    for candidates in sampler.rounds():
         samples = []
-        for turn, plan in enumerate(recipes):
+        for turn, plan in enumerate(candidates):
             sample = sampler.sample(plan, turn)
             if sample is not None and (digest := hashlib.sha256(pickle.dumps(sample.inputs)).digest()) not in seen:
                 seen.add(digest)
@@ -102,8 +102,8 @@ class _Sampler:
         pairs = (pair for axes, shape in fed for pair in zip(axes, shape, strict=False))
         return {axis: size for axis, size in pairs if isinstance(axis, str) and axis in self.axes.kinds}
 
-    def _distinct(self, recipes: list[Plan]) -> list[Plan]:
-        return list({tuple(self.axes.sizes(plan).values()): plan for plan in recipes}.values())
+    def _distinct(self, candidates: list[Plan]) -> list[Plan]:
+        return list({tuple(self.axes.sizes(plan).values()): plan for plan in candidates}.values())
 
     def _label(self, plan: Plan, turn: int, sizes: Mapping[str, int], inputs: Mapping[str, Any]) -> str:
         parts = [f"{name}={size}" for name, size in sizes.items()][:5] or [f"draw {turn + 1}"]

@@ -1,4 +1,4 @@
-"""The recipes for samples, round by round. A plan says nothing about any one input."""
+"""The plans for samples, round by round. One says nothing about any one input."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

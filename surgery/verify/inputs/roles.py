@@ -7,6 +7,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from ...errors import SampleError
+from ...graph import traits
 from .settings import SETTINGS
 from .uses import SHAPE_KEEPERS, Use, comes_from, int_attribute, numbers, sources, stored, uses_of
 
@@ -62,7 +63,7 @@ COUNTING = _slots(
     "Loop:0 ConstantOfShape:0 Tile:1 OneHot:1 Range:1 Trilu:1 NonMaxSuppression:2 CenterCropPad:1 DFT:1 STFT:1 "
     "HannWindow:0 HammingWindow:0 BlackmanWindow:0 AffineGrid:1 Pow:1"
 )
-COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+ORDERINGS = traits.COMPARISONS - {"Equal"}
 
 INTEGER_NAMES = {
     r"mask": Role.MASK,
@@ -164,7 +165,7 @@ def _restricts(use: Use) -> bool:
 
 
 def _is_compared_with_positions(use: Use) -> bool:
-    return use.node.op_type in COMPARISONS and comes_from(use.operand(1 - use.slot), {"Range"})
+    return use.node.op_type in ORDERINGS and comes_from(use.operand(1 - use.slot), {"Range"})
 
 
 def _is_turned_into_penalty(use: Use) -> bool:
@@ -172,8 +173,8 @@ def _is_turned_into_penalty(use: Use) -> bool:
     if use.key != ("Sub", 1) or numbers(use.operand(0)) != [1]:
         return False
     results = [*use.node.outputs, *(y for node in use.node.successors() for y in node.outputs)]
-    readers = (node for result in results for node in result.consumers() if node.op_type in ("Mul", "Where"))
-    return any(min(numbers(x), default=0) <= -1000 for node in readers for x in node.inputs)
+    consumers = (node for result in results for node in result.consumers() if node.op_type in ("Mul", "Where"))
+    return any(min(numbers(x), default=0) <= -1000 for node in consumers for x in node.inputs)
 
 
 def _is_extended(value: ir.Value) -> bool:

@@ -12,7 +12,7 @@ class Request:
     turn: int  # Differs from sample to sample.
 
     @property
-    def extent(self) -> int:
+    def dim(self) -> int:
         return max(self.data[self.axis], 1) if -len(self.data) <= self.axis < len(self.data) else 1
 
 
@@ -48,9 +48,9 @@ SETTINGS: dict[tuple[str, int], Callable[[Request], Sequence[float]]] = {
     ("Slice", 2): lambda r: [2 + r.turn],
     ("Slice", 4): lambda r: [1 + r.turn % 2],
     ("Pad", 1): lambda r: [0, r.turn % 2, 1],
-    ("Split", 1): lambda r: [(r.extent + part) // r.count for part in range(r.count)],
-    ("SplitToSequence", 1): lambda r: [(r.extent + part) // r.count for part in range(r.count)],
-    ("TopK", 1): lambda r: [1 + r.turn % r.extent],
+    ("Split", 1): lambda r: [(r.dim + part) // r.count for part in range(r.count)],
+    ("SplitToSequence", 1): lambda r: [(r.dim + part) // r.count for part in range(r.count)],
+    ("TopK", 1): lambda r: [1 + r.turn % r.dim],
     ("Range", 0): lambda r: [0],
     ("DFT", 2): lambda r: [1],
     ("Upsample", 1): _scales,

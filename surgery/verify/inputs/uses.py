@@ -79,8 +79,8 @@ def sources(value: ir.Value | None, through: Collection[str]) -> Iterator[ir.Val
 
 
 def comes_from(value: ir.Value | None, op_types: Collection[str]) -> bool:
-    makers = (source.producer() for source in sources(value, MOVERS | {"Add", "Mul", "Concat"}))
-    return any(node is not None and node.op_type in op_types for node in makers)
+    producers = (source.producer() for source in sources(value, MOVERS | {"Add", "Mul", "Concat"}))
+    return any(node is not None and node.op_type in op_types for node in producers)
 
 
 def stored(value: ir.Value | None) -> ir.TensorProtocol | None:

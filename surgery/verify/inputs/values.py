@@ -73,7 +73,7 @@ def _elements(d: Draw) -> ArrayLike:
         return fitting[d.turn % len(fitting)]
     if d.plan.integers is not None and d.x.dtype.is_integer() and role not in MASKS:
         return d.plan.integers
-    return MAKERS[role](d)
+    return GENERATORS[role](d)
 
 
 def _other_than(default: NDArray[Any], d: Draw) -> ArrayLike:
@@ -221,7 +221,7 @@ def _measured(d: Draw) -> int:
     return d.plan.length
 
 
-MAKERS: dict[Role, Callable[[Draw], ArrayLike]] = {
+GENERATORS: dict[Role, Callable[[Draw], ArrayLike]] = {
     Role.DATA: _data,
     Role.CACHE: _data,
     Role.OPERAND: _operand,

@@ -17,7 +17,7 @@ from ...engine import Axis, Sizing, declared_as, namesakes
 from ...errors import SampleError
 from ...facts import Facts, axes_in
 from ...files import Sample
-from ...graph import nodes_of
+from ...graph import nodes_of, traits
 from ...runtime import Failure, Outputs
 from ..baseline import Baseline
 from ..difference import Tolerance, differences, is_finite
@@ -181,7 +181,7 @@ def _may_mix_rows(model: ir.Model, batch: Sequence[Axis]) -> bool:
     return any(
         node.op_type in _MIXES_ROWS
         or (
-            node.op_type.startswith("Reduce") and has_batch_axis(node.inputs[0]) and not has_batch_axis(node.outputs[0])
+            node.op_type in traits.REDUCTIONS and has_batch_axis(node.inputs[0]) and not has_batch_axis(node.outputs[0])
         )
         for node in nodes_of(model)
     )
