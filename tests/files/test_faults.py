@@ -86,7 +86,7 @@ def test_a_step_is_not_written_without_its_state(tmp_path, monkeypatch, room):
             raise OSError(errno.ENOSPC, "disk full")
         return write_pieces(pieces, file)
 
-    monkeypatch.setattr("surgery.files.model.save.write_pieces", write)
+    monkeypatch.setattr("surgery.files.atomic.write_pieces", write)
     with pytest.raises(surgery.WriteError, match="disk full"):
         gradients.save(tmp_path / "step.onnx")
     assert contents(tmp_path) == {}

@@ -1,5 +1,6 @@
 import errno
 import gc
+import itertools
 import os
 import shutil
 import stat
@@ -97,6 +98,38 @@ def test_a_failed_write_leaves_the_folder_as_it_was(source, monkeypatch, fault, 
     with pytest.raises(raised):
         document.save(source)
     assert contents(source.parent) == before
+
+
+@pytest.mark.parametrize("room", [2, 3])
+def test_without_room_for_a_third_copy_the_data_keeps_another_name(models, expected, external, monkeypatch, room):
+    document, syncs = load(external), itertools.count()
+    double_weight(document)
+
+    def sync(_):
+        if next(syncs) >= room:
+            raise OSError(errno.ENOSPC, "disk full")
+
+    monkeypatch.setattr(os, "fsync", sync)
+    document.save(external)
+    assert models.run(external) == models.run(document.export()) != expected
+    assert sorted(path.suffix for path in external.parent.iterdir()) == [".data", ".data", ".onnx"]
+
+
+@pytest.mark.parametrize("moment", range(4))
+def test_ctrl_c_while_the_files_take_their_places_lets_them_all(models, expected, external, monkeypatch, moment):
+    names, document, moves, replace = set(contents(external.parent)), load(external), itertools.count(), Path.replace
+    double_weight(document)
+
+    def interrupted(draft, place):
+        replace(draft, place)
+        if next(moves) == moment:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        document.save(external)
+    assert models.run(external) == models.run(document.export()) != expected
+    assert set(contents(external.parent)) == names
 
 
 def test_links_into_a_cache_are_read_but_never_written_through(models, expected, cached, tmp_path):
