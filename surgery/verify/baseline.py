@@ -58,7 +58,7 @@ class Baseline:
             outcomes = snapshot.run(self.samples, backend)
             self.outputs = [{} if isinstance(outcome, Failure) else outcome for outcome in outcomes]
         self.narrowing = Narrowing()
-        self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs, {})
+        self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs)
 
     def allowing(self, narrowing: Narrowing) -> Baseline:
         """The same, for a state to which narrowing steps have led."""

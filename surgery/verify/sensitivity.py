@@ -60,10 +60,10 @@ class Sensitivity:
         snapshot: Snapshot,
         samples: Sequence[Sample],
         reference: Sequence[Outputs],
-        narrowed: Mapping[str, ir.DataType],
+        narrowed: Mapping[str, ir.DataType] | None = None,
     ) -> None:
         """The `narrowed` values get the noise of that type, whichever operator gives them."""
-        self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed
+        self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed or {}
         self._nudges = list(_NUDGES)
         self.spread = Spread(reference)
 
