@@ -115,7 +115,7 @@ def test_one_failure_keeps_all_from_being_written(command):
     assert_fixed("out")
 
 
-@pytest.mark.parametrize("moves", [0, 3, 7])
+@pytest.mark.parametrize("moves", range(6))
 def test_a_write_that_fails_halfway_is_taken_back(monkeypatch, moves):
     bundle, before, count = surgery.fix_all("export", verify=False), contents("export"), iter(range(99))
 
