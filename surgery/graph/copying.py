@@ -52,7 +52,7 @@ def copy_part(
     nodes: Iterable[ir.Node], inputs: StandIns, initializers: StandIns, outputs: Iterable[ir.Value], values: Substitutes
 ) -> ir.Graph:
     """A graph of copies of sorted nodes. They read a value's stand-in even where one of them computes the value."""
-    given, copies = {**inputs, **initializers}, []
+    given, copies = {**inputs, **initializers}, list[ir.Node]()
     values.update(given.items())
     for node in nodes:
         copies += copy_nodes([node], values)

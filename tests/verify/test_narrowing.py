@@ -110,6 +110,14 @@ def test_a_wrong_step_whose_own_node_is_narrowed_next_is_dropped():
     assert surgery.fix(model("y = Gemm <alpha = 1.002> (x, w)"), rules=[wrong, narrowing()]).dropped == ["wrong"]
 
 
+def test_steps_are_told_apart_where_only_the_reference_evaluator_runs_the_original():
+    body = "d = Div(x, half)  y = MatMul(d, w)  z = Relu(n)"
+    illegal = model(body, "float[N,16] y, int16[2] z", ", int16[2] n")
+    result = surgery.fix(illegal, rules=[narrowing(), wrong_division()])
+    assert (result.verdict, result.dropped) == ("passed", ["wrong"])
+    assert {"short-matmul", "widen-type"} <= set(taken(result))
+
+
 @pytest.mark.parametrize(("off", "verdict"), [("y", "passed"), ("z", "failed")])
 def test_only_the_expected_outputs_that_the_step_reaches_get_its_tolerance(off, verdict):
     body = f"{PRODUCT}  shape = Shape(y)  a = Abs(x)  z = Reshape(a, shape)"
