@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import onnx_ir as ir
 
 from ..engine.drafting.builder import Builder
+from ..engine.drafting.dims import Dim, DimLike
 from ..facts import Size, bounds
 
 _ALLOWS_ZERO_SINCE = 14
@@ -18,13 +22,37 @@ def shape_of(op: Builder, value: ir.Value) -> ir.Value:
     return op.Shape(value)
 
 
+def dims_of(op: Builder, value: ir.Value) -> list[DimLike]:
+    return [op.dim(value, axis) for axis in range(op.rank(value))]
+
+
+def entries(op: Builder, integers: ir.Value, count: int) -> list[DimLike]:
+    """The elements of a vector of `count` integers."""
+    wide = op.cast(integers, ir.DataType.INT64)
+    return [op.entry(wide, index) for index in range(count)]
+
+
+def product(dims: Sequence[DimLike]) -> DimLike:
+    """The numbers come first, so that together they take one Mul."""
+    return math.prod(sorted(dims, key=lambda dim: isinstance(dim, Dim)))
+
+
+def size_of(op: Builder, value: ir.Value) -> DimLike:
+    """The number of its elements. The rank may be unknown."""
+    return op.entry(op.Unsqueeze(op.Size(value), axes=[0]), 0)
+
+
+def zeros(op: Builder, dims: Iterable[DimLike], like: ir.Value) -> ir.Value:
+    return op.ConstantOfShape(op.dims(*dims), value=ir.tensor(np.zeros(1, op.dtype(like).numpy())))
+
+
 def zeros_like(op: Builder, value: ir.Value) -> ir.Value:
     return op.Expand(op.constant(0, like=value), shape_of(op, value))
 
 
-def reshape(op: Builder, value: ir.Value, shape: ir.Value) -> ir.Value:
+def reshape(op: Builder, value: ir.Value, *shape: DimLike | ir.Value) -> ir.Value:
     """To a shape in which 0 means an empty axis."""
-    return op.Reshape(value, shape, allowzero=1 if op.opset >= _ALLOWS_ZERO_SINCE else None)
+    return op.Reshape(value, op.dims(*shape), allowzero=1 if op.opset >= _ALLOWS_ZERO_SINCE else None)
 
 
 def reshape_like(op: Builder, gradient: ir.Value, value: ir.Value) -> ir.Value:

@@ -38,6 +38,11 @@ class Site:
     def y(self) -> ir.Value:
         return self.node.outputs[0]
 
+    @property
+    def dtype(self) -> ir.DataType:
+        """Of the first input."""
+        return self.op.dtype(self.x)
+
     @functools.cached_property
     def g(self) -> ir.Value:
         """The gradient of the first output. Asking for it says that the other outputs must have none."""

@@ -11,13 +11,13 @@ import onnx_ir as ir
 from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from ..errors import Refusal
-from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, sources_of
+from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, reachable, sources_of, traits
 from .site import Site
 from .table import ZERO, Gradient, Gradients, table
 
 # Integers carry no gradient, but these stand for floats. Ending the path there would hide a part of the gradient.
 _QUANTIZERS = {"DynamicQuantizeLinear", "QuantizeLinear", "com.microsoft::QuantizeLinear"}
-_READ_ONLY_SHAPES = {"EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"}
+_READ_ONLY_SHAPES = traits.MEASURES | {"EyeLike", "RandomNormalLike", "RandomUniformLike"}
 
 
 class NoDerivative(Refusal):
@@ -81,15 +81,11 @@ def varying_in(
 
 def _quantizes(op: Builder, node: ir.Node) -> bool:
     """Whether it is a quantizer, or has one in a body or in a function that it calls."""
-    pending, entered = list(nested([node])), set()
-    while pending:
-        inner = pending.pop()
-        if operator_of(inner) in _QUANTIZERS:
-            return True
-        if (function := op.model.functions.get(inner.op_identifier())) is not None and function not in entered:
-            entered.add(function)
-            pending += nested(function)
-    return False
+
+    def called(inner: ir.Node) -> Iterable[ir.Node]:
+        return nested(op.model.functions.get(inner.op_identifier(), ()))
+
+    return any(operator_of(inner) in _QUANTIZERS for inner in reachable(nested([node]), called))
 
 
 def _read_for_contents(node: ir.Node) -> list[ir.Value]:
@@ -122,12 +118,12 @@ def _through(
     except NoDerivative:
         raise
     except Refusal as refusal:
-        if stranger := _stranger_before(op, wanted, varying):
-            raise NoDerivative(stranger, "it is not a known operator") from None
+        if custom := _custom_before(op, wanted, varying):
+            raise NoDerivative(custom, "it is not a known operator") from None
         raise NoDerivative(node, str(refusal)) from None
 
 
-def _stranger_before(op: Builder, values: Iterable[ir.Value], varying: Collection[ir.Value]) -> ir.Node | None:
+def _custom_before(op: Builder, values: Iterable[ir.Value], varying: Collection[ir.Value]) -> ir.Node | None:
     """A custom operator on the path. Nothing is known of what follows it, so a later node is the first to refuse."""
     for node in ancestors(value for value in values if op.fact(value).shape is None):
         is_custom = node.domain and operator_of(node) not in table() and node.op_identifier() not in op.model.functions

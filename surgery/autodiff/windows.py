@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from ..engine.drafting.builder import Builder
+from ..engine.drafting.dims import DimLike
 from ..engine.rule import require
 from ..facts import Size
-from .extents import Extent, counting, extent, larger, minus, plus, quotient, times, vector
 from .scattering import padded
 
 
@@ -21,39 +21,39 @@ class Window(NamedTuple):
     kernel: int
     stride: int
     dilation: int
-    size: Extent
+    size: DimLike
     """Of the image."""
-    stops: Extent
+    stops: DimLike
     """How many places the window takes."""
-    before: Extent
+    before: DimLike
     """How far the first window starts before the image."""
-    after: Extent
+    after: DimLike
     """How far the last one reaches past it. Negative if a stride leaves some of the image unread."""
 
 
 def windows_of(op: Builder, node: ir.Node, kernel: Sequence[Size], image: ir.Value, result: ir.Value) -> list[Window]:
     """`result` has one element for each window over `image`. For a ConvTranspose, the image is the output."""
-    lengths = [size for size in kernel if isinstance(size, int)]
-    require(len(lengths) == len(kernel), "the size of its kernel is unknown")
+    widths = [size for size in kernel if isinstance(size, int)]
+    require(len(widths) == len(kernel), "the size of its kernel is unknown")
     strides, dilations = (op.attr(node, name) or [1] * len(kernel) for name in ("strides", "dilations"))
     windows = []
-    for axis, (length, stride, dilation) in enumerate(zip(lengths, strides, dilations, strict=True)):
-        size, stops = extent(op, image, 2 + axis), extent(op, result, 2 + axis)
-        reach = (length - 1) * dilation + 1 - stride
+    for axis, (width, stride, dilation) in enumerate(zip(widths, strides, dilations, strict=True)):
+        size, stops = op.dim(image, 2 + axis), op.dim(result, 2 + axis)
+        reach = (width - 1) * dilation + 1 - stride
         proved = op.shape(result)[2 + axis] * stride + reach - op.shape(image)[2 + axis]
-        excess = proved if isinstance(proved, int) else minus(op, plus(op, times(op, stops, stride), reach), size)
+        excess = proved if isinstance(proved, int) else stops * stride + reach - size
         before = _before(op, node, axis, excess)
-        windows.append(Window(length, stride, dilation, size, stops, before, minus(op, excess, before)))
+        windows.append(Window(width, stride, dilation, size, stops, before, excess - before))
     return windows
 
 
-def _before(op: Builder, node: ir.Node, axis: int, excess: Extent) -> Extent:
+def _before(op: Builder, node: ir.Node, axis: int, excess: DimLike) -> DimLike:
     """`excess` is by how much all the windows together are longer than the image."""
     mode = op.attr(node, "auto_pad")
     if mode not in ("SAME_UPPER", "SAME_LOWER") and not op.attr(node, "output_shape"):
         return int(pads[axis]) if (pads := op.attr(node, "pads")) else 0
     extra = given[axis] if (given := op.attr(node, "output_padding")) else 0
-    return quotient(op, larger(op, plus(op, excess, extra, int(mode != "SAME_UPPER")), 0), 2)
+    return op.max_dim(excess + (extra + int(mode != "SAME_UPPER")), 0) // 2
 
 
 def aligned(op: Builder, image: ir.Value, windows: Sequence[Window], first_axis: int = 2) -> ir.Value:
@@ -76,8 +76,8 @@ def spread(op: Builder, values: ir.Value, weights: ir.Value, windows: Sequence[W
         unread = [max(-each, 0) for each in margins[len(windows) :]]
         return transposed(pads=[max(each, 0) for each in margins], output_padding=unread)
     longest = transposed(output_padding=[each.stride - 1 for each in windows])
-    starts, ends = [each.before for each in windows], [plus(op, each.before, each.size) for each in windows]
-    return op.Slice(longest, vector(op, starts), vector(op, ends), list(range(2, 2 + len(windows))))
+    starts, ends = [each.before for each in windows], [each.before + each.size for each in windows]
+    return op.Slice(longest, op.dims(*starts), op.dims(*ends), list(range(2, 2 + len(windows))))
 
 
 def _proved_margins(windows: Sequence[Window]) -> list[int] | None:
@@ -95,9 +95,9 @@ def positions(op: Builder, windows: Sequence[Window]) -> tuple[ir.Value, ir.Valu
     """Where each window starts, and each tap's offset from there, in the aligned image with flat spatial axes."""
     starts = offsets = op.constant([0])
     for each in windows:
-        pitch = plus(op, each.before, each.size, each.after)
+        pitch = each.before + each.after + each.size
         starts, offsets = (
-            op.Reshape(op.Add(op.Unsqueeze(op.Mul(outer, pitch), axes=[1]), op.Mul(counting(op, count), step)), [-1])
+            op.Reshape(op.Add(op.Unsqueeze(op.Mul(outer, pitch), axes=[1]), op.Mul(op.arange(count), step)), [-1])
             for outer, count, step in ((starts, each.stops, each.stride), (offsets, each.kernel, each.dilation))
         )
     return starts, offsets

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
-from ...graph import operator_of
+from ...graph import downstream, operator_of, traits
 from ..site import Site
-from ._precision import cast_like
 
 _STEEP_AT_A_BOUND = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "ReduceLogSum", "Sqrt"}
-_HIDE_A_BOUND = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Shape", "Size"}
-_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}  # no gradient comes back through them
+# No gradient comes back through the last two kinds. An Einsum may only move its input, and so hide nothing.
+_HIDE_A_BOUND = (traits.PRODUCTS - {"Einsum"}) | traits.MEASURES | traits.COMPARISONS
 
 
 def masked(op: Builder, s: Site, passes: ir.Value) -> ir.Value:
@@ -17,17 +16,9 @@ def masked(op: Builder, s: Site, passes: ir.Value) -> ir.Value:
 
     But only selecting stops an infinite gradient, which `Sqrt(Relu(x))` has wherever x is negative.
     """
-    return op.Where(passes, s.g, 0) if _meets_a_pole(s.y) else op.Mul(s.g, cast_like(op, passes, s.y))
+    return op.Where(passes, s.g, 0) if _meets_a_pole(s.y) else op.Mul(s.g, op.cast(passes, s.dtype))
 
 
 def _meets_a_pole(value: ir.Value) -> bool:
-    pending, seen = [value], set()
-    while pending:
-        for reader in pending.pop().consumers():
-            operator = operator_of(reader)
-            if operator in _STEEP_AT_A_BOUND:
-                return True
-            if operator not in _HIDE_A_BOUND | _COMPARISONS and reader not in seen:
-                seen.add(reader)
-                pending += reader.outputs
-    return False
+    consumers = downstream([value], through=lambda node: operator_of(node) not in _HIDE_A_BOUND)
+    return any(operator_of(node) in _STEEP_AT_A_BOUND for node in consumers)

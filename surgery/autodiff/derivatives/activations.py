@@ -8,7 +8,6 @@ from ...engine.drafting.builder import Builder
 from ..site import Site
 from ..table import Gradients, derivative
 from ._masks import masked
-from ._precision import cast_like
 
 
 @derivative("Relu", since=9)
@@ -38,7 +37,7 @@ def parametric_relu(op: Builder, s: Site) -> Gradients:
 
 
 def _leaking(op: Builder, s: Site, slope: ir.Value) -> ir.Value:
-    positive = cast_like(op, op.Greater(s.x, 0), s.x)
+    positive = op.cast(op.Greater(s.x, 0), s.dtype)
     return op.Mul(s.g, op.Add(op.Mul(positive, op.Sub(1, slope)), slope))
 
 
@@ -76,7 +75,7 @@ def hard_sigmoid(op: Builder, s: Site) -> Gradients:
 
 @derivative("HardSwish", since=14)
 def hard_swish(op: Builder, s: Site) -> Gradients:
-    inside = cast_like(op, op.Less(op.Abs(s.x), 3), s.x)
+    inside = op.cast(op.Less(op.Abs(s.x), 3), s.dtype)
     gate = op.HardSigmoid(s.x, alpha=1 / 6, beta=0.5)
     return op.Mul(s.g, op.Add(gate, op.Mul(inside, op.Mul(s.x, 1 / 6))))
 

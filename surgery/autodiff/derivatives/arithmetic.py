@@ -1,6 +1,7 @@
 """Sums, products and casts."""
 
 from ...engine.drafting.builder import Builder
+from ...graph import traits
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
 
@@ -10,9 +11,9 @@ def identity(op: Builder, s: Site) -> Gradients:
     return s.g
 
 
-@derivative("Cast", "CastLike", since=7)
+@derivative(*traits.CASTS, since=7)
 def cast(op: Builder, s: Site) -> Gradients:
-    return [op.Cast(s.g, to=op.dtype(s.x)), ZERO]
+    return [op.Cast(s.g, to=s.dtype), ZERO]
 
 
 @derivative("Neg", since=7)

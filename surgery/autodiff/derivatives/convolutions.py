@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
+from ...engine.drafting.dims import DimLike
 from ...engine.rule import require
-from ..extents import Extent, entries_of, extent, extents, plus, quotient, shaped, times
-from ..shapes import reshape_like
+from ..shapes import dims_of, entries, reshape, reshape_like
 from ..site import Site
 from ..table import Gradients, derivative
 from ..windows import Window, aligned, positions, slide, spread, windows_of
@@ -46,13 +46,14 @@ def columns_to_image(op: Builder, s: Site) -> Gradients:
     require(rank == len(op.items(s.input(2))), "the size of its blocks is unknown")
     strides, dilations = (op.attr(s.node, name) or [1] * rank for name in ("strides", "dilations"))
     pads, windows = op.attr(s.node, "pads") or [0] * 2 * rank, []
-    for axis, size in enumerate(entries_of(op, s.input(1), rank)):
+    for axis, size in enumerate(entries(op, s.input(1), rank)):
         kernel, stride, dilation = block[axis], strides[axis], dilations[axis]
         before, after = pads[axis::rank]
-        stops = quotient(op, plus(op, size, before + after - (kernel - 1) * dilation - 1 + stride), stride)
+        span = size + (before + after - (kernel - 1) * dilation - 1 + stride)
+        stops = op.entry(op.Div(op.dims(span), stride), 0)  # not negative, but `//` could not prove that
         windows.append(Window(kernel, stride, dilation, size, stops, before, after))
     starts, offsets = positions(op, windows)
-    image = shaped(op, s.g, [extent(op, s.y, 0), extent(op, s.y, 1), *(each.size for each in windows)])
+    image = reshape(op, s.g, op.dim(s.y, 0), op.dim(s.y, 1), *(each.size for each in windows))
     flat = op.Flatten(aligned(op, image, windows), axis=2)
     return reshape_like(op, op.Gather(flat, op.Add(op.Unsqueeze(offsets, axes=[1]), starts), axis=1), s.x)
 
@@ -65,7 +66,7 @@ def _of_weights(
     op: Builder, image: ir.Value, values: ir.Value, weights: ir.Value, windows: Sequence[Window], group: int
 ) -> ir.Value:
     """The sum of all windows of the image, each weighted by its value, in the form that is fastest at these sizes."""
-    filters, channels = extents(op, weights)[:2]
+    filters, channels = dims_of(op, weights)[:2]
     stops = [each.stops for each in windows if isinstance(each.stops, int)]
     if not isinstance(filters, int) or not isinstance(channels, int):
         result = _by_convolution(op, image, values, windows, group, channels)
@@ -92,14 +93,14 @@ def _channels_first(op: Builder, value: ir.Value) -> ir.Value:
 
 
 def _by_convolution(
-    op: Builder, image: ir.Value, values: ir.Value, windows: Sequence[Window], group: int, channels: Extent
+    op: Builder, image: ir.Value, values: ir.Value, windows: Sequence[Window], group: int, channels: DimLike
 ) -> ir.Value:
     """The values are the kernel, the batch stands for the channels, and strides and dilations trade places."""
-    batch, _, *sizes = extents(op, image)
-    grouped = shaped(op, image, [batch, group, channels, *sizes])
+    batch, _, *sizes = dims_of(op, image)
+    grouped = reshape(op, image, batch, group, channels, *sizes)
     swapped = op.Transpose(grouped, perm=[2, 1, 0, *range(3, 3 + len(windows))])
     result = op.Conv(
-        aligned(op, shaped(op, swapped, [channels, times(op, group, batch), *sizes]), windows),
+        aligned(op, reshape(op, swapped, channels, group * batch, *sizes), windows),
         _channels_first(op, values),
         group=group,
         strides=[each.dilation for each in windows],
@@ -118,12 +119,10 @@ def _by_rows(
     op: Builder, image: ir.Value, values: ir.Value, windows: Sequence[Window], counts: tuple[int, int, int]
 ) -> ir.Value:
     """im2col with the channels last, so that it copies whole pixels, and one row of the kernel at a time for memory."""
-    (group, filters, channels), (batch, _, *sizes) = counts, extents(op, image)
+    (group, filters, channels), (batch, _, *sizes) = counts, dims_of(op, image)
     # onnxruntime is fast where just one axis moves, and counts an axis of size 1 as moving too.
     leading, order = ([1, batch], [0, 1]) if group == 1 else ([batch, group], [1, 0])
-    pixels = op.Transpose(
-        shaped(op, image, [*leading, channels, *sizes]), perm=[*order, *range(3, 3 + len(windows)), 2]
-    )
+    pixels = op.Transpose(reshape(op, image, *leading, channels, *sizes), perm=[*order, *range(3, 3 + len(windows)), 2])
     flat = op.Reshape(aligned(op, pixels, windows), [0, 0, -1, channels])
     left = op.Reshape(_channels_first(op, values), [group, filters, -1])
     starts, offsets = positions(op, windows)

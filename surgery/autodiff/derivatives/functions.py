@@ -9,7 +9,6 @@ from ...engine.drafting.builder import Builder
 from ..shapes import zeros_like
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
-from ._precision import cast_like
 
 
 def _one_minus_square(op: Builder, x: ir.Value) -> ir.Value:
@@ -57,7 +56,7 @@ def power(op: Builder, s: Site) -> Gradients:
     given = s.input(1)
     if op.fact(given).constant is not None and op.array(given).size == 1:
         return s.elementwise(_through_fixed_power(op, s, float(op.array(given).item())))
-    exponent = cast_like(op, given, s.x)
+    exponent = op.cast(given, s.dtype)
 
     def of_base() -> ir.Value:
         # An exponent of 0 is not lowered, or a base of 0 would give 0 * inf.
@@ -66,7 +65,7 @@ def power(op: Builder, s: Site) -> Gradients:
 
     def of_exponent() -> ir.Value:
         is_flat = op.And(op.Equal(s.x, 0), op.Not(op.Less(exponent, 0)))
-        return cast_like(op, op.Mul(s.g, op.Where(is_flat, 0, op.Mul(s.y, op.Log(s.x)))), given)
+        return op.cast(op.Mul(s.g, op.Where(is_flat, 0, op.Mul(s.y, op.Log(s.x)))), op.dtype(given))
 
     return s.elementwise(of_base, of_exponent)
 

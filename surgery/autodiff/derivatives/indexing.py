@@ -4,9 +4,8 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ...engine.rule import require
-from ..extents import counting, extent, extents, minus, shaped, times
 from ..scattering import moved_back, padded, scatter_add, scatter_slices
-from ..shapes import reshape_like, zeros_like
+from ..shapes import dims_of, product, reshape, reshape_like, zeros_like
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
 
@@ -16,20 +15,20 @@ def gather(op: Builder, s: Site) -> Gradients:
     indices = s.input(1)
     if op.fact(s.x).shape is None:
         return moved_back(op, s.g, s.x, lambda positions: op.copy(s.node, positions, indices).outputs[0])
-    sizes = extents(op, s.x)
+    sizes = dims_of(op, s.x)
     axis = op.attr(s.node, "axis") % len(sizes)
     size, positions = sizes[axis], op.Reshape(indices, [-1])
-    sizes[axis] = count = extent(op, positions, 0)
-    slices, items = shaped(op, s.g, sizes), op.fact(indices).items
+    sizes[axis] = count = op.dim(positions, 0)
+    slices, items = reshape(op, s.g, *sizes), op.fact(indices).items
     if count == 1 and items and isinstance(index := items[0], int):
-        margins = (index, minus(op, size, index + 1)) if index >= 0 else (minus(op, size, -index), -index - 1)
+        margins = (index, size - (index + 1)) if index >= 0 else (size + index, -index - 1)
         return padded(op, slices, {axis: margins})
     return scatter_slices(op, slices, positions, axis, size, repeats=count != 1)
 
 
 @derivative("GatherElements")
 def gather_elements(op: Builder, s: Site) -> Gradients:
-    return scatter_add(op, extents(op, s.x), s.input(1), s.g, op.attr(s.node, "axis"))
+    return scatter_add(op, dims_of(op, s.x), s.input(1), s.g, op.attr(s.node, "axis"))
 
 
 @derivative("GatherND")
@@ -41,10 +40,10 @@ def gather_nd(op: Builder, s: Site) -> Gradients:
     if op.fact(s.x).shape is None or not shape or not isinstance(shape[-1], int):
         return moved_back(op, s.g, s.x, move)
     # Numbering the slices, and not each element, keeps the indices small.
-    sizes, depth = extents(op, s.x), op.attr(s.node, "batch_dims") + shape[-1]
-    count = times(op, *sizes[:depth])
-    rows = op.Reshape(move(shaped(op, counting(op, count), sizes[:depth])), [-1])
-    slices = shaped(op, s.g, [extent(op, rows, 0), times(op, *sizes[depth:])])
+    sizes, depth = dims_of(op, s.x), op.attr(s.node, "batch_dims") + shape[-1]
+    count = product(sizes[:depth])
+    rows = op.Reshape(move(reshape(op, op.arange(count), *sizes[:depth])), [-1])
+    slices = reshape(op, s.g, op.dim(rows, 0), product(sizes[depth:]))
     return reshape_like(op, scatter_slices(op, slices, rows, 0, count), s.x)
 
 
@@ -64,10 +63,10 @@ def scatter(op: Builder, s: Site) -> Gradients:
 
 def _scatter_extreme(op: Builder, s: Site) -> Gradients:
     """Ties share the gradient evenly."""
-    indices, axis, dtype = s.input(1), op.attr(s.node, "axis"), op.dtype(s.x)
+    indices, axis, dtype = s.input(1), op.attr(s.node, "axis"), s.dtype
     stays = op.Cast(op.Equal(s.y, s.x), to=dtype)
     wins = op.Cast(op.Equal(op.GatherElements(s.y, indices, axis=axis), s.input(2)), to=dtype)
-    share = op.Div(s.g, op.Add(stays, scatter_add(op, extents(op, s.x), indices, wins, axis)))
+    share = op.Div(s.g, op.Add(stays, scatter_add(op, dims_of(op, s.x), indices, wins, axis)))
     return [op.Mul(share, stays), None, op.Mul(op.GatherElements(share, indices, axis=axis), wins)]
 
 
@@ -81,8 +80,8 @@ def compress(op: Builder, s: Site) -> Gradients:
     given = op.attr(s.node, "axis")
     source = op.Reshape(s.x, [-1]) if given is None else s.x
     axis = (given or 0) % op.rank(source)
-    size = extent(op, source, axis)
-    kept = op.Compress(counting(op, size), s.input(1), axis=0)
+    size = op.dim(source, axis)
+    kept = op.Compress(op.arange(size), s.input(1), axis=0)
     return reshape_like(op, scatter_slices(op, s.g, kept, axis, size, repeats=False), s.x)
 
 

@@ -1,14 +1,15 @@
 """Operators that rearrange, repeat, join or part whole tensors."""
 
 from ...engine.drafting.builder import Builder
-from ..extents import Extent, entries_of, extent, extents, shaped, times, vector
-from ..shapes import reshape_like
+from ...engine.drafting.dims import DimLike
+from ...graph import traits
+from ..shapes import dims_of, entries, reshape, reshape_like
 from ..site import Site
 from ..table import Gradients, derivative
 
 
-@derivative("Reshape", "Flatten", "Squeeze", "Unsqueeze", since=7)
-def reshape(op: Builder, s: Site) -> Gradients:
+@derivative(*traits.RESHAPES, since=7)
+def reshaped(op: Builder, s: Site) -> Gradients:
     return reshape_like(op, s.g, s.x)
 
 
@@ -26,7 +27,7 @@ def expand(op: Builder, s: Site) -> Gradients:
 @derivative("Concat")
 def concat(op: Builder, s: Site) -> Gradients:
     axis, count = op.attr(s.node, "axis"), len(s.node.inputs)
-    sizes = vector(op, [extent(op, s.input(index), axis) for index in range(count)])
+    sizes = op.dims(*(op.dim(each, axis) for each in s.node.inputs))
     return op.node("Split", s.g, sizes, axis=axis, outputs=count).outputs
 
 
@@ -37,14 +38,14 @@ def split(op: Builder, s: Site) -> Gradients:
 
 @derivative("Tile")
 def tile(op: Builder, s: Site) -> Gradients:
-    sizes: list[Extent] = []
+    sizes: list[DimLike] = []
     axes = []
-    for repeats, size in zip(entries_of(op, s.input(1), op.rank(s.x)), extents(op, s.x), strict=True):
+    for repeats, size in zip(entries(op, s.input(1), op.rank(s.x)), dims_of(op, s.x), strict=True):
         if repeats != 1:
             axes.append(len(sizes))
             sizes.append(repeats)
         sizes.append(size)
-    return op.ReduceSum(shaped(op, s.g, sizes), axes=axes, keepdims=0) if axes else s.g
+    return op.ReduceSum(reshape(op, s.g, *sizes), axes=axes, keepdims=0) if axes else s.g
 
 
 @derivative("Trilu", "ReverseSequence")
@@ -63,6 +64,6 @@ def depth_to_space(op: Builder, s: Site) -> Gradients:
     if op.attr(s.node, "mode") == "DCR":
         return op.SpaceToDepth(s.g, blocksize=block)
     # With one channel the two modes agree.
-    batch, channels, *sizes = extents(op, s.y)
-    planes = shaped(op, s.g, [times(op, batch, channels), 1, *sizes])
+    batch, channels, *sizes = dims_of(op, s.y)
+    planes = reshape(op, s.g, batch * channels, 1, *sizes)
     return reshape_like(op, op.SpaceToDepth(planes, blocksize=block), s.x)

@@ -6,7 +6,7 @@ from ...engine.drafting.builder import Builder
 from ..shapes import zeros_like
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
-from ._precision import cast_like, widen
+from ._precision import widen
 
 
 class _Labels:
@@ -23,7 +23,7 @@ class _Labels:
         weights = self._masked(op.Gather(widen(op, table), self.classes) if table else ones)
         self._each = op.Div(g, op.ReduceSum(weights, keepdims=0)) if self._reduction == "mean" else g
         # Masked last: if every label is ignored, the mean divides by 0 but the gradient is still 0.
-        self.shares = cast_like(op, self._masked(op.Mul(weights, self._each)), s.x)
+        self.shares = op.cast(self._masked(op.Mul(weights, self._each)), s.dtype)
 
     def _masked(self, value: ir.Value) -> ir.Value:
         return self._op.Where(self._is_ignored, 0, value) if self._is_ignored else value
@@ -35,7 +35,7 @@ class _Labels:
             losses = op.Sub(losses, widen(op, s.y))
         terms = op.Reshape(self._masked(op.Mul(losses, self._each)), [-1])
         zeros = zeros_like(op, widen(op, s.input(2)))
-        return cast_like(op, op.ScatterElements(zeros, op.Reshape(self.classes, [-1]), terms, reduction="add"), s.x)
+        return op.cast(op.ScatterElements(zeros, op.Reshape(self.classes, [-1]), terms, reduction="add"), s.dtype)
 
 
 @derivative("NegativeLogLikelihoodLoss", since=12)

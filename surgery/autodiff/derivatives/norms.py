@@ -11,7 +11,7 @@ from ...engine.rule import require
 from ..shapes import reshape_like, shape_of
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
-from ._precision import cast, cast_like, wide_type, widen
+from ._precision import wide_type, widen
 
 
 class _Standardized(NamedTuple):
@@ -51,11 +51,11 @@ def _trailing_axes(op: Builder, s: Site) -> range:
 
 def _through_scaled(op: Builder, s: Site, norm: _Standardized, centred: bool) -> Gradients:
     """For a scale and a bias that broadcast against the input."""
-    g, scale = (cast(op, value, wide_type(op, s.x)) for value in (s.g, s.input(1)))
+    g, scale = (op.cast(value, wide_type(op, s.x)) for value in (s.g, s.input(1)))
     return [
-        lambda: cast_like(op, _through(op, norm, op.Mul(g, scale), centred), s.x),
-        lambda: cast_like(op, s.unbroadcast(op.Mul(g, norm.unit), scale), s.input(1)),
-        lambda: cast_like(op, s.unbroadcast(g, s.input(2)), s.input(2)),
+        lambda: op.cast(_through(op, norm, op.Mul(g, scale), centred), s.dtype),
+        lambda: op.cast(s.unbroadcast(op.Mul(g, norm.unit), scale), op.dtype(s.input(1))),
+        lambda: op.cast(s.unbroadcast(g, s.input(2)), op.dtype(s.input(2))),
     ]
 
 
@@ -116,7 +116,7 @@ def _through_channels(op: Builder, s: Site, g: ir.Value, axes: list[int]) -> lis
     inverse = _inverse_root(op, _mean(op, op.Mul(centred, centred), axes), op.attr(s.node, "epsilon"))
     of_bias = op.ReduceSum(g, axes=axes, keepdims=1)
     of_scale = op.Mul(op.ReduceSum(op.Mul(g, centred), axes=axes, keepdims=1), inverse)
-    count = cast_like(op, op.ReduceProd(op.Gather(shape_of(op, s.x), axes), keepdims=0), x)
+    count = op.cast(op.ReduceProd(op.Gather(shape_of(op, s.x), axes), keepdims=0), op.dtype(x))
     explained = op.Add(op.Mul(centred, op.Div(op.Mul(of_scale, inverse), count)), op.Div(of_bias, count))
     of_x = op.Mul(op.Sub(g, explained), op.Mul(_by_channel(op, s, 1), inverse))
     vectors = (op.ReduceSum(each, axes=_all_but_channels(op, s), keepdims=0) for each in (of_scale, of_bias))
@@ -133,7 +133,7 @@ def _by_channel(op: Builder, s: Site, index: int) -> ir.Value:
 
 
 def _like_inputs(op: Builder, s: Site, *gradients: ir.Value) -> list[ir.Value]:
-    return [cast_like(op, gradient, s.input(index)) for index, gradient in enumerate(gradients)]
+    return [op.cast(gradient, op.dtype(s.input(index))) for index, gradient in enumerate(gradients)]
 
 
 @derivative("LpNormalization", since=11)
@@ -143,7 +143,7 @@ def lp_norm(op: Builder, s: Site) -> Gradients:
     x, y, g = (widen(op, value) for value in (s.x, s.y, s.g))
     norm = (op.ReduceL1 if is_l1 else op.ReduceL2)(x, axes=axes, keepdims=1)
     along = op.Mul(op.Sign(x) if is_l1 else y, op.ReduceSum(op.Mul(g, y), axes=axes, keepdims=1))
-    return cast_like(op, op.Div(op.Sub(g, along), op.Where(op.Equal(norm, 0), math.inf, norm)), s.x)
+    return op.cast(op.Div(op.Sub(g, along), op.Where(op.Equal(norm, 0), math.inf, norm)), s.dtype)
 
 
 @derivative("LRN", since=9)
@@ -160,4 +160,4 @@ def local_response_norm(op: Builder, s: Site) -> Gradients:
     x, y, g = (widen(op, value) for value in (s.x, s.y, s.g))
     base = op.Add(op.Mul(window_mean(op.Mul(x, x), (size - 1) // 2), alpha), bias)
     from_neighbours = op.Mul(op.Mul(x, 2 * alpha * beta), window_mean(op.Div(op.Mul(g, y), base), size // 2))
-    return cast_like(op, op.Sub(op.Mul(g, op.Pow(base, op.constant(-beta, like=x))), from_neighbours), s.x)
+    return op.cast(op.Sub(op.Mul(g, op.Pow(base, op.constant(-beta, like=x))), from_neighbours), s.dtype)

@@ -8,20 +8,19 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ...engine.rule import require
-from ..extents import Extent, extents, shaped, times, vector, zeros
 from ..scattering import scatter_add
-from ..shapes import reshape_like, shape_of
+from ..shapes import dims_of, product, reshape, reshape_like, shape_of, size_of, zeros
 from ..site import Site
 from ..table import Gradients, derivative
 from ..windows import Window, slide, spread, windows_of
-from ._precision import cast_like, wide_type, widen
+from ._precision import wide_type, widen
 
 
 @derivative("MaxPool", outputs=2)
 def max_pool(op: Builder, s: Site) -> Gradients:
     pool = op.with_outputs(op.copy(s.node, s.x, storage_order=0), 2) if op.attr(s.node, "storage_order") else s.node
     indices, updates = op.Reshape(pool.outputs[1], [-1]), op.Reshape(s.g, [-1])
-    return reshape_like(op, scatter_add(op, [op.Unsqueeze(op.Size(s.x), axes=[0])], indices, updates, 0), s.x)
+    return reshape_like(op, scatter_add(op, [size_of(op, s.x)], indices, updates, 0), s.x)
 
 
 @derivative("AveragePool")
@@ -31,7 +30,7 @@ def average_pool(op: Builder, s: Site) -> Gradients:
     if is_unpadded:
         return _spread_evenly(op, s, s.g, windows, 1 / math.prod(each.kernel for each in windows))
     # The pool itself says what it divides by: its mean of ones is the count inside the image over that divisor.
-    ones = op.Expand(op.constant(1, like=s.x), vector(op, [1, 1, *(each.size for each in windows)]))
+    ones = op.Expand(op.constant(1, like=s.x), op.dims(1, 1, *(each.size for each in windows)))
     inside = slide(op, ones, _kernel(op, s, windows, 1), windows)
     shares = op.Div(op.copy(s.node, ones).outputs[0], op.Max(inside, 1))
     return _spread_evenly(op, s, op.Mul(s.g, shares), windows, 1)
@@ -49,8 +48,8 @@ def global_lp_pool(op: Builder, s: Site) -> Gradients:
 
 @derivative("GlobalAveragePool")
 def global_average_pool(op: Builder, s: Site) -> Gradients:
-    count = op.Cast(vector(op, [_area(op, s.x)]), to=wide_type(op, s.x))
-    return op.Expand(cast_like(op, op.Div(widen(op, s.g), count), s.x), shape_of(op, s.x))
+    count = op.Cast(op.dims(product(dims_of(op, s.x)[2:])), to=wide_type(op, s.x))
+    return op.Expand(op.cast(op.Div(widen(op, s.g), count), s.dtype), shape_of(op, s.x))
 
 
 @derivative("GlobalMaxPool")
@@ -59,12 +58,8 @@ def global_max_pool(op: Builder, s: Site) -> Gradients:
     rows = op.Flatten(s.x, axis=2)
     winners = op.ArgMax(rows, axis=1, keepdims=1)
     return reshape_like(
-        op, op.ScatterElements(zeros(op, extents(op, rows), s.x), winners, op.Flatten(s.g, axis=2), axis=1), s.x
+        op, op.ScatterElements(zeros(op, dims_of(op, rows), s.x), winners, op.Flatten(s.g, axis=2), axis=1), s.x
     )
-
-
-def _area(op: Builder, image: ir.Value) -> Extent:
-    return times(op, *extents(op, image)[2:])
 
 
 def _windows(op: Builder, s: Site) -> list[Window]:
@@ -82,7 +77,7 @@ def _kernel(op: Builder, s: Site, windows: Sequence[Window], weight: float) -> i
 
 def _spread_evenly(op: Builder, s: Site, values: ir.Value, windows: Sequence[Window], weight: float) -> ir.Value:
     # The channels join the batch, so that their number need not be known.
-    planes = shaped(op, values, [times(op, *extents(op, s.x)[:2]), 1, *(each.stops for each in windows)])
+    planes = reshape(op, values, product(dims_of(op, s.x)[:2]), 1, *(each.stops for each in windows))
     return reshape_like(op, spread(op, planes, _kernel(op, s, windows, weight), windows), s.x)
 
 

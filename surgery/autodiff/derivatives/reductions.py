@@ -8,7 +8,7 @@ from ...engine.drafting.builder import Builder
 from ..shapes import shape_of
 from ..site import Site
 from ..table import Gradients, derivative
-from ._precision import cast, cast_like, wide_type, widen
+from ._precision import wide_type, widen
 
 
 def _axes(op: Builder, s: Site) -> list[int] | ir.Value | None:
@@ -42,7 +42,7 @@ def reduce_sum(op: Builder, s: Site) -> Gradients:
 
 @derivative("ReduceMean", since=8)
 def reduce_mean(op: Builder, s: Site) -> Gradients:
-    return _stretched(op, s, cast_like(op, op.Div(widen(op, s.g), _count(op, s)), s.x))
+    return _stretched(op, s, op.cast(op.Div(widen(op, s.g), _count(op, s)), s.dtype))
 
 
 def _count(op: Builder, s: Site) -> int | ir.Value:
@@ -52,7 +52,7 @@ def _count(op: Builder, s: Site) -> int | ir.Value:
         numbers = [size for axis in axes if isinstance(size := shape[axis], int)]
         if len(numbers) == len(axes):
             return math.prod(numbers)
-    return op.Div(*(cast(op, op.Size(value), wide_type(op, s.x)) for value in (s.x, s.y)))
+    return op.Div(*(op.cast(op.Size(value), wide_type(op, s.x)) for value in (s.x, s.y)))
 
 
 @derivative("ReduceSumSquare", since=7)
@@ -68,13 +68,13 @@ def reduce_l1(op: Builder, s: Site) -> Gradients:
 @derivative("ReduceL2", since=11)
 def reduce_l2(op: Builder, s: Site) -> Gradients:
     ratio = op.Where(op.Equal(s.y, 0), 0, op.Div(widen(op, s.g), widen(op, s.y)))
-    return cast_like(op, op.Mul(widen(op, s.x), _kept(op, s, ratio)), s.x)
+    return op.cast(op.Mul(widen(op, s.x), _kept(op, s, ratio)), s.dtype)
 
 
 @derivative("ReduceLogSum", since=8)
 def reduce_log_sum(op: Builder, s: Site) -> Gradients:
     ratio = op.Div(widen(op, _kept(op, s, s.g)), _reduced_again(op, s, "ReduceSum", widen(op, s.x)))
-    return op.Expand(cast_like(op, ratio, s.x), shape_of(op, s.x))
+    return op.Expand(op.cast(ratio, s.dtype), shape_of(op, s.x))
 
 
 @derivative("ReduceLogSumExp", since=7)
@@ -85,19 +85,19 @@ def reduce_log_sum_exp(op: Builder, s: Site) -> Gradients:
 @derivative("ReduceMax", "ReduceMin", since=11)
 def reduce_extreme(op: Builder, s: Site) -> Gradients:
     """Elements that tie share the gradient evenly."""
-    wins = cast(op, op.Equal(s.x, _kept(op, s, s.y)), wide_type(op, s.x))
+    wins = op.cast(op.Equal(s.x, _kept(op, s, s.y)), wide_type(op, s.x))
     share = op.Div(widen(op, _kept(op, s, s.g)), _reduced_again(op, s, "ReduceSum", wins))
-    return cast_like(op, op.Mul(wins, share), s.x)
+    return op.cast(op.Mul(wins, share), s.dtype)
 
 
 @derivative("ReduceProd", since=11)
 def reduce_product(op: Builder, s: Site) -> Gradients:
     """The product of the other elements. Zeros are counted apart, since they cannot be divided out."""
-    zeros = cast(op, op.Equal(s.x, 0), wide_type(op, s.x))
+    zeros = op.cast(op.Equal(s.x, 0), wide_type(op, s.x))
     factors = op.Add(widen(op, s.x), zeros)
     scaled = op.Mul(widen(op, _kept(op, s, s.g)), _reduced_again(op, s, "ReduceProd", factors))
     no_other_zero = op.Equal(_reduced_again(op, s, "ReduceSum", zeros), zeros)
-    return cast_like(op, op.Where(no_other_zero, op.Div(scaled, factors), 0), s.x)
+    return op.cast(op.Where(no_other_zero, op.Div(scaled, factors), 0), s.dtype)
 
 
 @derivative("CumSum", since=11)

@@ -7,14 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
+from ...engine.drafting.dims import DimLike
 from ...engine.rule import require
 from ...facts import bounds
-from ..extents import Extent, counting, extent, extents, shaped, times, vector
 from ..scattering import scatter_slices
-from ..shapes import shape_of
+from ..shapes import dims_of, product, reshape, shape_of
 from ..site import Site
 from ..table import Gradients, derivative
-from ._precision import cast_like
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _LONG = 1024
@@ -34,7 +33,7 @@ def resize(op: Builder, s: Site) -> Gradients:
     for slot, axis in enumerate(axes):
         if _is_kept(op, s, axis, slot, len(axes)):
             continue
-        probe, size = functools.partial(_probe, op, s, axis, slot, len(axes)), extent(op, s.x, axis)
+        probe, size = functools.partial(_probe, op, s, axis, slot, len(axes)), op.dim(s.x, axis)
         low, high = bounds(shape[axis])
         is_long = low >= _LONG or (len(shape) <= 3 and high >= _LONG)  # a lone spatial axis is often audio
         if is_long and not op.attr(s.node, "antialias"):
@@ -74,32 +73,32 @@ def _probe(op: Builder, s: Site, axis: int, slot: int, slots: int, rows: ir.Valu
     if given := _scales(op, s):
         scales = op.Concat([1, 1], op.Cast(height, to=_FLOAT), op.Gather(given, op.constant([slot])), axis=0)
     else:
-        sizes = vector(op, [1, extent(op, rows, 0), height, extent(op, s.y, axis)])
+        sizes = op.dims(1, op.dim(rows, 0), height, op.dim(s.y, axis))
     image = op.Unsqueeze(rows, axes=[0, 2])
     resized = op.copy(s.node, image, region, scales, sizes, axes=None, extrapolation_value=None).outputs[0]
     return op.Squeeze(op.Gather(resized, op.constant(0), axis=2), axes=[0])
 
 
-def _by_matrix(op: Builder, gradient: ir.Value, axis: int, size: Extent, probe: Probe) -> ir.Value:
-    places, sizes = counting(op, size), extents(op, gradient)
-    weights = cast_like(op, probe(op.Cast(op.Equal(op.Unsqueeze(places, axes=[1]), places), to=_FLOAT)), gradient)
+def _by_matrix(op: Builder, gradient: ir.Value, axis: int, size: DimLike, probe: Probe) -> ir.Value:
+    places, sizes = op.arange(size), dims_of(op, gradient)
+    weights = op.cast(probe(op.Cast(op.Equal(op.Unsqueeze(places, axes=[1]), places), to=_FLOAT)), op.dtype(gradient))
     outer, inner = sizes[:axis], sizes[axis + 1 :]
     if not inner:
         return op.MatMul(gradient, op.Transpose(weights))
-    product = op.MatMul(weights, shaped(op, gradient, [*outer, sizes[axis], times(op, *inner)]))
-    return shaped(op, product, [*outer, size, *inner])
+    mixed = op.MatMul(weights, reshape(op, gradient, *outer, sizes[axis], product(inner)))
+    return reshape(op, mixed, *outer, size, *inner)
 
 
-def _by_scattering(op: Builder, gradient: ir.Value, axis: int, size: Extent, probe: Probe, radius: int) -> ir.Value:
+def _by_scattering(op: Builder, gradient: ir.Value, axis: int, size: DimLike, probe: Probe, radius: int) -> ir.Value:
     """A ramp tells near where each output reads. Each of the few elements there is in a comb of its own."""
-    places, width, sizes = counting(op, size), 2 * radius + 1, extents(op, gradient)
+    places, width, sizes = op.arange(size), 2 * radius + 1, dims_of(op, gradient)
     teeth = op.constant(np.arange(width, dtype=np.int64)[:, None])
-    weights = cast_like(op, probe(op.Cast(op.Equal(op.Mod(places, width), teeth), to=_FLOAT)), gradient)
+    weights = op.cast(probe(op.Cast(op.Equal(op.Mod(places, width), teeth), to=_FLOAT)), op.dtype(gradient))
     centres = op.Cast(op.Round(probe(op.Unsqueeze(op.Cast(places, to=_FLOAT), axes=[0]))), to=_INT64)
     first = op.Sub(centres, radius)
     # Those beyond an end weigh nothing, so they may land anywhere.
     sources = op.Mod(op.Add(first, op.Mod(op.Sub(teeth, first), width)), size)
     outer, inner = sizes[:axis], sizes[axis + 1 :]
-    terms = op.Mul(op.Unsqueeze(gradient, axes=[axis]), shaped(op, weights, [width, sizes[axis], *[1] * len(inner)]))
-    slices = shaped(op, terms, [*outer, times(op, width, sizes[axis]), *inner])
+    terms = op.Mul(op.Unsqueeze(gradient, axes=[axis]), reshape(op, weights, width, sizes[axis], *[1] * len(inner)))
+    slices = reshape(op, terms, *outer, width * sizes[axis], *inner)
     return scatter_slices(op, slices, op.Reshape(sources, [-1]), axis, size)

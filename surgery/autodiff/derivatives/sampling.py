@@ -8,10 +8,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
+from ...engine.drafting.dims import DimLike
 from ...engine.rule import require
-from ..extents import Extent, extents, shaped, times, vector
 from ..scattering import scatter_add
-from ..shapes import reshape_like
+from ..shapes import dims_of, product, reshape, reshape_like
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
 
@@ -31,19 +31,19 @@ def grid_sample(op: Builder, s: Site) -> Gradients:
     mode, padding, grid = op.attr(s.node, "mode"), op.attr(s.node, "padding_mode"), s.input(1)
     require("cubic" not in mode, f"its mode is {mode}")
     require(padding != "reflection", "its padding_mode is reflection")
-    require(op.dtype(s.x) == op.dtype(grid) and op.dtype(grid).itemsize >= 4, "it samples in 16 bits or in two types")
-    batch, channels, *sizes = extents(op, s.x)
-    count, flat = times(op, *extents(op, s.y)[2:]), [batch, channels, times(op, *sizes)]
-    points, image = shaped(op, grid, [batch, 1, count, len(sizes)]), shaped(op, s.x, flat)
-    gradient = shaped(op, s.g, [batch, channels, count])
+    require(s.dtype == op.dtype(grid) and op.dtype(grid).itemsize >= 4, "it samples in 16 bits or in two types")
+    batch, channels, *sizes = dims_of(op, s.x)
+    count, flat = product(dims_of(op, s.y)[2:]), [batch, channels, product(sizes)]
+    points, image = reshape(op, grid, batch, 1, count, len(sizes)), reshape(op, s.x, *flat)
+    gradient = reshape(op, s.g, batch, channels, count)
     # The grid names the last axis first.
     by_axis = [
-        _taps(op, s, op.Gather(points, op.constant(at), axis=3), sizes[-1 - at], times(op, *sizes[len(sizes) - at :]))
+        _taps(op, s, op.Gather(points, op.constant(at), axis=3), sizes[-1 - at], product(sizes[len(sizes) - at :]))
         for at in range(len(sizes))
     ]
     corners = list(itertools.product(*by_axis))
     offsets = [functools.reduce(op.Add, (tap.offset for tap in corner)) for corner in corners]
-    indices = [op.Expand(offset, vector(op, [1, channels, 1])) for offset in offsets]
+    indices = [op.Expand(offset, op.dims(1, channels, 1)) for offset in offsets]
 
     def of_image() -> ir.Value:
         terms = [op.Mul(gradient, _product(op, [tap.weight for tap in corner])) for corner in corners]
@@ -64,11 +64,11 @@ def _product(op: Builder, factors: Sequence[ir.Value]) -> ir.Value:
     return functools.reduce(op.Mul, factors)
 
 
-def _taps(op: Builder, s: Site, coordinates: ir.Value, size: Extent, pitch: Extent) -> list[_Tap]:
+def _taps(op: Builder, s: Site, coordinates: ir.Value, size: DimLike, pitch: DimLike) -> list[_Tap]:
     dtype = op.dtype(coordinates)
-    length = op.Cast(vector(op, [size]), to=dtype)
-    last = op.Sub(length, 1)
-    span = last if op.attr(s.node, "align_corners") else length
+    whole = op.Cast(op.dims(size), to=dtype)
+    last = op.Sub(whole, 1)
+    span = last if op.attr(s.node, "align_corners") else whole
     place = op.Div(op.Add(op.Mul(coordinates, span), last), 2)
 
     def tap(pixel: ir.Value, weight: float | ir.Value, slope: float | ir.Value) -> _Tap:

@@ -9,7 +9,7 @@ from ...engine.rule import require
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
 from ._masks import masked
-from ._precision import cast_like, widen
+from ._precision import widen
 
 
 @derivative("Where", since=9)
@@ -21,7 +21,7 @@ def where(op: Builder, s: Site) -> Gradients:
 def extreme(op: Builder, s: Site) -> Gradients:
     """Inputs that tie share the gradient evenly."""
     wins = [op.Equal(value, s.y) for value in s.node.inputs]
-    share = op.Div(s.g, functools.reduce(op.Add, [cast_like(op, each, s.y) for each in wins]))
+    share = op.Div(s.g, functools.reduce(op.Add, [op.cast(each, s.dtype) for each in wins]))
     return s.elementwise(*[op.Where(each, share, 0) for each in wins])
 
 
@@ -46,7 +46,7 @@ def dropout(op: Builder, s: Site) -> Gradients:
     scale = _dropout_scale(op, s)
     if not is_fixed:
         scale = op.Where(mode, scale, 1)
-    return op.Mul(op.Mul(s.g, cast_like(op, s.node.outputs[1], s.x)), scale)
+    return op.Mul(op.Mul(s.g, op.cast(s.node.outputs[1], s.dtype)), scale)
 
 
 def _dropout_scale(op: Builder, s: Site) -> ir.Value:
@@ -55,4 +55,4 @@ def _dropout_scale(op: Builder, s: Site) -> ir.Value:
         dropped = op.array(ratio).item() if ratio else 0.5
         require(dropped < 1, "its ratio is not below 1")
         return op.constant(1 / (1 - dropped), like=s.x)
-    return cast_like(op, op.Reciprocal(op.Sub(1, widen(op, ratio))), s.x)
+    return op.cast(op.Reciprocal(op.Sub(1, widen(op, ratio))), s.dtype)

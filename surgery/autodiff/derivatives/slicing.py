@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
-from ..extents import Extent, counting, entries_of, extent, minus, vector
+from ...engine.drafting.dims import DimLike
 from ..scattering import moved_back, padded, scatter_slices
-from ..shapes import reshape_like, zeros_like
+from ..shapes import entries, reshape_like, zeros_like
 from ..site import Site
 from ..table import ZERO, Gradients, derivative
 
@@ -15,18 +15,18 @@ def slice_(op: Builder, s: Site) -> Gradients:
     if (axes := _sliced_axes(op, s)) is None:
         return moved_back(op, s.g, s.x, lambda positions: op.copy(s.node, positions, *s.node.inputs[1:]).outputs[0])
     count = len(axes)
-    starts, ends = (entries_of(op, s.input(index), count) for index in (1, 2))
-    steps = entries_of(op, given, count) if (given := s.optional(4)) else [1] * count
+    starts, ends = (entries(op, s.input(index), count) for index in (1, 2))
+    steps = entries(op, given, count) if (given := s.optional(4)) else [1] * count
     gradient, margins = s.g, {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step != 1:
-            size, first, last, stride = extent(op, s.x, axis), *(vector(op, [each]) for each in (start, end, step))
-            positions = op.Slice(counting(op, size), first, last, [0], stride)
+            size = op.dim(s.x, axis)
+            positions = op.Slice(op.arange(size), op.dims(start), op.dims(end), [0], op.dims(step))
             gradient = scatter_slices(op, gradient, positions, axis, size, repeats=False)
         elif op.shape(s.x)[axis] != op.shape(s.y)[axis]:
-            size = extent(op, s.x, axis)
+            size = op.dim(s.x, axis)
             before = _skipped(op, start, size)
-            margins[axis] = before, minus(op, size, before, extent(op, s.g, axis))
+            margins[axis] = before, size - (before + op.dim(s.g, axis))
     return padded(op, gradient, margins)
 
 
@@ -42,14 +42,12 @@ def _sliced_axes(op: Builder, s: Site) -> list[int] | None:
     return axes if items is not None and len(axes) == len(items) else None
 
 
-def _skipped(op: Builder, start: Extent, size: Extent) -> Extent:
+def _skipped(op: Builder, start: DimLike, size: DimLike) -> DimLike:
     """How many elements come before a slice."""
-    if isinstance(start, int) and isinstance(size, int):
-        return slice(start, None).indices(size)[0]
-    if start == 0:
-        return 0
-    first = vector(op, [start])
-    return op.Min(op.Max(op.Where(op.Less(first, 0), op.Add(first, size), first), 0), size)
+    if isinstance(start, int):
+        return op.max_dim(size + start, 0) if start < 0 else start and op.min_dim(start, size)
+    from_front = op.entry(op.Where(op.Less(start, 0), start + size, start), 0)
+    return op.min_dim(op.max_dim(from_front, 0), size)
 
 
 @derivative("Pad")

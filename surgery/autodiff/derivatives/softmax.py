@@ -24,11 +24,11 @@ def softmax(op: Builder, s: Site) -> Gradients:
 
 def _without_nan(op: Builder, y: ir.Value) -> ir.Value:
     """A row that is masked throughout is NaN. Attention puts zeros in its place, and the gradient must do the same."""
-    for reader in y.consumers():
-        if operator_of(reader) == "Where" and reader.inputs[2] is y and _is_zero(op, reader.inputs[1]):
-            test = mask.producer() if (mask := reader.inputs[0]) else None
-            if test and operator_of(test) == "IsNaN" and test.inputs[0] is y and reader.graph is y.graph:
-                return reader.outputs[0]
+    for consumer in y.consumers():
+        if operator_of(consumer) == "Where" and consumer.inputs[2] is y and _is_zero(op, consumer.inputs[1]):
+            test = mask.producer() if (mask := consumer.inputs[0]) else None
+            if test and operator_of(test) == "IsNaN" and test.inputs[0] is y and consumer.graph is y.graph:
+                return consumer.outputs[0]
             return op.Where(op.IsNaN(y), 0, y)
     return y
 

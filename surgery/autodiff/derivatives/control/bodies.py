@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ....engine.drafting.builder import Builder
 from ....engine.rule import require
-from ....graph import Names, bodies_of, detach, label_of, nested, operator_of, origin_of, sources_of
+from ....graph import Names, bodies_of, detach, label_of, nested, operator_of, origin_of, upstream
 from ...shapes import reshape_like
 
 _BEFORE_THE_FIRST = -(2**63)
@@ -26,13 +26,10 @@ def result(op: Builder, value: ir.Value, dtype: ir.DataType, rank: int | None = 
 
 def tidy(body: ir.Graph) -> ir.Graph:
     """Drop the drafts that no output needs, and name the others apart. The engine does so only outside of bodies."""
-    needed = set(body.outputs)
-    for node in reversed(list(body)):
-        if needed.isdisjoint(node.outputs):
-            body.remove(node)
-            detach(node)
-        else:
-            needed.update(sources_of(node))
+    needed = set(upstream(body.outputs, through=lambda node: node.graph is body))
+    for node in [node for node in body if node not in needed]:
+        body.remove(node)
+        detach(node)
     names = Names(())
     for node in body:
         node.name = names.fresh(node.name or node.op_type)

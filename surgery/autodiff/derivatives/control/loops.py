@@ -109,7 +109,7 @@ def _back(op: Builder, s: Site, loop: _Iterations) -> list[Gradient]:
     require_repeatable(op, loop.body)
     for inner, start in zip(loop.body.inputs[loop.leading :], loop.initial, strict=False):
         require(op.fact(start).element_dtype is None, f"it carries {inner.name}, which is a sequence of tensors")
-    outer = list(dict.fromkeys(value for reader, _, value in outer_reads(s.node) if reader is not s.node))
+    outer = list(dict.fromkeys(value for consumer, _, value in outer_reads(s.node) if consumer is not s.node))
     shared = [value for value in outer if s.wants(value)]
     slots = _varying_slots(op, s, loop, shared)
     scanned = [slot for slot, wants in enumerate(loop.wants_sequence) if wants]

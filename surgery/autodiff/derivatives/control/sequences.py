@@ -3,11 +3,12 @@
 import onnx_ir as ir
 
 from ....engine.drafting.builder import Builder
+from ....engine.drafting.dims import DimLike
 from ....engine.rule import require
 from ....errors import Refusal
 from ....graph import operator_of
-from ...extents import Extent, entries_of, extent, extents, minus, shaped, times, vector
 from ...scattering import padded
+from ...shapes import dims_of, reshape
 from ...site import Site
 from ...table import ZERO, Gradients, derivative
 
@@ -18,19 +19,19 @@ def sequence_at(op: Builder, s: Site) -> Gradients:
     if operator_of(source) != "SplitToSequence":
         s.send(_elements(op, s.x)[op.array(s.input(1)).item()], s.g)
         return ZERO
-    whole, lengths = require(op.input(source, "input"), "nothing is split"), op.input(source, "split")
-    sizes = extents(op, whole)
+    whole, split = require(op.input(source, "input"), "nothing is split"), op.input(source, "split")
+    sizes = dims_of(op, whole)
     axis = op.attr(source, "axis") % len(sizes)
-    size, sizes[axis] = sizes[axis], extent(op, s.y, axis) if lengths else 1
-    before = _start(op, s, lengths)
-    s.send(whole, padded(op, shaped(op, s.g, sizes), {axis: (before, minus(op, size, before, sizes[axis]))}))
+    size, sizes[axis] = sizes[axis], op.dim(s.y, axis) if split else 1
+    before = _start(op, s, split)
+    s.send(whole, padded(op, reshape(op, s.g, *sizes), {axis: (before, size - (before + sizes[axis]))}))
     return ZERO
 
 
 @derivative("ConcatFromSequence")
 def concat_from_sequence(op: Builder, s: Site) -> Gradients:
     elements, axis, is_stack = _elements(op, s.x), op.attr(s.node, "axis"), op.attr(s.node, "new_axis")
-    sizes = vector(op, [1 if is_stack else extent(op, each, axis) for each in elements])
+    sizes = op.dims(*(1 if is_stack else op.dim(each, axis) for each in elements))
     parts = op.node("Split", s.g, sizes, axis=axis, outputs=len(elements)).outputs
     for element, part in zip(elements, parts, strict=True):
         if s.wants(element):
@@ -38,15 +39,15 @@ def concat_from_sequence(op: Builder, s: Site) -> Gradients:
     return ZERO
 
 
-def _start(op: Builder, s: Site, lengths: ir.Value | None) -> Extent:
+def _start(op: Builder, s: Site, split: ir.Value | None) -> DimLike:
     """Where the piece that a SequenceAt takes begins in the tensor that was split."""
-    (index,) = entries_of(op, op.Reshape(s.input(1), [1]), 1)
-    if lengths and op.rank(lengths):
-        earlier = op.Slice(op.Cast(lengths, to=ir.DataType.INT64), [0], vector(op, [index]))
-        return op.ReduceSum(earlier, keepdims=1)
+    index = op.entry(op.Reshape(s.input(1), [1]), 0)
+    if split and op.rank(split):
+        earlier = op.Slice(op.cast(split, ir.DataType.INT64), [0], op.dims(index))
+        return op.entry(op.ReduceSum(earlier, keepdims=1), 0)
     if not isinstance(index, int) or index < 0:
-        index = op.Mod(vector(op, [index]), op.SequenceLength(s.x))
-    return times(op, index, *entries_of(op, op.Reshape(lengths, [1]), 1)) if lengths else index
+        index = op.entry(op.Mod(op.dims(index), op.SequenceLength(s.x)), 0)
+    return index * op.entry(op.Reshape(split, [1]), 0) if split else index
 
 
 def _elements(op: Builder, sequence: ir.Value | None) -> list[ir.Value]:
