@@ -14,6 +14,7 @@ from .fact import Fact
 from .inference import Inference
 from .operators.infer import is_repeatable
 from .schemas import opsets
+from .sources import input_fact
 
 _MAX_VISITS = 100
 """Only a cycle makes one refresh return to a node this often."""
@@ -38,6 +39,10 @@ class Facts:
         if (producer := value.producer()) is not None:
             inference.catch_up([producer])
         return inference.fact(value)
+
+    def declare(self, value: ir.Value) -> None:
+        """Believes the type and shape of a value that is about to become an input, or a weight to be trained."""
+        self._inference.known[value] = input_fact(value, self._inference.serials)
 
     def owner(self, graph: ir.Graph | None) -> ir.Node | None:
         """The node that holds a subgraph; None for the main graph and the body of a function."""
