@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import onnx_ir as ir
 
-from ..engine import Engine, Rule, Severity, select, values_to_keep
-from ..engine.drafting.builder import Builder
-from ..errors import Refusal, TrainingError
+from ..engine import Engine, Rule, Severity, rebuilding, select, values_to_keep
+from ..engine.drafting.interface import InterfaceBuilder
+from ..errors import TrainingError
 from ..facts import Fact, Facts
 from ..runtime import Runner
 from ..targets import make_target
@@ -20,7 +21,7 @@ _IR_VERSION = 10
 # These only report, or serve targets that are not ours here.
 _SKIPPED = ("dynamic", "placement", "trainable", "dropout-off", "opset-not-reached")
 
-Draft = Callable[[Builder], Mapping[str, ir.Value]]
+Draft = Callable[[InterfaceBuilder], Mapping[str, ir.Value]]
 
 
 class GraphBuilder:
@@ -59,33 +60,28 @@ class GraphBuilder:
         facts = Facts(self.model)
         return {name: facts[value] for name, value in self.outputs.items()}
 
+    def rebuilding(self, stamp: str, engine: Engine | None = None) -> AbstractContextManager[InterfaceBuilder]:
+        return rebuilding(self.model, stamp, engine, TrainingError)
+
     def feed(self, names: Iterable[str], widen: bool = True) -> None:
         """Turn initializers into inputs. With `widen`, 16-bit floats are fed as float32."""
-        graph = self.model.graph
-        for name in names:
-            value = graph.initializers.pop(name)
-            assert value.const_value is not None
-            tensor, value.const_value = value.const_value, None
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            if widen and tensor.dtype.is_floating_point() and tensor.dtype.bitwidth < 32:
-                cast = ir.node("Cast", [None], {"to": tensor.dtype}, name=f"{name}/narrow")
-                cast.outputs[0].name = f"{name}/narrow_output"
-                value.replace_all_uses_with(cast.outputs[0])
-                cast.replace_input_with(0, value)
-                graph.insert_before(graph[0], cast)
-                value.dtype, tensor = ir.DataType.FLOAT, ir.tensor(tensor.numpy().astype("float32"))
-            if not value.is_graph_input():
-                graph.inputs.append(value)
-            self.fed[name] = tensor
+        with self.rebuilding("inputs") as op:
+            for name in names:
+                op.add_input(value := self.model.graph.initializers[name])
+                assert value.const_value is not None
+                self.fed[name] = tensor = value.const_value
+                if widen and tensor.dtype.is_floating_point() and tensor.dtype.bitwidth < 32:
+                    op.retype(value, tensor.dtype, ir.DataType.FLOAT)
+                    self.fed[name] = ir.tensor(tensor.numpy().astype("float32"))
 
     def store(self, names: Iterable[str], overridable: bool = False) -> None:
         """Make inputs that `feed` made initializers again."""
-        graph, inputs = self.model.graph, self.inputs
-        for name in list(names):
-            inputs[name].const_value = self.fed[name]
-            graph.initializers[name] = inputs[name]
-            if not overridable:
-                graph.inputs.remove(inputs[name])
+        inputs = self.inputs
+        with self.rebuilding("initializers") as op:
+            for name in names:
+                op.add_initializer(inputs[name], self.fed[name])
+                if not overridable:
+                    op.remove_input(inputs[name])
 
     def declare_like_inputs(self, *endings: str) -> None:
         """An output `NAME` + ending has the shape of the input `NAME`, whether or not the facts prove it."""
@@ -97,9 +93,13 @@ class GraphBuilder:
     def drop_inputs(self, names: Iterable[str]) -> None:
         """They must be initializers, or be read only by nodes that the outputs do not need."""
         inputs = self.inputs
-        for name in names:
-            self.model.graph.inputs.remove(inputs[name])
+        with self.rebuilding("inputs") as op:
+            for name in names:
+                op.remove_input(inputs[name])
         self.apply(select(["dead-node"], ["all"]))
+
+    def keep_outputs(self, stamp: str, is_kept: Callable[[str], bool]) -> None:
+        self.extend(stamp, lambda _: {name: value for name, value in self.outputs.items() if is_kept(name)})
 
     def tidy(self, only: str | None = None, opset: int = OPSET) -> None:
         """Make it run and make it lean, at an opset that has what gradients need."""
@@ -116,17 +116,19 @@ class GraphBuilder:
 
     def extend(self, stamp: str, draft: Draft, inputs: Sequence[ir.Value] = ()) -> None:
         """Add inputs, and make what `draft` returns the outputs."""
-        engine = self._engine(select(["legalize"], ["all", *_SKIPPED]))
         try:
-            if inputs:
-                engine.add_inputs(inputs)
-            engine.set_outputs(stamp, draft)
-        except Refusal as refusal:
-            raise TrainingError(f"cannot build the {stamp}: {refusal}") from refusal
-        except (IndexError, ValueError):  # formulas trust a node's axes and ranks, which a broken export gets wrong
-            if failure := self._runner.load(self._runner.stage.freeze(self.model)):
-                raise TrainingError(f"onnxruntime does not load the model: {failure.reason}") from None
+            with self.rebuilding(stamp, self._engine(select(["legalize"], ["all", *_SKIPPED]))) as op:
+                for value in inputs:
+                    op.add_input(value)
+                op.set_outputs(draft(op))
+        except (IndexError, ValueError):
+            self.require_loadable()
             raise
+
+    def require_loadable(self) -> None:
+        """For when a formula fails. It trusts a node's axes and ranks, which a broken export gets wrong."""
+        if failure := self._runner.load(self._runner.stage.freeze(self.model)):
+            raise TrainingError(f"onnxruntime does not load the model: {failure.reason}") from None
 
     def _engine(self, rules: Sequence[Rule], opset: int | None = None) -> Engine:
         target, kept = make_target("cpu", opset, (), self._runner), values_to_keep(self.model, self.pinned, ())

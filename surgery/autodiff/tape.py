@@ -58,11 +58,11 @@ def backward(
 
 
 def _require_none_inside(nodes: Iterable[ir.Node], variables: Collection[ir.Value]) -> None:
-    """A body's own initializer is no source of the node that holds it, so its gradient would pass for zero."""
+    """A subgraph's own initializer is no source of the node that holds it, so its gradient would pass for zero."""
     for node in nodes:
         bodies = [body for inner in nested([node]) for body in bodies_of(inner)]
         for value in (value for body in bodies for value in body.initializers.values() if value in variables):
-            raise NoDerivative(node, f"{value.name} is stored inside its body, where no gradient can reach it")
+            raise NoDerivative(node, f"{value.name} is stored inside its subgraph, where no gradient can reach it")
 
 
 def varying_in(
@@ -80,7 +80,7 @@ def varying_in(
 
 
 def _quantizes(op: Builder, node: ir.Node) -> bool:
-    """Whether it is a quantizer, or has one in a body or in a function that it calls."""
+    """Whether it is a quantizer, or has one in a subgraph or in a function that it calls."""
 
     def called(inner: ir.Node) -> Iterable[ir.Node]:
         return nested(op.model.functions.get(inner.op_identifier(), ()))

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..engine import Severity
+from ..engine import Severity, rebuilding
 from ..errors import UsageError
-from ..graph import Names, defined_in, graphs_of, nodes_of
-from .constants import put_first
 from .draft import Draft, Pairs, read_pairs
 
 _OPTION = "--retype"
@@ -20,9 +18,7 @@ _TYPES = {name: ir.DataType.from_numpy(np.dtype(name)) for name in _NAMES.split(
 
 
 def retype(draft: Draft, given: Pairs) -> None:
-    ports, model = draft.ports, draft.document.model
-    names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
-    node_names = Names(node.name for node in nodes_of(model))
+    ports = draft.ports
     for name, spelling in read_pairs(_OPTION, given, ports).items():
         port = draft.find(_OPTION, name, ports, "input or output")
         old, new = _type_of(draft, port), _read_type(name, spelling)
@@ -30,11 +26,12 @@ def retype(draft: Draft, given: Pairs) -> None:
             draft.remark(Severity.INFO, f"It is {_word(new)} already.", name)
             continue
         draft.require_opset(_OPTION, _CAST_SINCE)
-        is_input = port.is_graph_input()
-        _say_what_is_lost(draft, name, old, new, is_input)
-        _add_cast(draft.graph, port, new, names.fresh(f"{name}/{_word(old)}"), node_names.fresh(f"{name}/Cast"))
+        _say_what_is_lost(draft, name, old, new, port.is_graph_input())
         draft.retyped[name] = old, new
         draft.edits.append(f"Retyped {name} from {_word(old)} to {_word(new)}.")
+    with rebuilding(draft.document.model, "casts") as op:
+        for name, (old, new) in draft.retyped.items():
+            op.retype(ports[name], old, new)
 
 
 def _word(dtype: ir.DataType) -> str:
@@ -57,22 +54,6 @@ def _type_of(draft: Draft, port: ir.Value) -> ir.DataType:
         why = "is also an output" if port.is_graph_output() else "has a default of its present type"
         raise UsageError(f"{_OPTION}: the input '{port.name}' {why}")
     return port.type.dtype
-
-
-def _add_cast(graph: ir.Graph, inner: ir.Value, dtype: ir.DataType, inner_name: str, node_name: str) -> None:
-    """The name, and the place among the inputs or outputs, go to a value of the new type."""
-    outer = ir.Value(name=inner.name, type=ir.TensorType(dtype), shape=inner.shape, doc_string=inner.doc_string)
-    outer.metadata_props.update(inner.metadata_props)
-    if inner.is_graph_input():
-        converted = ir.Value(name=inner_name, type=inner.type, shape=inner.shape)
-        inner.replace_all_uses_with(converted)
-        graph.inputs[graph.inputs.index(inner)] = outer
-        put_first(graph, [ir.node("Cast", [outer], {"to": int(inner.dtype or 0)}, outputs=[converted], name=node_name)])
-    else:
-        inner.name = inner_name
-        graph.append(ir.node("Cast", [inner], {"to": int(dtype)}, outputs=[outer], name=node_name))
-        for index in [index for index, value in enumerate(graph.outputs) if value is inner]:
-            graph.outputs[index] = outer
 
 
 def _say_what_is_lost(draft: Draft, name: str, old: ir.DataType, new: ir.DataType, is_input: bool) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..engine import Severity
+from ..engine import Severity, rebuilding
+from ..engine.drafting.dims import DimLike
+from ..engine.drafting.interface import InterfaceBuilder
 from ..errors import UsageError
 from ..files import Sample, read_array, read_samples
-from ..graph import Names, defined_in, graphs_of, nodes_of
 from ..words import some
 from .draft import Draft, Pairs, by_name, read_pairs
 
@@ -31,10 +32,10 @@ def make_constant(draft: Draft, given: Pairs) -> None:
         draft.constants[name] = array = _read(value, content)
         if array.ndim:
             _pin_axes(draft, value, array.shape)
-        graph.inputs.remove(value)
-    for name, array in draft.constants.items():
-        _store(draft, inputs[name], array)
-        draft.edits.append(f"Made {name} a constant.")
+    with rebuilding(draft.document.model, "constants") as op:
+        for name, array in draft.constants.items():
+            _store(op, draft, inputs[name], array)
+            draft.edits.append(f"Made {name} a constant.")
     for axis, size in draft.pinned.items():
         if sharing := [name for name, value in by_name(graph.inputs).items() if axis in _axes(value)]:
             message = f"A constant has size {size} on the axis {axis}, so {some(sharing)} may work only at that size."
@@ -77,16 +78,16 @@ def _pin_axes(draft: Draft, value: ir.Value, shape: tuple[int, ...]) -> None:
             draft.pinned.setdefault(axis, size)
 
 
-def _store(draft: Draft, value: ir.Value, array: NDArray[Any]) -> None:
+def _store(op: InterfaceBuilder, draft: Draft, value: ir.Value, array: NDArray[Any]) -> None:
     axes = _axes(value) if value.const_value is None else list(value.const_value.shape.numpy())
     sizes = [size for size in axes if isinstance(size, int)]
     if not array.ndim and len(sizes) < len(axes):
-        _fill(draft, value, array)
+        op.supersede(value, _filled(op, draft, value, array))
         return
     if not array.ndim:
         draft.constants[value.name or ""] = array = np.full(sizes, array)
-    value.const_value, value.shape = _tensor(array), ir.Shape(array.shape)
-    draft.graph.initializers[value.name or ""] = value
+    op.add_initializer(value, _tensor(array))
+    op.remove_input(value)
 
 
 def _tensor(array: NDArray[Any]) -> ir.TensorProtocol:
@@ -95,45 +96,21 @@ def _tensor(array: NDArray[Any]) -> ir.TensorProtocol:
     return ir.Tensor(array)
 
 
-def _fill(draft: Draft, value: ir.Value, number: NDArray[Any]) -> None:
+def _filled(op: InterfaceBuilder, draft: Draft, value: ir.Value, number: NDArray[Any]) -> ir.Value:
     """Compute the tensor at run time, at the sizes that the other inputs have."""
     draft.require_opset(_OPTION, _EXPAND_SINCE)
-    graph, model = draft.graph, draft.document.model
-    names = Names([value.name, *(each.name for body in graphs_of(model) for each in defined_in(body))])
-    node_names = Names(node.name for node in nodes_of(model))
-    nodes: list[ir.Node] = []
 
-    def stored(array: NDArray[Any]) -> ir.Value:
-        constant = ir.Value(name=names.fresh(f"{value.name}/constant"), const_value=_tensor(array))
-        graph.register_initializer(constant)
-        return constant
-
-    def made(operator: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
-        stem = f"{value.name}/{operator}"
-        output = ir.Value(name=names.fresh(f"{stem}_output"))
-        nodes.append(ir.node(operator, inputs, attributes, outputs=[output], name=node_names.fresh(stem)))
-        return output
-
-    def size_of(index: int, axis: int | str | None) -> ir.Value:
+    def size_of(index: int, axis: int | str | None) -> DimLike:
         if isinstance(axis, int):
-            return stored(np.array([axis], np.int64))
-        for other in graph.inputs if axis else ():
-            if axis in _axes(other):
-                return made("Gather", made("Shape", other), stored(np.array([_axes(other).index(axis)], np.int64)))
+            return axis
+        for other in draft.graph.inputs if axis else ():
+            if other.name not in draft.constants and axis in _axes(other):
+                return op.dim(other, _axes(other).index(axis))
         raise UsageError(
             f"{_OPTION} {value.name}: one number does not give the size of axis {index} ({axis or 'unnamed'}), "
             "and no other input has an axis of that name; give a list or a file"
         )
 
-    shape = made("Concat", *(size_of(index, axis) for index, axis in enumerate(_axes(value))), axis=0)
-    filled = made("Expand", stored(number), shape)
-    value.replace_all_uses_with(filled, replace_graph_outputs=True)
-    filled.name, filled.type, filled.shape = value.name, value.type, value.shape
-    put_first(graph, nodes)
-
-
-def put_first(graph: ir.Graph, nodes: list[ir.Node]) -> None:
-    if len(graph):
-        graph.insert_before(graph[0], nodes)
-    else:
-        graph.extend(nodes)
+    with op.naming(value.name or ""):
+        shape = op.dims(*(size_of(index, axis) for index, axis in enumerate(_axes(value))))
+        return op.Expand(op.constant(_tensor(number)), shape)

@@ -66,7 +66,7 @@ class Draft:
             if node.name == name:
                 return f"that is a node, which makes {some(list(by_name(node.outputs)))}"
             if any(name in by_name(defined_in(body)) for each in nested([node]) for body in bodies_of(each)):
-                return f"it lies in a body of {label_of(node)}, and exists only while that runs"
+                return f"it lies in a subgraph of {label_of(node)}, and exists only while that runs"
         close = difflib.get_close_matches(name, among, n=3)
         return f"did you mean {' or '.join(map(repr, close))}?" if close else f"it has {some(list(among), 8) or 'none'}"
 

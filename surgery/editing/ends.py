@@ -91,8 +91,8 @@ def _drop_input(draft: Draft, name: str) -> None:
     draft.require_unpinned("--drop", name)
     if value.is_initializer():
         draft.defaulted.append(name)
-    elif readers := [label_of(node) for node in value.consumers()]:
-        raise UsageError(f"--drop: '{name}' is read by {some(readers)}; give it a value with --constant {name}=VALUE")
+    elif consumers := [label_of(node) for node in value.consumers()]:
+        raise UsageError(f"--drop: '{name}' is read by {some(consumers)}; give it a value with --constant {name}=VALUE")
     draft.graph.inputs.remove(value)
 
 

@@ -28,14 +28,12 @@ def rename(draft: Draft, given: Pairs) -> None:
     final = {port: draft.renamed.get(name, name) for name, port in ports.items()}
     if clashes := [name for name, count in Counter(final.values()).items() if count > 1]:
         raise UsageError(f"{_OPTION}: two inputs or outputs would be named '{clashes[0]}'")
-    # A body may define a name that the main graph defines after it, but not that of an input or an initializer.
+    # A subgraph may define a name that the main graph defines after it, but not that of an input or an initializer.
     claims = {values[name]: name for name in (*draft.inner, *draft.constants)}
     claims |= {ports[old]: new for old, new in draft.renamed.items()}
     for index, value in enumerate(claims):
         value.name = f"\0{index}"
-    editor = Editor(draft.document.model, ())
-    for value, name in claims.items():
-        value.name = editor.claim(name)
+    Editor(draft.document.model, ()).claim(claims)
     for new in draft.renamed.values():
         if (other := values.get(new)) and other.name != new and other not in final:
             draft.remark(Severity.INFO, f"The inner tensor that had this name is now {other.name}.", new)

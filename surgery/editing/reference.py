@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ..files import Sample
-from ..graph import protos
+from ..graph import protos, reachable
 from ..runtime import Backend, Failure, Outcome, Outputs
 from ..verify import SampleSet, Tolerance
 from ..verify.baseline import Baseline
@@ -85,12 +85,9 @@ def for_values(snapshot: Snapshot, names: Collection[str], fed: Collection[str] 
     """
     proto = copy.deepcopy(snapshot.proto)
     graph = proto.graph
-    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
-    needed, pending = set(), list(names)
-    while pending:
-        if (index := makers.get(pending.pop())) is not None and index not in needed:
-            needed.add(index)
-            pending += protos.sources_of(graph.node[index])
+    producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
+    read = reachable(names, lambda name: protos.sources_of(graph.node[producers[name]]) if name in producers else ())
+    needed = {producers[name] for name in read if name in producers}
     for index in sorted(set(range(len(graph.node))) - needed, reverse=True):
         del graph.node[index]
     for node in graph.node if fed else ():

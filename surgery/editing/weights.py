@@ -12,7 +12,7 @@ from ..engine.likeness import Contents, operands_of, signature_of
 from ..engine.parameters import is_made_up, weights_of
 from ..errors import UsageError
 from ..files import Document
-from ..graph import defined_in, graphs_of, label_of
+from ..graph import defined_in, graphs_of, label_of, nested
 from ..words import counted, some
 from .draft import Draft, by_name
 
@@ -72,7 +72,7 @@ def _stored(model: ir.Model) -> Stored:
         source = alias.inputs[0] if alias else value
         if source is not None and source.const_value is not None and not (alias and value.is_graph_output()):
             found[value] = source.const_value
-    for node in model.graph.all_nodes():
+    for node in nested(model.graph):
         is_named = node.op_identifier() == ("", "Constant", "") and not is_made_up(node.outputs[0].name or "")
         if is_named and "value" in node.attributes:
             found[node.outputs[0]] = node.attributes["value"].as_tensor()
@@ -86,7 +86,7 @@ def _weights(model: ir.Model) -> Stored:
 
 
 def offered_by(donor: ir.Model) -> dict[str, tuple[ir.Value, ir.TensorProtocol]]:
-    """A name that two bodies use for different tensors is left out, since it does not say which is meant."""
+    """A name that two subgraphs use for different tensors is left out, since it does not say which is meant."""
     contents, ambiguous = Contents(), set()
     offered: dict[str, tuple[ir.Value, ir.TensorProtocol]] = {}
     for value, tensor in _weights(donor).items():
@@ -149,7 +149,7 @@ def _definitions(model: ir.Model, contents: Contents) -> Iterator[Hashable]:
     stored = _stored(model)
     scopes = {model.graph: None, **{function.graph: key for key, function in model.functions.items()}}
     for graph in graphs_of(model):
-        if graph not in scopes:  # A body is part of its node's signature.
+        if graph not in scopes:  # A subgraph is part of its node's signature.
             continue
         if scope := scopes[graph]:
             yield scope, *(tuple(by_name(ports)) for ports in (graph.inputs, graph.outputs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,6 @@ from ..signals import Stopped
 from ..targets import Target
 from .dispatch import Dispatch
 from .drafting.builder import Builder
-from .drafting.extract import declared
 from .drafting.guesses import Guesses, Reading
 from .editor import Editor
 from .groups import BUILT_IN, in_phase_order
@@ -103,35 +102,6 @@ class Engine:
         """Take back every step, so that `run` starts again with other answers to the rules' guesses."""
         self.trace.cut(0)
         self.guesses.adopt(reading)
-        self._start_afresh()
-
-    def add_inputs(self, inputs: Sequence[ir.Value]) -> None:
-        """This, and every step so far, is final."""
-        for value in inputs:
-            self._editor.claim(value.name or "")
-        self.model.graph.inputs.extend(inputs)
-        self.trace = Trace(self._editor.journal)
-        self._start_afresh()
-
-    def set_outputs(self, stamp: str, draft: Callable[[Builder], Mapping[str, ir.Value]]) -> None:
-        """Make what `draft` returns the model's outputs, by name. This, and every step so far, is final."""
-        op, graph, journal = self._op, self.model.graph, self._editor.journal
-        op.graph, journal.changes = graph, []
-        try:
-            outputs = draft(op)
-        except Refusal:
-            op._discard()
-            raise
-        graph.outputs.clear()
-        for name, value in outputs.items():
-            place = declared(self._editor.claim(name), op.fact(value))
-            journal.insert(
-                graph, ir.Node("", "Constant", [], outputs=[place], name=self._editor.node_names.fresh(name)), None
-            )
-            graph.outputs.append(place)
-            op.replace(place, op.Identity(value))
-        self._editor.carry_out(list(op._plans.values()), None, stamp)
-        self.trace = Trace(journal)
         self._start_afresh()
 
     def _exists(self, subject: Subject) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -22,7 +23,7 @@ from ..graph import (
     roots_of,
     sources_of,
 )
-from .drafting.plan import Edit, Plan
+from .drafting.plan import Edit, Interface, Plan
 from .journal import Journal
 from .rule import require
 
@@ -45,20 +46,27 @@ class Editor:
         for value in (value for body in self.journal.owners for value in defined_in(body)):
             self._inner_values.setdefault(value.name, []).append(value)
 
-    def claim(self, name: str) -> str:
-        """Free a name for a new input or output, by renaming the inner value that has it."""
-        if self._value_names.fresh(name) != name:
-            for value in (each for graph in graphs_of(self.model) for each in defined_in(graph) if each.name == name):
-                is_public = value in self.model.graph.inputs or value in self.model.graph.outputs
-                require(not is_public and value not in self.kept, f"the model already has a tensor named {name}")
-                value.name = self._value_names.fresh(name)
-        return name
+    def claim(self, names: Mapping[ir.Value, str]) -> None:
+        """Give values exactly these names, after renaming the inner values that have them."""
+        for name, count in Counter(names.values()).items():
+            require(count == 1, f"the model already has a tensor named {name}")
+        taken = {name for name in names.values() if self._value_names.fresh(name) != name}
+        ports = {*self.model.graph.inputs, *self.model.graph.outputs}
+        for value in [value for graph in graphs_of(self.model) for value in defined_in(graph)] if taken else ():
+            if value.name in taken and value not in names:
+                is_free = value not in ports and value not in self.kept
+                require(is_free, f"the model already has a tensor named {value.name}")
+                self.journal.assign(value, "name", self._value_names.fresh(label_of(value)))
+        for value, name in names.items():
+            self.journal.assign(value, "name", name)
 
-    def carry_out(self, plans: Sequence[Plan], root: ir.Node | None, stamp: str) -> Edit:
+    def carry_out(self, plans: Sequence[Plan], root: ir.Node | None, stamp: str, must_change: bool = True) -> Edit:
         """Apply all the plans, or refuse and leave the model as it was."""
         edit = Edit()
         self.journal.changes = edit.changes
         try:
+            if interfaces := {plan.graph: plan.interface for plan in plans if plan.interface}:
+                self._connect(interfaces)
             for plan in plans:
                 self._substitute(plan, root, stamp, edit)
             for plan in plans:
@@ -66,11 +74,24 @@ class Editor:
                 self._remove_functions(plan, edit)
             edit.added = [node for node in edit.added if node in self.journal.live]
             self._settle_spelling(edit.added)
-            require(edit.changes, "the rewrite changes nothing")
+            require(edit.changes or not must_change, "the rewrite changes nothing")
         except Exception:
             self.journal.undo(edit.changes)
             raise
         return edit
+
+    def _connect(self, interfaces: Mapping[ir.Graph, Interface]) -> None:
+        """This comes first, since it frees the names of former outputs, and makes what the drafts read."""
+        for graph, interface in interfaces.items():
+            self.journal.set_ports(graph.inputs, interface.inputs)
+            self.journal.set_ports(graph.outputs, interface.outputs)
+            self.claim(interface.names)
+            for value, tensor in interface.initializers.items():
+                self.journal.assign(value, "const_value", tensor)
+                if value.is_initializer() != (tensor is not None):
+                    self.journal.set_initializer(graph, value, tensor is not None)
+            for (node, index), value in interface.rewirings.items():
+                self.journal.set_input(node, index, value)
 
     def _substitute(self, plan: Plan, root: ir.Node | None, stamp: str, edit: Edit) -> None:
         anchor = self._anchor(plan, root)
@@ -84,6 +105,7 @@ class Editor:
         self._add(plan, anchor, heirs, stamp)
         drafted = set(nested(plan.nodes))
         rewired = [node for old, new in plan.replacements.items() for node in self._rewire(old, new, drafted, plan)]
+        rewired += [node for node, _ in plan.interface.rewirings] if plan.interface else []
         self._keep_sorted([*plan.nodes, *rewired])
         self._sweep(suspects, edit)
         self._pass_on_names(heirs, fresh)
@@ -100,11 +122,11 @@ class Editor:
                 node.version = None
 
     def _relabel(self, plan: Plan, edit: Edit) -> None:
-        for subject in plan.renames:
+        for subject, stem in plan.renames.items():
             is_public = subject in self.model.graph.inputs or subject in self.model.graph.outputs
             require(not is_public and subject not in self.kept, f"{subject.name} is known by name outside the graph")
             names = self.node_names if isinstance(subject, ir.Node) else self._value_names
-            self.journal.assign(subject, "name", names.fresh(label_of(subject)))
+            self.journal.assign(subject, "name", names.fresh(stem))
         for target, name, value in plan.assignments:
             if repr(getattr(target, name)) != repr(value):
                 self.journal.assign(target, name, value)
@@ -163,13 +185,16 @@ class Editor:
         return is_inner and value.graph is graph and value not in self.kept
 
     def _anchor(self, plan: Plan, root: ir.Node | None) -> ir.Node | None:
-        """The node before which the new ones go."""
+        """The node before which the new ones go. Those that compute new outputs go last."""
+        if plan.interface and not {*plan.interface.outputs}.isdisjoint(node.outputs[0] for node in plan.nodes):
+            return None
         replaced = [root, *(old.producer() for old in plan.replacements)]
         here = [node for node in replaced if node is not None and node.graph is plan.graph]
         return min(here, key=self.journal.ranks.__getitem__) if here else next(iter(plan.graph), None)
 
     def _add(self, plan: Plan, anchor: ir.Node | None, heirs: dict[ir.Value, ir.Value], stamp: str) -> None:
-        stem = label_of(anchor or plan.graph)
+        stem = stamp if plan.interface else label_of(anchor or plan.graph)
+        named = plan.interface.names if plan.interface else {}
         nodes = []
         for value in plan.constants:
             heir_to = heirs.get(value)
@@ -186,13 +211,13 @@ class Editor:
             node.metadata_props[STAMP] = stamp
             node.meta.setdefault(ORIGIN, origin_of(anchor or node))
             for value in node.outputs:
-                if value.name != "":  # an optional output that is left out
+                if value.name != "" and value not in named:  # "" is an optional output that is left out
                     value.name = heirs[value].name if value in heirs else self._value_names.fresh(f"{node.name}_output")
             self._name_inside(node)
             self.journal.insert(plan.graph, node, anchor)
 
     def _name_inside(self, node: ir.Node) -> None:
-        """A body that comes from another scope must not shadow a name of this one."""
+        """A subgraph that comes from another scope must not shadow a name of this one."""
         for body in (body for inner in nested([node]) for body in bodies_of(inner)):
             for value in defined_in(body):
                 if value.name != "":
@@ -208,11 +233,11 @@ class Editor:
         return not fits_node or not (is_output or (len(scopes) > 1 and self.model.ir_version < 4))
 
     def _require_unshadowed(self, value: ir.Value) -> None:
-        """In the file a reader finds its input by name, and would get a body's own value of that name instead."""
+        """In the file a consumer finds its input by name, and would get a subgraph's own value of that name instead."""
         for inner in self._inner_values.get(value.name, ()):
             is_namesake = inner is not value and inner.name == value.name and inner.graph is not value.graph
             is_captured = is_namesake and value.graph in list(self._scopes(inner.graph))
-            require(not is_captured, f"a body shadows {value.name}")
+            require(not is_captured, f"a subgraph shadows {value.name}")
 
     def _scopes(self, graph: ir.Graph | None) -> Iterator[ir.Graph]:
         while graph is not None:
@@ -222,10 +247,10 @@ class Editor:
 
     def _rewire(self, old: ir.Value, new: ir.Value, drafted: set[ir.Node], plan: Plan) -> Iterator[ir.Node]:
         self._require_unshadowed(new)
-        for reader, index in () if old in plan.as_output_only else old.uses():
-            if reader not in drafted or old in plan.in_drafts_too:
-                self.journal.set_input(reader, index, new)
-                yield reader
+        for consumer, index in () if old in plan.as_output_only else old.uses():
+            if consumer not in drafted or old in plan.in_drafts_too:
+                self.journal.set_input(consumer, index, new)
+                yield consumer
         if old.is_graph_output():
             graph = old.graph
             assert graph is not None
@@ -239,12 +264,12 @@ class Editor:
         ranks, unsorted = self.journal.ranks, set()
         for node in changed:
             for value in sources_of(node):
-                reader: ir.Node | None = node
-                while reader is not None and reader.graph is not value.graph:
-                    reader = self.journal.owners.get(reader.graph) if reader.graph is not None else None
-                if reader is None or value.graph is None:
+                consumer: ir.Node | None = node
+                while consumer is not None and consumer.graph is not value.graph:
+                    consumer = self.journal.owners.get(consumer.graph) if consumer.graph is not None else None
+                if consumer is None or value.graph is None:
                     raise Refusal(f"{value.name} is not in scope at {label_of(node)}")
-                if (producer := value.producer()) and ranks[producer] >= ranks[reader]:
+                if (producer := value.producer()) and ranks[producer] >= ranks[consumer]:
                     unsorted.add(value.graph)
         for graph in unsorted:
             self.journal.reorder(graph, in_order(graph))

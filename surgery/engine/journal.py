@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -60,6 +60,11 @@ class Journal:
     def set_output(self, graph: ir.Graph, index: int, value: ir.Value) -> None:
         self._make(graph.outputs.__setitem__, (index,), graph.outputs[index], value)
 
+    def set_ports(self, ports: MutableSequence[ir.Value], values: list[ir.Value]) -> None:
+        """All the inputs of a graph, or all its outputs."""
+        if list(ports) != values:
+            self._make(ports.__setitem__, (slice(None),), list(ports), values)
+
     def set_initializer(self, graph: ir.Graph, value: ir.Value, present: bool) -> None:
         self._make(store, (graph, value), not present, present)
 
@@ -73,13 +78,13 @@ class Journal:
             graph.append(node)
         self._meet(nested([node]))
         self.changes.append(Change(self._place, (graph, node), False, True))
-        for reader, index, value in outer_reads(node):
-            self.changes.append(Change(ir.Node.replace_input_with, (reader, index), None, value))
+        for consumer, index, value in outer_reads(node):
+            self.changes.append(Change(ir.Node.replace_input_with, (consumer, index), None, value))
 
     def remove(self, node: ir.Node) -> None:
-        """Take a node out, so that neither it nor its bodies count as the user of any value."""
-        for reader, index, _ in outer_reads(node):
-            self.set_input(reader, index, None)
+        """Take a node out, so that neither it nor its bodies count as the consumer of any value."""
+        for consumer, index, _ in outer_reads(node):
+            self.set_input(consumer, index, None)
         self._make(self._place, (node.graph, node), True, False)
 
     def reorder(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:

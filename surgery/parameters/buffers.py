@@ -101,12 +101,12 @@ def _is_filler(weight: Weight) -> bool:
     """The ones and zeros of a norm that has no parameters, the value in a masked place, or an averaging kernel."""
     if _is_chosen(weight) or weight.tensor.size == 1 or not weight.uniform:
         return False
-    readers = {read.node.op_type for read in weight.reads}
-    if readers <= roles.NORMS:
+    consumers = {read.node.op_type for read in weight.reads}
+    if consumers <= roles.NORMS:
         return not weight.named
-    if readers <= roles.PRODUCTS:
+    if consumers <= roles.PRODUCTS:
         return not weight.named and bool(weight.head[0])
-    if readers == {"Add"} and _in_layer(weight):
+    if consumers == {"Add"} and _in_layer(weight):
         return not weight.named and len(weight.shape) == 2  # BART's `final_logits_bias`; a Linear's is a vector
     return not _in_layer(weight) and not (_is_folded(weight) or weight.named or _is_channelwise(weight))
 

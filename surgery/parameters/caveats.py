@@ -99,7 +99,7 @@ _LOSSES: list[tuple[Callable[[Weight], bool], str]] = [
     ),
     (
         _may_be_several,
-        "the exporter may have merged equal parameters into {}, and the file cannot tell. All its readers share one "
+        "the exporter may have merged equal parameters into {}, and the file cannot tell. All its consumers share one "
         "tensor in training. If they should not, export the model after a step of training, when no two are equal.",
     ),
 ]
@@ -134,7 +134,7 @@ def findings_of(model: ir.Model, families: list[Family], trained: list[Family]) 
         ([weight.name for weight in firsts if weight.is_alias], "split what the exporter merged for being equal: {}."),
         (
             [weight.name for weight in firsts if _is_lifted(weight, model)],
-            "made initializers of weights that were in Constant nodes or inner graphs: {}.",
+            "made initializers of weights that were in Constant nodes or subgraphs: {}.",
         ),
         (
             [_joined(family) for family in trained if _has_copies(family) and not family.guessed],

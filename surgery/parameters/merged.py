@@ -1,15 +1,15 @@
-"""Tells apart the small equal tensors that dynamo or tf2onnx stores once, leaving no trace but their many readers."""
+"""Tells apart the small equal tensors that dynamo or tf2onnx stores once, leaving no trace but their many consumers."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
-from ..graph import Names, label_of
+from ..graph import Names, label_of, reachable
 from . import roles
 from .labels import Modules, are_siblings, word_for
 from .weights import Weight, reads_of
@@ -58,7 +58,7 @@ class Unmerger:
             return [weight]
         layers = _linked({use: self._marks(weight, use) for use in weight.uses})
         layers.sort(key=lambda uses: self._claim(weight, uses), reverse=True)
-        others = [replace(weight, name=self._name(weight, uses), uses=uses) for uses in layers[1:]]
+        others = [replace(weight, name=self._name(weight, uses), uses=uses, is_piece=True) for uses in layers[1:]]
         return [replace(weight, uses=layers[0]), *others]
 
     def _claim(self, weight: Weight, uses: list[Usage]) -> tuple[bool, ...]:
@@ -78,7 +78,7 @@ class Unmerger:
         return self._has_clones and not _is_matrix(weight)
 
     def _is_constant(self, weight: Weight, use: Usage) -> bool:
-        """This reader had a buffer or a constant of the same numbers, as a norm with no parameters has."""
+        """This consumer had a buffer or a constant of the same numbers, as a norm with no parameters has."""
         reads = list(reads_of([use]))
         if any(map(roles.is_renewed, reads)):
             return False
@@ -108,7 +108,8 @@ class Unmerger:
         return marks or {"alone"}
 
     def _nearest(self, start: ir.Node, neighbours: Callable[[ir.Node], Iterable[ir.Node]]) -> Hashable:
-        return next((self._matrices[node] for node in _around(start, neighbours) if node in self._matrices), None)
+        around = reachable([start], lambda node: (each for each in neighbours(node) if each.op_type != "Shape"))
+        return next((self._matrices[node] for node in itertools.islice(around, _FAR) if node in self._matrices), None)
 
     def _owns(self, weight: Weight, uses: list[Usage]) -> bool:
         module = self._modules.of(_first_read(uses[0]).node)
@@ -151,16 +152,6 @@ def _repeats(modules: list[str]) -> dict[str, str]:
             depth = 1 + max(index for index, part in enumerate(ours) if part != theirs[index])
             repeats[".".join(ours[:depth]) + "."] = ".".join(theirs[:depth]) + "."
     return repeats
-
-
-def _around(start: ir.Node, neighbours: Callable[[ir.Node], Iterable[ir.Node]]) -> Iterator[ir.Node]:
-    """The nodes in one direction, nearest first."""
-    queue, seen = deque([start]), {start}
-    while queue and len(seen) < _FAR:
-        yield (node := queue.popleft())
-        fresh = [each for each in neighbours(node) if each not in seen and each.op_type != "Shape"]
-        seen.update(fresh)
-        queue += fresh
 
 
 def _linked(marks: dict[Usage, set[Hashable]]) -> list[list[Usage]]:

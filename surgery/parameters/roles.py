@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir._core import Usage
 
 from ..engine.parameters import keeps_statistics
+from ..graph import traits
 from .weights import Weight, is_stored, reads_of, source_of
 
 STATISTICS = "running statistics"
@@ -13,7 +14,7 @@ QUANTIZATION = "a quantization scale"
 SETTING = "a setting"
 NO_GRADIENT = "no gradient reaches it"
 
-PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "FusedGemm", "FusedConv"}
+PRODUCTS = traits.PRODUCTS | {"FusedMatMul", "FusedGemm", "FusedConv"}
 RECURRENT = {"LSTM", "GRU", "RNN"}
 NORMS = {
     *("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"),
@@ -35,9 +36,8 @@ _FIXED_FROM: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "MatMulNBits"), (1, QUANTIZATION)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul", "QGemm"), (0, QUANTIZATION)),
     **dict.fromkeys(("Resize", "Upsample", "Dropout", "CastLike", "OneHot", "NonMaxSuppression"), (1, NO_GRADIENT)),
-    **dict.fromkeys(("Shape", "Size", "Range", "Equal", "IsNaN", "IsInf", "ArgMax", "ArgMin"), (0, NO_GRADIENT)),
-    **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "NonZero"), (0, NO_GRADIENT)),
-    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike"), (0, NO_GRADIENT)),
+    **dict.fromkeys(traits.MEASURES | traits.COMPARISONS | {"IsNaN", "IsInf", "ArgMax", "ArgMin"}, (0, NO_GRADIENT)),
+    **dict.fromkeys(("Range", "NonZero", "RandomNormalLike", "RandomUniformLike"), (0, NO_GRADIENT)),
 }
 
 # The same for what is a parameter only if the user named it, as with a learned exponent or initial state.
@@ -107,7 +107,7 @@ def product_beside(read: Usage) -> ir.Node | None:
 
 
 def bias_beside(read: Usage) -> ir.Value | None:
-    """The bias of the layer that has the tensor as its matrix, as its reader names it."""
+    """The bias of the layer that has the tensor as its matrix, as its consumer names it."""
     if read.node.op_type not in PRODUCTS or read.idx > 1:
         return None
     if any(read.node.inputs[2:]):

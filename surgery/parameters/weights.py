@@ -10,15 +10,12 @@ import onnx_ir as ir
 from onnx_ir._core import Usage
 
 from ..engine.parameters import is_made_up
-from ..graph import bodies_of, nested
+from ..graph import bodies_of, nested, traits
 from . import contents
 from .exports import Export
 
 # These hand on their first input's numbers, in another shape or type. Concat hands on all of its inputs'.
-_LAYOUT = {
-    *("Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Expand", "Tile", "Slice", "Split", "Pad"),
-}
+_LAYOUT = traits.CARRIES_ALL | {"Pad", "Slice", "Split"}
 
 
 @dataclass(eq=False)
@@ -31,8 +28,9 @@ class Weight:
     uses: list[Usage]
     export: Export
     label: str = ""
-    module: str = ""  # of its first reader, where the file tells
+    module: str = ""  # of its first consumer, where the file tells
     reason: str = ""  # why it is no parameter
+    is_piece: bool = False  # only some consumers of `value` are its own, and it has a new name for them
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -55,11 +53,6 @@ class Weight:
     @cached_property
     def named(self) -> bool:
         return not is_made_up(self.name) if self.is_piece else self.export.is_named(self.value)
-
-    @property
-    def is_piece(self) -> bool:
-        """Only some readers of `value` are its own, and it has a new name for them."""
-        return self.name != self.value.name
 
     @property
     def is_alias(self) -> bool:
@@ -146,6 +139,6 @@ def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
 
 def _aliases_of(value: ir.Value) -> dict[ir.Node, None]:
     """TorchScript stores the first of several equal tensors. A lone Identity, as in TensorFlow, is only a read."""
-    readers = value.consumers()
-    aliases = [node for node in readers if node.op_type == "Identity" and not node.outputs[0].is_graph_output()]
-    return dict.fromkeys(aliases if len(aliases) < len(readers) else ())
+    consumers = value.consumers()
+    aliases = [node for node in consumers if node.op_type == "Identity" and not node.outputs[0].is_graph_output()]
+    return dict.fromkeys(aliases if len(aliases) < len(consumers) else ())

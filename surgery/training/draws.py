@@ -15,21 +15,22 @@ import onnx_ir as ir
 
 from ..autodiff.graph_builder import GraphBuilder, tensor
 from ..autodiff.shapes import reshape
-from ..rulekit import CORRECTIVE, Builder, label_of, operator_of, require, rule
+from ..rulekit import CORRECTIVE, Builder, label_of, operator_of, require, rule, traits
 
 POOL = "random.pool"
 _SIZE = 262_139  # a prime, so that the repeats follow no axis
-_OPERATORS = ("Bernoulli", "Dropout", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_OPERATORS = sorted((traits.RANDOM - {"Multinomial"}) | {"Dropout"})
 
 
 def pool(seed: int, step: int) -> Any:
     return np.random.default_rng([seed, 1, step]).random(_SIZE, np.float32)
 
 
-def draw_from_pool(shop: GraphBuilder) -> None:
-    if any(operator_of(node) in _OPERATORS for node in shop.model.graph):
-        shop.model.graph.inputs.append(tensor(POOL, ir.DataType.FLOAT, [_SIZE]))
-        shop.apply([pooled_draws])
+def draw_from_pool(builder: GraphBuilder) -> None:
+    if any(operator_of(node) in _OPERATORS for node in builder.model.graph):
+        with builder.rebuilding("pool") as op:
+            op.add_input(tensor(POOL, ir.DataType.FLOAT, [_SIZE]))
+        builder.apply([pooled_draws])
 
 
 @rule("pooled-draws", root=_OPERATORS, effect=CORRECTIVE)

@@ -27,11 +27,11 @@ def has_algorithm(document: Document) -> bool:
 def embedded_program(document: Document, runner: Runner, initialize: bool) -> Program:
     infos = document.training_infos
     names = [binding.key for info in infos for binding in (*info.initialization_binding, *info.update_binding)]
-    shops = [(_graph_builder(document, info, names, runner), info) for info in infos if info.algorithm.node]
-    state = {name: tensor for shop, _ in shops for name, tensor in shop.fed.items()}
+    builders = [(_builder_for(document, info, names, runner), info) for info in infos if info.algorithm.node]
+    state = {name: tensor for builder, _ in builders for name, tensor in builder.fed.items()}
     if missing := [name for name in names if name not in state]:
         raise ModelError(f"the model's training info binds '{missing[0]}', which is not an initializer")
-    gradients = [_build_step(shop, info) for shop, info in shops]
+    gradients = [_build_step(builder, info) for builder, info in builders]
     findings = []
     if initialize and (
         fresh := {name: new for info in infos for name, new in _initial(document, info, runner).items()}
@@ -41,60 +41,60 @@ def embedded_program(document: Document, runner: Runner, initialize: bool) -> Pr
         findings.append(Finding(TRAINING, Severity.WARNING, "", message))
     stored = document.model.graph.initializers
     return Program(
-        stages=[shop.model for shop, _ in shops],
+        stages=[builder.model for builder, _ in builders],
         updates=[],
         state=state,
         parameters=[Parameter(name, tuple(tensor.shape.numpy())) for name, tensor in state.items() if name in stored],
         gradients=gradients[0],
-        evaluation=lambda: shops[0][0].model,
-        form=DataForm([value for shop, _ in shops for value in shop.data if value.name != POOL]),
+        evaluation=lambda: builders[0][0].model,
+        form=DataForm([value for builder, _ in builders for value in builder.data if value.name != POOL]),
         findings=findings,
     )
 
 
-def _graph_builder(document: Document, info: onnx.TrainingInfoProto, state: list[str], runner: Runner) -> GraphBuilder:
+def _builder_for(document: Document, info: onnx.TrainingInfoProto, state: list[str], runner: Runner) -> GraphBuilder:
     joined = document.joined_with(info.algorithm)
-    shop = GraphBuilder(joined.model, runner)
-    shop.pinned = joined.pinned
-    shop.feed([name for name in dict.fromkeys(state) if name in shop.model.graph.initializers], widen=False)
-    return shop
+    builder = GraphBuilder(joined.model, runner)
+    builder.pinned = joined.pinned
+    builder.feed([name for name in dict.fromkeys(state) if name in builder.model.graph.initializers], widen=False)
+    return builder
 
 
-def _build_step(shop: GraphBuilder, info: onnx.TrainingInfoProto) -> dict[str, str]:
+def _build_step(builder: GraphBuilder, info: onnx.TrainingInfoProto) -> dict[str, str]:
     """Returns the outputs that hold the loss's gradients, by weight."""
-    graph, outputs = shop.model.graph, shop.outputs
+    graph, outputs = builder.model.graph, builder.outputs
     if missing := [binding.value for binding in info.update_binding if binding.value not in outputs]:
         raise ModelError(f"the model's training info binds '{missing[0]}', which is not an output")
     renewed = {binding.key + NEXT: outputs[binding.value] for binding in info.update_binding}
-    loss, gradients = _loss_and_gradients(shop)
+    loss, gradients = _loss_and_gradients(builder)
 
     def draft(op: Builder) -> dict[str, ir.Value]:
         floats = [
-            value for name, value in renewed.items() if shop.fed[name.removesuffix(NEXT)].dtype.is_floating_point()
+            value for name, value in renewed.items() if builder.fed[name.removesuffix(NEXT)].dtype.is_floating_point()
         ]
         # The Gradient node finds its loss by name, so that value must not be renamed, as one called `loss` would be.
         return renewed | gradients | {"reported": op.ReduceSum(loss, keepdims=0), NORM: norm_of(op, floats)}
 
     def finish(op: Builder) -> dict[str, ir.Value]:
-        return {LOSS if name == "reported" else name: value for name, value in shop.outputs.items()}
+        return {LOSS if name == "reported" else name: value for name, value in builder.outputs.items()}
 
     for value in (*graph.outputs, *renewed.values()):
         value.shape = None  # a declared shape may be wrong, and nothing here needs it
     for value, weight in zip(gradients.values(), gradients, strict=True):
-        value.type = shop.inputs[weight.removesuffix(GRADIENT)].type
-    shop.extend("training step", draft)
-    shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
-    shop.tidy()
-    shop.pinned = ()
-    shop.extend("training step", finish)
-    draw_from_pool(shop)
-    shop.tidy()
+        value.type = builder.inputs[weight.removesuffix(GRADIENT)].type
+    builder.extend("training step", draft)
+    builder.drop_inputs([name for name, value in builder.inputs.items() if value.is_initializer()])
+    builder.tidy()
+    builder.pinned = ()
+    builder.extend("training step", finish)
+    draw_from_pool(builder)
+    builder.tidy()
     return {name.removesuffix(GRADIENT): name for name in gradients}
 
 
-def _loss_and_gradients(shop: GraphBuilder) -> tuple[ir.Value, dict[str, ir.Value]]:
+def _loss_and_gradients(builder: GraphBuilder) -> tuple[ir.Value, dict[str, ir.Value]]:
     """The loss is what the first Gradient node differentiates, or else a scalar output."""
-    graph = shop.model.graph
+    graph = builder.model.graph
     values = {value.name: value for node in graph for value in node.outputs}
     for node in graph:
         if operator_of(node) == "ai.onnx.preview.training::Gradient":
@@ -102,14 +102,14 @@ def _loss_and_gradients(shop: GraphBuilder) -> tuple[ir.Value, dict[str, ir.Valu
             is_plain = [value and value.name for value in node.inputs] == xs + zs
             pairs = zip(xs, node.outputs, strict=False) if is_plain else ()
             if loss := values.get(node.attributes.get_string("y")):
-                return loss, {x + GRADIENT: value for x, value in pairs if x in shop.fed and value.name}
+                return loss, {x + GRADIENT: value for x, value in pairs if x in builder.fed and value.name}
     scalars = [
         name
-        for name, fact in shop.output_facts().items()
+        for name, fact in builder.output_facts().items()
         if fact.shape == () and fact.dtype and fact.dtype.is_floating_point()
     ]
-    if name := next((name for name in shop.outputs if "loss" in name.lower()), scalars[0] if scalars else None):
-        return shop.outputs[name], {}
+    if name := next((name for name in builder.outputs if "loss" in name.lower()), scalars[0] if scalars else None):
+        return builder.outputs[name], {}
     raise TrainingError("the model's training algorithm has no Gradient node, and no output that is a loss")
 
 
@@ -117,14 +117,14 @@ def _initial(document: Document, info: onnx.TrainingInfoProto, runner: Runner) -
     if not info.initialization_binding:
         return {}
     joined = document.joined_with(info.initialization)
-    shop, graph = GraphBuilder(joined.model, runner), joined.model.graph
-    if missing := [each.value for each in info.initialization_binding if each.value not in shop.outputs]:
+    builder, graph = GraphBuilder(joined.model, runner), joined.model.graph
+    if missing := [each.value for each in info.initialization_binding if each.value not in builder.outputs]:
         raise ModelError(f"the model's initialization binds '{missing[0]}', which is not an output")
-    bound = {each.key + NEXT: shop.outputs[each.value] for each in info.initialization_binding}
-    shop.extend("initialization", lambda _: bound)
-    shop.drop_inputs([value.name or "" for value in graph.inputs])
-    shop.tidy()
-    (outcome,) = runner.run(runner.stage.freeze(shop.model), [{}])
+    bound = {each.key + NEXT: builder.outputs[each.value] for each in info.initialization_binding}
+    builder.extend("initialization", lambda _: bound)
+    builder.drop_inputs([value.name or "" for value in graph.inputs])
+    builder.tidy()
+    (outcome,) = runner.run(runner.stage.freeze(builder.model), [{}])
     if isinstance(outcome, Failure):
         raise TrainingError(f"the model's initialization fails: {outcome.reason}")
     return {name.removesuffix(NEXT): ir.tensor(array) for name, array in outcome.items()}

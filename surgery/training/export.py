@@ -62,21 +62,21 @@ def grad(
         progress("Differentiating")
         document, choice = load(model), LossChoice(loss, prediction, ignore_label, class_axis)
         objective = build_objective(document.model, runner, choice, listed(train), listed(freeze))
-        weights = differentiate(objective, shop := objective.shop.fork())
+        weights = differentiate(objective, builder := objective.builder.fork())
         verification = Verification()
         if verify:
             progress("Checking the gradient")
-            verification = _verify(objective, shop, weights, samples, runner)
+            verification = _verify(objective, builder, weights, samples, runner)
         else:
             verification.cannot_check("the check of the gradient was turned off.")
         state = None
         if method:
-            state = _add_step(shop, method, weights)
+            state = _add_step(builder, method, weights)
         else:
-            shop.extend("gradients", lambda _: {name: value for name, value in shop.outputs.items() if name != NORM})
-            shop.store(shop.fed, overridable=True)
-        shop.tidy()
-        shop.declare_like_inputs(GRADIENT, NEXT)
+            builder.keep_outputs("gradients", lambda name: name != NORM)
+            builder.store(builder.fed, overridable=True)
+        builder.tidy()
+        builder.declare_like_inputs(GRADIENT, NEXT)
     return Gradients(
         findings=for_report([*objective.findings, *verification.findings]),
         verdict=verification.verdict,
@@ -85,34 +85,34 @@ def grad(
         frozen=objective.frozen,
         state=state,
         _encode_state=lambda state: encode_checkpoint(state, Progress()),
-        _document=document.with_model(shop.model),
+        _document=document.with_model(builder.model),
         _strict=strict,
     )
 
 
-def _add_step(shop: GraphBuilder, method: Optimizer, weights: list[str]) -> dict[str, Any]:
+def _add_step(builder: GraphBuilder, method: Optimizer, weights: list[str]) -> dict[str, Any]:
     """Returns the initial state: every input that the step renews."""
-    slots = optimizer_state(method, weights, shop.fed)
-    add_update(shop, method, weights, inputs_for(slots))
-    shop.store([name for name in shop.fed if name + NEXT not in shop.outputs])
-    state = {name: held for name, held in {**shop.fed, **slots}.items() if name in shop.inputs}
+    slots = optimizer_state(method, weights, builder.fed)
+    add_update(builder, method, weights, inputs_for(slots))
+    builder.store([name for name in builder.fed if name + NEXT not in builder.outputs])
+    state = {name: held for name, held in {**builder.fed, **slots}.items() if name in builder.inputs}
     return {
         name: np.zeros(*held) if isinstance(held, Zeros) else np.array(held.numpy()) for name, held in state.items()
     }
 
 
 def _verify(
-    objective: Objective, shop: GraphBuilder, weights: list[str], given: Data | None, runner: Runner
+    objective: Objective, builder: GraphBuilder, weights: list[str], given: Data | None, runner: Runner
 ) -> Verification:
     """On a copy of the graph that draws the same random numbers on every run."""
-    draw_from_pool(probe := shop.fork())
+    draw_from_pool(probe := builder.fork())
     gradients, verification = {name: name + GRADIENT for name in weights}, Verification()
     batches = objective.batches(given)
     if (first := next(batches, None)) is None:
         verification.cannot_check(f"{objective.no_batches}. Give --samples with a batch that works.")
         return verification
     with contextlib.closing(Session(runner, "cpu", 0, is_limited=True)) as session:
-        session.load(Program([probe.model], [], shop.fed, [], gradients, lambda: probe.model, objective.form))
+        session.load(Program([probe.model], [], builder.fed, [], gradients, lambda: probe.model, objective.form))
         for batch in itertools.chain([first], batches):
             feed = batch | {POOL: pool(0, 0)}
             try:

@@ -11,11 +11,12 @@ from onnx_ir.passes.common import InlinePass
 
 from ..autodiff.graph_builder import GraphBuilder
 from ..engine import Finding, Severity, select
+from ..engine.drafting.interface import InterfaceBuilder
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
-from ..graph import ancestors, label_of, operator_of
+from ..graph import ancestors, label_of, nested, operator_of
 from ..parameters import Parameter, recover, tie
-from ..rulekit import Builder
+from ..rulekit import CORRECTIVE, Builder, require, rule
 from ..runtime import Runner
 from ..verify import generate
 from ..words import some
@@ -30,7 +31,7 @@ LOSS, TRAINING = "loss", "training"
 
 @dataclass
 class Objective:
-    shop: GraphBuilder
+    builder: GraphBuilder
     """Its outputs are the loss and the next running statistics."""
     loss: Loss
     parameters: list[Parameter]
@@ -40,17 +41,17 @@ class Objective:
 
     @property
     def form(self) -> DataForm:
-        return DataForm(self.shop.data, self.loss.check if self.loss.inputs else None)
+        return DataForm(self.builder.data, self.loss.check if self.loss.inputs else None)
 
     def batches(self, given: Data | None) -> Iterator[Batch]:
         """The user's batch; without one, some that are made up and may not run."""
         if given is not None:
             yield self.form.read(given)
             return
-        shop = self.shop.fork()
-        shop.store(shop.fed)
+        builder = self.builder.fork()
+        builder.store(builder.fed)
         try:
-            for sample in itertools.chain.from_iterable(generate(shop.model)):
+            for sample in itertools.chain.from_iterable(generate(builder.model)):
                 if (target := sample.inputs.get(TARGET)) is not None and target.dtype.kind == "i":
                     sample.inputs[TARGET] = target % 2  # labels that any classifier has
                 yield sample.inputs
@@ -69,15 +70,17 @@ class Objective:
 
     def for_evaluation(self) -> GraphBuilder:
         """The loss alone, with dropout off and with the running statistics in use."""
-        shop = self.shop.fork()
-        shop.extend("loss", lambda _: {LOSS: shop.outputs[LOSS]})
-        for node in reversed(list(filter(keeps_statistics, shop.model.graph))):
-            for renewed, old in zip(node.outputs[1:], node.inputs[STATISTICS], strict=False):
-                renewed.replace_all_uses_with(old or renewed)
-            del node.attributes["training_mode"]
-            node.resize_outputs(1)
-        shop.apply(select(["dropout-off", "dead-node"], ["all"]))
-        return shop
+        builder = self.builder.fork()
+        builder.keep_outputs("loss", lambda name: name == LOSS)
+        builder.apply([_use_running_statistics, *select(["dropout-off", "dead-node"], ["all"])])
+        return builder
+
+
+@rule("use-running-statistics", root="BatchNormalization", effect=CORRECTIVE)
+def _use_running_statistics(node: ir.Node, op: Builder) -> list[ir.Value | None]:
+    """This node normalizes by the statistics of each batch."""
+    require(keeps_statistics(node) and op.graph is op.model.graph, "a step does not renew its statistics")
+    return [op.BatchNormalization(*node.inputs, epsilon=op.attr(node, "epsilon")), *node.inputs[STATISTICS]]
 
 
 def build_objective(
@@ -93,79 +96,79 @@ def build_objective(
     With `predicts`, the outputs that the loss reads stay outputs.
     """
     parameters = recover(model, train, freeze)
-    shop = GraphBuilder(model, runner)
-    tie(shop.model, parameters)
-    if shop.model.functions:  # their dropout and their statistics must be within reach
-        InlinePass()(shop.model)
-    shop.feed(parameter.name for parameter in parameters.trained)
-    _read_statistics_directly(shop.model.graph)
-    shop.feed(running_statistics(shop.model.graph), widen=False)
-    shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
-    shop.tidy()
-    shop.apply(FUSIONS)
-    _name_axes(shop.data)
-    loss = choose_loss(choice, shop)
+    builder = GraphBuilder(model, runner)
+    tie(builder.model, parameters)
+    if builder.model.functions:  # their dropout and their statistics must be within reach
+        InlinePass()(builder.model)
+    builder.feed(parameter.name for parameter in parameters.trained)
+    _read_statistics_directly(builder)
+    builder.feed(running_statistics(builder.model.graph), widen=False)
+    builder.drop_inputs([name for name, value in builder.inputs.items() if value.is_initializer()])
+    builder.tidy()
+    builder.apply(FUSIONS)
+    _name_axes(builder)
+    loss = choose_loss(choice, builder)
 
-    def draft(op: Builder) -> dict[str, ir.Value]:
+    def draft(op: InterfaceBuilder) -> dict[str, ir.Value]:
         value = loss.draft(op)
         nodes = ancestors([value])
-        read = {name: y for name, y in shop.outputs.items() if predicts and name != LOSS and y.producer() in nodes}
-        return {LOSS: value} | read | _renewed(nodes, shop)
+        read = {name: y for name, y in builder.outputs.items() if predicts and name != LOSS and y.producer() in nodes}
+        return {LOSS: value} | read | _renewed(op, nodes, builder.fed)
 
-    shop.extend("loss", draft, loss.inputs)
-    shop.drop_inputs(loss.replaced)
-    return Objective(shop, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(shop)])
-
-
-def _read_statistics_directly(graph: ir.Graph) -> None:
-    for node in filter(keeps_statistics, graph):
-        for index in range(STATISTICS.start, STATISTICS.stop):
-            while (value := node.inputs[index]) and (alias := value.producer()) and operator_of(alias) == "Identity":
-                node.replace_input_with(index, alias.inputs[0])
+    builder.extend("loss", draft, loss.inputs)
+    builder.drop_inputs(loss.replaced)
+    return Objective(builder, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(builder)])
 
 
-def _name_axes(inputs: Sequence[ir.Value]) -> None:
+def _read_statistics_directly(builder: GraphBuilder) -> None:
+    with builder.rebuilding("statistics") as op:
+        for node in filter(keeps_statistics, op.graph):
+            for index, value in enumerate(node.inputs[STATISTICS], start=STATISTICS.start):
+                while value and (alias := value.producer()) and operator_of(alias) == "Identity":
+                    if value := alias.inputs[0]:
+                        op.rewire(node, index, value)
+
+
+def _name_axes(builder: GraphBuilder) -> None:
     """So that a target can say which axis each of its own must match."""
-    for value in (value for value in inputs if value.shape is not None):
-        sizes = enumerate(value.shape or ())
-        value.shape = ir.Shape(
-            [size if size != ir.SymbolicDim(None) else f"{value.name}_dim_{axis}" for axis, size in sizes]
-        )
+    with builder.rebuilding("inputs") as op:
+        for value in builder.data:
+            if value.shape is not None and isinstance(value.type, ir.TensorType):
+                dims = (dim if isinstance(dim, int) else dim.value for dim in value.shape)
+                named = [f"{value.name}_dim_{axis}" if dim is None else dim for axis, dim in enumerate(dims)]
+                op.annotate(value, value.dtype, named)
 
 
-def _renewed(nodes: Sequence[ir.Node], shop: GraphBuilder) -> dict[str, ir.Value]:
+def _renewed(op: InterfaceBuilder, nodes: Sequence[ir.Node], fed: Collection[str]) -> dict[str, ir.Value]:
     """A layer that is used twice renews its statistics twice, the second time from the first one's result."""
-    latest: dict[str, ir.Value] = {}
+    latest: dict[ir.Value, ir.Value] = {}
     for node in filter(keeps_statistics, nodes):
         for index, renewed in enumerate(node.outputs[1:3], start=STATISTICS.start):
-            if (old := node.inputs[index]) and old.name in shop.fed and renewed.name != "":
-                node.replace_input_with(index, latest.get(old.name, old))
-                latest[old.name] = renewed
-    return {name + NEXT: value for name, value in latest.items()}
+            if (old := node.inputs[index]) and old.name in fed and renewed.name != "":
+                op.rewire(node, index, latest.get(old, old))
+                latest[old] = renewed
+    return {f"{old.name}{NEXT}": value for old, value in latest.items()}
 
 
-def _modes(shop: GraphBuilder) -> list[Finding]:
-    model, messages = shop.model, []
-    if any(operator_of(node) == "Dropout" for node in model.graph.all_nodes()):  # tidying removed the idle ones
+def _modes(builder: GraphBuilder) -> list[Finding]:
+    model, messages = builder.model, []
+    if any(operator_of(node) == "Dropout" for node in nested(model.graph)):  # tidying removed the idle ones
         messages.append(
             "The model was exported in training mode, so its dropout is still on in the trained model. "
             "`surgery fix --rule dropout-off` turns it off."
         )
-    if norms := list(filter(keeps_statistics, model.graph.all_nodes())):
-        stale = [label_of(node) for node in norms if not _is_kept(node, shop)]
+    if norms := list(filter(keeps_statistics, nested(model.graph))):
+        stale = [label_of(node) for node in norms if not _is_kept(node, builder)]
+        fate = f"The statistics of {some(stale)} cannot be renewed." if stale else "Its statistics are kept up to date."
         messages.append(
             "The model's BatchNormalization is in training mode, so the trained model still normalizes by each batch. "
-            + (
-                f"The statistics of {some(stale)} cannot be renewed."
-                if stale
-                else "Its statistics are kept up to date."
-            )
+            + fate
         )
     return [Finding(TRAINING, Severity.WARNING, "", message) for message in messages]
 
 
-def _is_kept(norm: ir.Node, shop: GraphBuilder) -> bool:
-    """Not inside a body, nor where the statistics are computed from the stored ones."""
-    return norm.graph is shop.model.graph and all(
+def _is_kept(norm: ir.Node, builder: GraphBuilder) -> bool:
+    """Not inside a subgraph, nor where the statistics are computed from the stored ones."""
+    return norm.graph is builder.model.graph and all(
         value.is_graph_output() or value.uses() for value in norm.outputs[1:3]
     )

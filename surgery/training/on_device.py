@@ -83,7 +83,7 @@ def artifacts(
         fixed = Job(graph, options, runner).fix()
         verification = Verification(fixed.checked, [*objective.findings, *fixed.findings], fixed.verdict)
         files: dict[str, bytes] = {}
-        inputs = [value.name or "" for value in objective.shop.data]
+        inputs = [value.name or "" for value in objective.builder.data]
         if not any(finding.severity is Severity.ERROR for finding in fixed.findings):
             progress("Writing the artifacts, and taking a step")
             with tempfile.TemporaryDirectory(prefix="surgery-") as folder, _session(training_python) as worker:
@@ -127,9 +127,9 @@ def _session(python: str | os.PathLike[str] | None) -> Iterator[Worker]:
 
 def _working_batch(objective: Objective, given: Data | None, runner: Runner) -> tuple[Batch | None, float]:
     """One with a finite loss, and that loss in evaluation mode."""
-    shop = objective.for_evaluation()
-    shop.store([name for name in shop.fed if name in shop.inputs])
-    frozen, reason = runner.stage.freeze(shop.model), ""
+    builder = objective.for_evaluation()
+    builder.store([name for name in builder.fed if name in builder.inputs])
+    frozen, reason = runner.stage.freeze(builder.model), ""
     for batch in objective.batches(given):
         (outcome,) = runner.run(frozen, [batch])
         if not isinstance(outcome, Failure) and np.isfinite(outcome[LOSS]):
@@ -144,12 +144,12 @@ def _working_batch(objective: Objective, given: Data | None, runner: Runner) -> 
 
 def _for_device(document: Document, objective: Objective) -> Document:
     """The runtime renews running statistics in place, and refuses a weight that has no gradient."""
-    shop = objective.shop.fork()
-    shop.extend("loss", lambda _: {name: value for name, value in shop.outputs.items() if not name.endswith(NEXT)})
-    path, inputs = GradientPath(shop.model, Facts(shop.model), ()), shop.inputs
+    builder = objective.builder.fork()
+    builder.keep_outputs("loss", lambda name: not name.endswith(NEXT))
+    path, inputs = GradientPath(builder.model, Facts(builder.model), ()), builder.inputs
     objective.keep({each.name for each in objective.parameters if path.reaches_output(inputs[each.name])})
-    shop.store(shop.fed)
-    graph = document.with_model(shop.model)
+    builder.store(builder.fed)
+    graph = document.with_model(builder.model)
     graph.trained = [parameter.name for parameter in objective.parameters]
     return graph
 

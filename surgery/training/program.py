@@ -13,11 +13,12 @@ import onnx_ir as ir
 from ..autodiff import NoDerivative, backward
 from ..autodiff.graph_builder import GraphBuilder, tensor
 from ..engine import Finding
+from ..engine.drafting.interface import InterfaceBuilder
 from ..errors import TrainingError
-from ..graph import ancestors
+from ..graph import sources_of, upstream
 from ..parameters import Parameter
 from ..pipeline.results import Trained
-from ..rulekit import Builder, sources_of
+from ..rulekit import Builder
 from ..runtime import Runner
 from ..words import some
 from ..workers import GRADIENT, NEXT, PIECE
@@ -54,33 +55,35 @@ class Program:
     findings: list[Finding] = field(default_factory=list)
 
 
-def differentiate(objective: Objective, shop: GraphBuilder, optimizer: Optimizer | None = None) -> list[str]:
+def differentiate(objective: Objective, builder: GraphBuilder, optimizer: Optimizer | None = None) -> list[str]:
     """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one.
 
     With `optimizer`, the graph also counts the step and gives its factors.
     """
-    weights = {parameter.name: shop.inputs[parameter.name] for parameter in objective.parameters}
+    weights = {parameter.name: builder.inputs[parameter.name] for parameter in objective.parameters}
 
-    def draft(op: Builder) -> dict[str, ir.Value]:
-        loss = shop.outputs[LOSS]
+    def draft(op: InterfaceBuilder) -> dict[str, ir.Value]:
+        loss = builder.outputs[LOSS]
         try:
             found = backward(op, {loss: op.constant(1, like=loss)}, dict.fromkeys(weights.values()))
         except NoDerivative as error:
+            if not error.node.domain:
+                builder.require_loadable()
             raise TrainingError(f"{error}. {_how_to_avoid(error.node, weights)}") from None
         gradients = {name + GRADIENT: found[value] for name, value in weights.items() if value in found}
         norm = norm_of(op, list(gradients.values()))
-        advanced = optimizer.advance(op, shop.inputs, norm) if optimizer else {}
-        return shop.outputs | gradients | {NORM: norm} | advanced
+        advanced = optimizer.advance(op, op.inputs, norm) if optimizer else {}
+        return builder.outputs | gradients | {NORM: norm} | advanced
 
-    shop.extend("gradients", draft, inputs_for(optimizer_state(optimizer, [], {})) if optimizer else ())
-    shop.tidy()
-    outputs = shop.outputs
+    builder.extend("gradients", draft, inputs_for(optimizer_state(optimizer, [], {})) if optimizer else ())
+    builder.tidy()
+    outputs = builder.outputs
     objective.keep({name for name in weights if name + GRADIENT in outputs})
     return [parameter.name for parameter in objective.parameters]
 
 
 def _how_to_avoid(node: ir.Node, weights: Mapping[str, ir.Value]) -> str:
-    read = {value for each in (node, *ancestors(sources_of(node))) for value in sources_of(each)}
+    read = {value for each in (node, *upstream(sources_of(node))) for value in sources_of(each)}
     before = [name for name, value in weights.items() if value in read]
     if len(before) == len(weights):
         return "Every trained weight lies before it, so no --freeze can avoid it."
@@ -115,39 +118,39 @@ def inputs_for(state: State) -> list[ir.Value]:
     ]
 
 
-def add_update(shop: GraphBuilder, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
-    """The gradients and their norm are among the shop's outputs. The next state replaces the gradients."""
+def add_update(builder: GraphBuilder, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:
+    """The gradients and their norm are among the builder's outputs. The next state replaces the gradients."""
 
-    def draft(op: Builder) -> dict[str, ir.Value]:
-        values = shop.inputs | shop.outputs
+    def draft(op: InterfaceBuilder) -> dict[str, ir.Value]:
+        values = op.inputs | builder.outputs
         advanced = optimizer.advance(op, values, values[NORM])
-        new = {name: value for name, value in shop.outputs.items() if not name.endswith(GRADIENT)}
+        new = {name: value for name, value in builder.outputs.items() if not name.endswith(GRADIENT)}
         new |= {name: value for name, value in advanced.items() if name.endswith(NEXT)}
         for name in weights:
             with op.naming(f"{name}/update"):
                 new |= optimizer.move(op, name, values, factors_in(advanced))
         return new
 
-    shop.extend("optimizer", draft, inputs)
+    builder.extend("optimizer", draft, inputs)
 
 
 def _piece_update(optimizer: Optimizer, dtype: ir.DataType, factors: Iterable[str], runner: Runner) -> ir.Model:
-    shop = GraphBuilder(None, runner)
+    builder = GraphBuilder(None, runner)
     inputs = [tensor(PIECE + ending, dtype, ["entries"]) for ending in ("", GRADIENT, *optimizer.slots)]
     inputs += [tensor(name, ir.DataType.DOUBLE, ()) for name in factors]
-    shop.extend("optimizer", lambda op: optimizer.move(op, PIECE, shop.inputs, factors_in(shop.inputs)), inputs)
-    return shop.model
+    builder.extend("optimizer", lambda op: optimizer.move(op, PIECE, op.inputs, factors_in(op.inputs)), inputs)
+    return builder.model
 
 
 def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) -> Program:
-    shop = objective.shop.fork()
-    draw_from_pool(shop)
-    weights = differentiate(objective, shop, optimizer)
-    trained, slots = {name: shop.fed[name] for name in weights}, optimizer_state(optimizer, weights, shop.fed)
+    builder = objective.builder.fork()
+    draw_from_pool(builder)
+    weights = differentiate(objective, builder, optimizer)
+    trained, slots = {name: builder.fed[name] for name in weights}, optimizer_state(optimizer, weights, builder.fed)
     by_type: dict[ir.DataType, list[str]] = {}
     for name, held in trained.items():
         by_type.setdefault(held.dtype, []).append(name)
-    factors = factors_in(shop.outputs)
+    factors = factors_in(builder.outputs)
 
     @functools.cache
     def evaluation() -> ir.Model:
@@ -155,9 +158,9 @@ def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) ->
         return evaluating.model
 
     return Program(
-        stages=[shop.model],
+        stages=[builder.model],
         updates=[(_piece_update(optimizer, dtype, factors, runner), names) for dtype, names in by_type.items()],
-        state={**shop.fed, **slots},
+        state={**builder.fed, **slots},
         parameters=objective.parameters,
         gradients={name: name + GRADIENT for name in weights},
         evaluation=evaluation,

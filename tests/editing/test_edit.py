@@ -187,7 +187,7 @@ def test_all_edits_at_once_are_held_to_expected_outputs():
         (NET, {}, "no edit"),
         (NET, {"rename": "maks=m"}, "did you mean 'mask'"),
         (NET, {"outputs": "scale"}, "is a node, which makes a"),
-        (BRANCH, {"expose": "o"}, "lies in a body of p"),
+        (BRANCH, {"expose": "o"}, "lies in a subgraph of p"),
         (NET, {"rename": "a=k"}, "inner tensor"),
         (NET, {"rename": "y=z"}, "two inputs or outputs would be named 'z'"),
         (NET, {"rename": "y"}, "NAME=VALUE"),

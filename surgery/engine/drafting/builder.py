@@ -21,6 +21,7 @@ from ...graph import (
     copy_nodes,
     graphs_of,
     in_order,
+    label_of,
     nested,
     operator_of,
 )
@@ -147,7 +148,7 @@ class Builder(Drafter):
 
     def rename(self, subject: ir.Node | ir.Value) -> None:
         """Plan to give a node or an inner value a name that nothing else has."""
-        self._plan.renames.append(subject)
+        self._plan.renames[subject] = label_of(subject)
 
     def annotate(self, value: ir.Value, dtype: ir.DataType | None, shape: Sequence[int | str | None] | None) -> None:
         """Plan what the file declares of a tensor. With no `dtype` it declares nothing."""

@@ -11,6 +11,19 @@ from ..journal import Change, store
 
 
 @dataclass
+class Interface:
+    """The part of a plan that only an `InterfaceBuilder` fills."""
+
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+    names: dict[ir.Value, str] = field(default_factory=dict)
+    """These values get exactly these names, and inner values that have them step aside."""
+    initializers: dict[ir.Value, ir.TensorProtocol | None] = field(default_factory=dict)
+    """With `None`, the value stops being one."""
+    rewirings: dict[tuple[ir.Node, int], ir.Value] = field(default_factory=dict)
+
+
+@dataclass
 class Plan:
     """What a rule wants done in one graph. Nothing in it is part of the model yet."""
 
@@ -22,14 +35,18 @@ class Plan:
     in_drafts_too: set[ir.Value] = field(default_factory=set)
     removals: list[ir.Node | ir.Value | ir.Function] = field(default_factory=list)
     order: list[ir.Node] | None = None
-    renames: list[ir.Node | ir.Value] = field(default_factory=list)
+    renames: dict[ir.Node | ir.Value, str] = field(default_factory=dict)
+    """The stem of each new name."""
     assignments: list[tuple[object, str, object]] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     opsets: dict[str, int | None] = field(default_factory=dict)
+    interface: Interface | None = None
 
     def drop_unused_drafts(self) -> None:
-        """A rule may draft several routes to see which is legal, and return only one."""
+        """A rule may draft several decompositions to see which is legal, and return only one."""
         needed = set(self.replacements.values())
+        if interface := self.interface:
+            needed.update(interface.outputs, interface.names, interface.rewirings.values())
         kept = []
         for node in reversed(self.nodes):
             if needed.isdisjoint(node.outputs):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...autodiff.graph_builder import GraphBuilder, tensor
 from ...autodiff.shapes import reshape_like
 from ...errors import SampleError, UsageError
 from ...facts import Fact
-from ...graph import operator_of
+from ...graph import operator_of, traits
 from ...rulekit import Builder
 from .form import TARGET, Loss, Prediction, mean
 from .own import own_loss
@@ -36,8 +36,8 @@ class LossChoice:
         return str(self.loss) if isinstance(self.loss, str | os.PathLike) else "the given function"
 
 
-def choose_loss(choice: LossChoice, shop: GraphBuilder) -> Loss:
-    facts = shop.output_facts()
+def choose_loss(choice: LossChoice, builder: GraphBuilder) -> Loss:
+    facts = builder.output_facts()
     if choice.loss is None and "loss" not in facts:
         raise UsageError(f"say what to minimise with --loss: {_options(facts)}")
     loss = "loss" if choice.loss is None else choice.loss
@@ -47,9 +47,9 @@ def choose_loss(choice: LossChoice, shop: GraphBuilder) -> Loss:
     if loss != "cross-entropy" or loss in facts:
         _require_no_classes(choice)
     if isinstance(loss, str) and loss in facts:  # an output's name wins, as the user cannot rename it
-        Prediction(shop, loss, facts[loss]).require_floats()
-        return Loss(lambda op: mean(op, shop.outputs[loss]))
-    prediction = Prediction(shop, name, facts[name])
+        Prediction(builder, loss, facts[loss]).require_floats()
+        return Loss(lambda op: mean(op, builder.outputs[loss]))
+    prediction = Prediction(builder, name, facts[name])
     prediction.require_floats()
     if isinstance(loss, str) and loss in _LOSSES:
         return _LOSSES[loss](prediction, choice)
@@ -69,7 +69,7 @@ def _options(outputs: dict[str, Fact]) -> str:
 
 
 def _pointwise(formula: Callable[..., ir.Value], prediction: Prediction, _: LossChoice) -> Loss:
-    target = tensor(TARGET, prediction.wide_dtype, prediction.dimensions)
+    target = tensor(TARGET, prediction.wide_dtype, prediction.dims)
 
     def draft(op: Builder) -> ir.Value:
         # The Reshape fails where the target would be broadcast along an axis that has no name.
@@ -85,7 +85,7 @@ def _squared_error(op: Builder, y: ir.Value, target: ir.Value) -> ir.Value:
 
 def _binary_cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
     def formula(op: Builder, y: ir.Value, target: ir.Value) -> ir.Value:
-        logits = reshape_like(op, _behind(op, y, "Sigmoid", ("Flatten", "Reshape", "Squeeze", "Unsqueeze")), y)
+        logits = reshape_like(op, _behind(op, y, "Sigmoid", traits.RESHAPES), y)
         return op.Sub(op.Softplus(logits), op.Mul(logits, target))
 
     def check(target: Any) -> None:
@@ -96,7 +96,7 @@ def _binary_cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
     return Loss(loss.draft, loss.inputs, check)
 
 
-def _behind(op: Builder, y: ir.Value, activation: str, passing: Sequence[str] = ()) -> ir.Value:
+def _behind(op: Builder, y: ir.Value, activation: str, passing: Collection[str] = ()) -> ir.Value:
     """The logits, if the model turns them into probabilities itself. A second activation would blunt the loss."""
     value = y
     while (node := value.producer()) and (source := node.inputs[0] if node.inputs else None):
@@ -109,18 +109,18 @@ def _behind(op: Builder, y: ir.Value, activation: str, passing: Sequence[str] = 
 
 
 def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
-    dimensions, ignored = prediction.dimensions, choice.ignore_label
-    if dimensions is None or len(dimensions) < 2:
+    dims, ignored = prediction.dims, choice.ignore_label
+    if dims is None or len(dims) < 2:
         raise UsageError(f"cross-entropy needs a batch of scores for each class, which '{prediction.name}' is not")
-    rank = len(dimensions)
+    rank = len(dims)
     axis = (1 if rank >= _FIRST_IMAGE_RANK else -1) if choice.class_axis is None else choice.class_axis
     if not -rank <= axis < rank:
         raise UsageError(f"--class-axis {axis}: '{prediction.name}' has {rank} axes")
     axis %= rank
-    classes, others = dimensions[axis], [index for index in range(rank) if index != axis]
+    classes, others = dims[axis], [index for index in range(rank) if index != axis]
     if classes == 1:
         raise UsageError(f"'{prediction.name}' has one class on axis {axis}; use --loss bce, or --class-axis")
-    target = tensor(TARGET, ir.DataType.INT64, [dimensions[index] for index in others])
+    target = tensor(TARGET, ir.DataType.INT64, [dims[index] for index in others])
 
     def draft(op: Builder) -> ir.Value:
         logits = _behind(op, prediction.value(op), "Softmax")

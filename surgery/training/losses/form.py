@@ -32,7 +32,7 @@ class Loss:
 class Prediction:
     """One output of the model."""
 
-    shop: GraphBuilder
+    builder: GraphBuilder
     name: str
     fact: Fact
 
@@ -46,12 +46,12 @@ class Prediction:
         return ir.DataType.DOUBLE if self.fact.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
 
     @property
-    def dimensions(self) -> list[int | str | None] | None:
+    def dims(self) -> list[int | str | None] | None:
         """The sizes that are proved, and for one that follows an input's axis, the name of that."""
         if self.fact.shape is None:
             return None
         # With a distinct size for each name, a size that has a name's value is that axis.
-        declared = {name: list(value.shape or ()) for name, value in self.shop.inputs.items()}
+        declared = {name: list(value.shape or ()) for name, value in self.builder.inputs.items()}
         names = dict.fromkeys(str(each) for sizes in declared.values() for each in sizes if is_named(each))
         trial = {name: _DISTINCT + 2 * index for index, name in enumerate(names)}
         shapes = {
@@ -62,8 +62,7 @@ class Prediction:
         return [size if isinstance(size, int) else by_size.get(evaluate(size, shapes) or 0) for size in self.fact.shape]
 
     def value(self, op: Builder) -> ir.Value:
-        output = self.shop.outputs[self.name]
-        return output if self.fact.dtype == self.wide_dtype else op.Cast(output, to=self.wide_dtype)
+        return op.cast(self.builder.outputs[self.name], self.wide_dtype)
 
 
 def is_named(size: int | ir.SymbolicDim) -> bool:

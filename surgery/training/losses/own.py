@@ -21,14 +21,14 @@ def own_loss(source: Any, prediction: Prediction) -> Loss:
 
     The rest are data, and if there is only one it is called `target`.
     """
-    model, shop = _model_of(source), prediction.shop
+    model, builder = _model_of(source), prediction.builder
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    known = shop.inputs | shop.outputs
+    known = builder.inputs | builder.outputs
     bound = {value: known[value.name] for value in inputs if value.name in known}
     if not inputs or not model.graph.outputs:
         raise UsageError("a loss needs an input for the prediction, and an output")
-    if not any(value.name in shop.outputs for value in inputs):
-        bound[inputs[0]] = shop.outputs[prediction.name]
+    if not any(value.name in builder.outputs for value in inputs):
+        bound[inputs[0]] = builder.outputs[prediction.name]
     further = [value for value in inputs if value not in bound]
     for value in further:
         name = TARGET if len(further) == 1 else value.name or ""

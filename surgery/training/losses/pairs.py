@@ -17,7 +17,7 @@ _FEWEST_TOKENS, _SHORTEST = 1e-9, 1e-8  # as sentence-transformers and PyTorch c
 
 def cosine(prediction: Prediction) -> Loss:
     rank = len(prediction.fact.shape or ())
-    data = {value.name or "": value for value in prediction.shop.data}
+    data = {value.name or "": value for value in prediction.builder.data}
     masks = [name for name in data if "mask" in name.lower()]
     if rank not in (2, 3):
         raise UsageError(
@@ -29,10 +29,10 @@ def cosine(prediction: Prediction) -> Loss:
         if not masks:
             raise UsageError("cosine pools by the attention mask, but several inputs are masks and none has that name")
     sides = [{value: _for_side(value, side) for value in data.values()} for side in SIDES]
-    target = tensor(TARGET, prediction.wide_dtype, (prediction.dimensions or [])[:1])
+    target = tensor(TARGET, prediction.wide_dtype, (prediction.dims or [])[:1])
 
     def embedding(op: Builder, inputs: dict[ir.Value, ir.Value]) -> ir.Value:
-        values, output = dict(inputs), prediction.shop.outputs[prediction.name]
+        values, output = dict(inputs), prediction.builder.outputs[prediction.name]
         for node in ancestors([output]):
             values |= zip(node.outputs, op.clone(node, values).outputs, strict=True)
         vectors = op.Cast(values[output], to=prediction.wide_dtype)
@@ -50,13 +50,13 @@ def cosine(prediction: Prediction) -> Loss:
 
 def _for_side(value: ir.Value, side: str) -> ir.Value:
     """The two sentences may differ in length, so each side names its sizes apart."""
-    dimensions = None
+    dims = None
     if value.shape is not None:
         names = (each if isinstance(each, int) else each.value for each in value.shape)
-        dimensions = ir.Shape(
+        dims = ir.Shape(
             [f"{each}{side}" if axis and isinstance(each, str) else each for axis, each in enumerate(names)]
         )
-    return ir.Value(name=f"{value.name}{side}", type=value.type, shape=dimensions)
+    return ir.Value(name=f"{value.name}{side}", type=value.type, shape=dims)
 
 
 def _pooled(op: Builder, tokens: ir.Value, mask: ir.Value | None) -> ir.Value:
