@@ -2,5 +2,3 @@
 
 from .shapes import zeros_like
 from .tape import NoDerivative, backward
-
-__all__ = ["NoDerivative", "backward", "zeros_like"]

@@ -2,5 +2,3 @@
 
 from .bundle import Bundle
 from .command import check_all, fix_all
-
-__all__ = ["Bundle", "check_all", "fix_all"]

@@ -1,5 +1,3 @@
 """Steps through a trace, and answers questions about it."""
 
 from .debugger import Debugger, debug
-
-__all__ = ["Debugger", "debug"]

@@ -2,5 +2,3 @@
 
 from .command import edit
 from .result import Edited
-
-__all__ = ["Edited", "edit"]

@@ -17,23 +17,3 @@ from .symbolic.sizes import (
     terms_of,
 )
 from .symbolic.substitution import evaluate, is_one_whenever, substitute
-
-__all__ = [
-    "Atom",
-    "Expr",
-    "Fact",
-    "Facts",
-    "Size",
-    "atoms_in",
-    "attribute",
-    "axes_in",
-    "bounds",
-    "evaluate",
-    "exact_quotient",
-    "from_atom",
-    "is_derived",
-    "is_one_whenever",
-    "product",
-    "substitute",
-    "terms_of",
-]

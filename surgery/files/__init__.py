@@ -11,25 +11,3 @@ from .samples.formats import read_array, sample_paths
 from .samples.reading import Sample, SampleSource, read_samples
 from .scratch import off_memory
 from .tensors import tensor_chunks, tensor_digest, tensor_head
-
-__all__ = [
-    "Document",
-    "ModelLike",
-    "Sample",
-    "SampleSource",
-    "Stage",
-    "import_file",
-    "is_same_place",
-    "load",
-    "off_memory",
-    "read_array",
-    "read_samples",
-    "require_place",
-    "sample_paths",
-    "tensor_chunks",
-    "tensor_digest",
-    "tensor_head",
-    "write_folder",
-    "write_whole",
-    "written_after",
-]

@@ -1,5 +1,3 @@
 """Join several traces of one module into one dynamic model."""
 
 from .command import merge
-
-__all__ = ["merge"]

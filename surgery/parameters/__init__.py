@@ -3,5 +3,3 @@
 from .edits import tie
 from .records import Copy, Parameter, Parameters
 from .recovery import recover
-
-__all__ = ["Copy", "Parameter", "Parameters", "recover", "tie"]

@@ -1,5 +1,3 @@
 """The page behind `--report`. Import it only when one is asked for."""
 
 from .page import Page, require_page
-
-__all__ = ["Page", "require_page"]

@@ -5,25 +5,3 @@ from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
 from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, OwnRuntime, Runner, weight_bytes
 from .side import Unavailable, training_worker
-
-__all__ = [
-    "CPU",
-    "CUDA",
-    "TIME_LIMIT",
-    "Backend",
-    "Failure",
-    "Outcome",
-    "Outputs",
-    "OwnRuntime",
-    "RunError",
-    "Runner",
-    "Unavailable",
-    "Worker",
-    "build_id",
-    "clashing_builds",
-    "has_cuda_build",
-    "has_cuda_provider",
-    "has_working_gpu",
-    "training_worker",
-    "weight_bytes",
-]

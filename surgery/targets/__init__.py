@@ -10,25 +10,3 @@ from .ort_training.gradients import GradientFault, GradientPath
 from .registry import ORT_TRAINING, find_target, make_target
 from .spec import Revision, Slot, body_version, revision_of
 from .target import Target
-
-__all__ = [
-    "ORT_TRAINING",
-    "Cause",
-    "Copy",
-    "Device",
-    "GradientFault",
-    "GradientPath",
-    "Kernels",
-    "Objection",
-    "Placement",
-    "Revision",
-    "Slot",
-    "Target",
-    "TargetSpec",
-    "Why",
-    "body_version",
-    "find_target",
-    "make_target",
-    "place",
-    "revision_of",
-]

@@ -5,5 +5,3 @@ from .export import grad
 from .loop import Update, train
 from .on_device import artifacts
 from .trainer import Trainer
-
-__all__ = ["Trainer", "Update", "artifacts", "grad", "require_apart", "train"]

@@ -9,17 +9,3 @@ from .sample_set import SampleSet
 from .steps.readings import settle_unverified
 from .steps.verifier import StepVerifier, WrongStep
 from .verdict import Verdict, Verification
-
-__all__ = [
-    "SampleSet",
-    "StepVerifier",
-    "Tolerance",
-    "Verdict",
-    "Verification",
-    "WrongStep",
-    "compare_models",
-    "excess_of",
-    "generate",
-    "settle_unverified",
-    "where_not_finite",
-]

@@ -5,8 +5,6 @@ from __future__ import annotations
 from ...targets import TargetSpec
 from .base import TargetCheck
 
-__all__ = ["TargetCheck", "check_for"]
-
 
 def check_for(spec: TargetSpec) -> type[TargetCheck]:
     """Each is imported only for its targets, since start-up is most of a small model's time."""

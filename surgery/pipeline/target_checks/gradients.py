@@ -101,49 +101,51 @@ class GradientCheck:
     def _probe(self, position: int, is_ours: bool = False) -> GraphBuilder:
         """That state with the loss. The result goes to onnxruntime-training as it is, so only ours is tidied."""
         self._engine.trace.go_to(position)
-        shop = GraphBuilder(self._engine.model, self._runner)
+        builder = GraphBuilder(self._engine.model, self._runner)
         if is_ours:  # a weight goes with its last reader
-            shop.feed([name for name in self._weights if name in shop.model.graph.initializers], widen=False)
-        shop.drop_inputs([name for name, value in shop.inputs.items() if value.is_initializer()])
+            builder.feed([name for name in self._weights if name in builder.model.graph.initializers], widen=False)
+        builder.drop_inputs([name for name, value in builder.inputs.items() if value.is_initializer()])
         if is_ours:
-            shop.tidy()
-        _stop_dropout(shop.model.graph)
+            builder.tidy()
+        _stop_dropout(builder.model.graph)
         floats = {
             name: fact.dtype
-            for name, fact in shop.output_facts().items()
+            for name, fact in builder.output_facts().items()
             if fact.dtype and fact.dtype.is_floating_point()
         }
         targets = {name: tensor(_TARGET + name, dtype, None) for name, dtype in floats.items()}
         for name, target in targets.items():
-            target.shape = shop.outputs[name].shape
+            target.shape = builder.outputs[name].shape
         if not targets:
             raise TrainingError("no output is a tensor of floats")
 
         def draft(op: Builder) -> dict[str, ir.Value]:
-            errors = (op.Sub(shop.outputs[name], target) for name, target in targets.items())
+            errors = (op.Sub(builder.outputs[name], target) for name, target in targets.items())
             means = (op.ReduceMean(op.Mul(error, error), keepdims=0) for error in errors)
             # A needless Cast would make the runtime optimize once more, which hides faults that its users meet.
             single = (mean if op.dtype(mean) == _FLOAT else op.Cast(mean, to=_FLOAT) for mean in means)
             return {_LOSS: functools.reduce(op.Add, single)}
 
-        outputs = [shop.outputs[name] for name in floats]
-        shop.extend("loss", draft, list(targets.values()))
+        outputs = [builder.outputs[name] for name in floats]
+        builder.extend("loss", draft, list(targets.values()))
         if not is_ours:  # the runtime treats a former output worse than other values
-            shop.model.graph.outputs.extend(outputs)
-        shop.outputs[_LOSS].shape = ir.Shape([])  # the runtime wants a rank, proved or not
-        return shop
+            builder.model.graph.outputs.extend(outputs)
+        builder.outputs[_LOSS].shape = ir.Shape([])  # the runtime wants a rank, proved or not
+        return builder
 
     def _differentiated(self, position: int) -> GraphBuilder:
-        shop = self._probe(position, is_ours=True)
-        weights = {name: shop.inputs[name] for name in shop.fed}
+        builder = self._probe(position, is_ours=True)
+        weights = {name: builder.inputs[name] for name in builder.fed}
 
         def draft(op: Builder) -> dict[str, ir.Value]:
-            found = backward(op, {shop.outputs[_LOSS]: op.constant(1.0)}, dict.fromkeys(weights.values()))
-            return shop.outputs | {_GRADIENT + name: found[value] for name, value in weights.items() if value in found}
+            found = backward(op, {builder.outputs[_LOSS]: op.constant(1.0)}, dict.fromkeys(weights.values()))
+            return builder.outputs | {
+                _GRADIENT + name: found[value] for name, value in weights.items() if value in found
+            }
 
-        shop.extend("gradients", draft)
-        shop.tidy(only="legalize")
-        return shop
+        builder.extend("gradients", draft)
+        builder.tidy(only="legalize")
+        return builder
 
     def _references(
         self, sample_set: SampleSet, own: GraphBuilder

@@ -2,5 +2,3 @@
 
 from .guard import Guard
 from .report import MEMCPY, Memcpy
-
-__all__ = ["MEMCPY", "Guard", "Memcpy"]
