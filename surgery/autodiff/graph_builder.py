@@ -8,8 +8,7 @@ from contextlib import AbstractContextManager
 
 import onnx_ir as ir
 
-from ..engine import Engine, Rule, Severity, rebuilding, select, values_to_keep
-from ..engine.drafting.interface import InterfaceBuilder
+from ..engine import Engine, InterfaceBuilder, Rule, Severity, rebuilding, select, values_to_keep
 from ..errors import TrainingError
 from ..facts import Fact, Facts
 from ..runtime import Runner

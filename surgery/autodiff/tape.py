@@ -12,8 +12,7 @@ from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from ..errors import Refusal
 from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, reachable, sources_of, traits
-from .site import Site
-from .table import ZERO, Gradient, Gradients, table
+from .table import ZERO, Gradient, Gradients, Site, table
 
 # Integers carry no gradient, but these stand for floats. Ending the path there would hide a part of the gradient.
 _QUANTIZERS = {"DynamicQuantizeLinear", "QuantizeLinear", "com.microsoft::QuantizeLinear"}

@@ -11,9 +11,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..engine import Severity, rebuilding
+from ..engine import InterfaceBuilder, Severity, rebuilding
 from ..engine.drafting.dims import DimLike
-from ..engine.drafting.interface import InterfaceBuilder
 from ..errors import UsageError
 from ..files import Sample, read_array, read_samples
 from ..words import some

@@ -5,7 +5,7 @@ from .cutting import cut
 from .driver import Engine
 from .narrowing import Narrowing, narrowing_of
 from .parameters import named_parameters, running_statistics, values_to_keep
-from .rebuilding import rebuilding
+from .rebuilding import InterfaceBuilder, rebuilding
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
 from .sizing import Axis, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes

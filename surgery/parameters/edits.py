@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..engine import rebuilding
-from ..engine.drafting.interface import InterfaceBuilder
+from ..engine import InterfaceBuilder, rebuilding
 from ..graph import Names, defined_in
 from .records import Parameters
 from .ties import Family

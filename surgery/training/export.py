@@ -29,7 +29,7 @@ from .draws import POOL, draw_from_pool, pool
 from .losses.catalogue import LossChoice
 from .objective import Objective, build_objective
 from .optimizers import Optimizer
-from .program import NORM, Program, Zeros, add_update, differentiate, inputs_for, optimizer_state, trained_of
+from .program import NORM, Program, add_update, differentiate, inputs_for, optimizer_state, trained_of
 from .session import Session
 
 logger = logging.getLogger(__name__)
@@ -95,10 +95,8 @@ def _add_step(builder: GraphBuilder, method: Optimizer, weights: list[str]) -> d
     slots = optimizer_state(method, weights, builder.fed)
     add_update(builder, method, weights, inputs_for(slots))
     builder.store([name for name in builder.fed if name + NEXT not in builder.outputs])
-    state = {name: held for name, held in {**builder.fed, **slots}.items() if name in builder.inputs}
-    return {
-        name: np.zeros(*held) if isinstance(held, Zeros) else np.array(held.numpy()) for name, held in state.items()
-    }
+    inputs = builder.inputs
+    return {name: np.array(held.numpy()) for name, held in {**builder.fed, **slots}.items() if name in inputs}
 
 
 def _verify(

@@ -10,8 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ..autodiff.graph_builder import GraphBuilder
-from ..engine import Finding, Severity, select
-from ..engine.drafting.interface import InterfaceBuilder
+from ..engine import Finding, InterfaceBuilder, Severity, select
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
 from ..graph import ancestors, label_of, nested, operator_of

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ..autodiff import NoDerivative, backward
 from ..autodiff.graph_builder import GraphBuilder, tensor
-from ..engine import Finding
-from ..engine.drafting.interface import InterfaceBuilder
+from ..engine import Finding, InterfaceBuilder
 from ..errors import TrainingError
 from ..graph import sources_of, upstream
 from ..parameters import Parameter
@@ -30,12 +28,14 @@ from .optimizers import STEP, TOTAL_STEPS, Optimizer, factors_in
 NORM = "gradient_norm"
 
 
-class Zeros(NamedTuple):
-    shape: Sequence[int]
-    dtype: Any
+class Zeros(ir.LazyTensor):
+    """State that takes no memory here, since the worker can make it."""
+
+    def __init__(self, dtype: ir.DataType, shape: ir.Shape) -> None:
+        super().__init__(lambda: ir.Tensor(np.zeros(shape.numpy(), dtype.numpy())), dtype, shape)
 
 
-State = Mapping[str, ir.TensorProtocol | Zeros]
+State = Mapping[str, ir.TensorProtocol]
 
 
 @dataclass
@@ -95,11 +95,11 @@ def norm_of(op: Builder, values: Sequence[ir.Value]) -> ir.Value:
     return op.Sqrt(op.Sum(*squares)) if squares else op.constant(np.float64(0))
 
 
-def optimizer_state(optimizer: Optimizer, weights: Sequence[str], fed: Mapping[str, ir.TensorProtocol]) -> State:
-    zeros = {name: Zeros(fed[name].shape.numpy(), fed[name].dtype.numpy()) for name in weights}
+def optimizer_state(optimizer: Optimizer, weights: Sequence[str], fed: State) -> State:
+    zeros = {name: Zeros(fed[name].dtype, ir.Shape(fed[name].shape.numpy())) for name in weights}
     ending = {TOTAL_STEPS: ir.tensor(np.array(optimizer.steps, np.int64))} if optimizer.decay != "none" else {}
     slots = {name + slot: zeros[name] for name in weights for slot in optimizer.slots}
-    return {STEP: Zeros((), np.int64), **ending, **slots}
+    return {STEP: Zeros(ir.DataType.INT64, ir.Shape([])), **ending, **slots}
 
 
 def trained_of(parameters: Iterable[Parameter]) -> list[Trained]:
@@ -110,12 +110,7 @@ def trained_of(parameters: Iterable[Parameter]) -> list[Trained]:
 
 
 def inputs_for(state: State) -> list[ir.Value]:
-    return [
-        tensor(name, ir.DataType.from_numpy(np.dtype(held.dtype)), held.shape)
-        if isinstance(held, Zeros)
-        else tensor(name, held.dtype, held.shape.numpy())
-        for name, held in state.items()
-    ]
+    return [tensor(name, held.dtype, held.shape.numpy()) for name, held in state.items()]
 
 
 def add_update(builder: GraphBuilder, optimizer: Optimizer, weights: Sequence[str], inputs: Sequence[ir.Value]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import threading
 import weakref
 from collections.abc import Mapping
@@ -22,10 +21,6 @@ _EVALUATION = "evaluation"
 _LARGE_STATE = 1 << 22  # entries; from there the idle worker's memory counts for more than the time to restart it
 
 
-def _entries_of(held: ir.TensorProtocol | Zeros) -> int:
-    return math.prod(held.shape) if isinstance(held, Zeros) else held.size
-
-
 class Session:
     def __init__(self, runner: Runner, device: str, threads: int, is_limited: bool = False) -> None:
         """Starts the worker, which gets ready while the program is built. Training has no limits; a check has."""
@@ -41,7 +36,7 @@ class Session:
         self.close = weakref.finalize(self, self._worker.stop)
 
     def load(self, program: Program) -> None:
-        self._program = program
+        self._program, self._entries = program, sum(held.size for held in program.state.values())
         if self.device == "auto":
             self.device = "cuda" if has_working_gpu(self._runner) else "cpu"
         for index, model in enumerate(program.stages):
@@ -49,18 +44,18 @@ class Session:
         self._updates = {f"update {index}": names for index, (_, names) in enumerate(program.updates)}
         for name, (model, _) in zip(self._updates, program.updates, strict=True):
             self._load(name, model)
-        if sum(map(_entries_of, program.state.values())) > _LARGE_STATE:
+        if self._entries > _LARGE_STATE:
             self._runner.rest()
         for name, held in program.state.items():
             if isinstance(held, Zeros):
-                self._ask("put_zeros", name, *held)
+                self._ask("put_zeros", name, held.shape.numpy(), held.dtype.numpy())
             else:
                 self.put(name, held.numpy())
 
     def _load(self, name: str, model: ir.Model) -> None:
         proto = self._runner.stage.freeze(model)
         if self._is_limited:
-            self._ask("limit_memory", weight_bytes(proto) + 8 * sum(map(_entries_of, self._program.state.values())))
+            self._ask("limit_memory", weight_bytes(proto) + 8 * self._entries)
         text = proto.SerializeToString()
         self._ask("load", name, text, self._runner.settings(True, self._threads), self.device, doing="load the step")
 

@@ -8,8 +8,7 @@ from harness import parse, run
 
 import surgery
 from surgery.autodiff.graph_builder import tensor
-from surgery.engine import rebuilding
-from surgery.engine.drafting.interface import InterfaceBuilder
+from surgery.engine import InterfaceBuilder, rebuilding
 from surgery.files import load
 from surgery.graph import defined_in
 from surgery.rulekit import EXACT, Builder, rule

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ...graph import downstream, operator_of, traits
-from ..site import Site
+from ..table import Site
 
 _STEEP_AT_A_BOUND = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "ReduceLogSum", "Sqrt"}
 # No gradient comes back through the last two kinds. An Einsum may only move its input, and so hide nothing.

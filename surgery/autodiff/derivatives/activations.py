@@ -5,8 +5,7 @@ import math
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 from ._masks import masked
 
 

@@ -2,8 +2,7 @@
 
 from ...engine.drafting.builder import Builder
 from ...graph import traits
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 
 
 @derivative("Identity", since=7)

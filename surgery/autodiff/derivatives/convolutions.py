@@ -9,8 +9,7 @@ from ...engine.drafting.builder import Builder
 from ...engine.drafting.dims import DimLike
 from ...engine.rule import require
 from ..shapes import dims_of, entries, reshape, reshape_like
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 from ..windows import Window, aligned, positions, slide, spread, windows_of
 
 _FEW_CHANNELS = 8

@@ -1,21 +1,19 @@
 """Powers, logarithms, trigonometry and rounding."""
 
 import math
-from collections.abc import Callable
 
 import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ..shapes import zeros_like
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Formula, Gradients, Site, derivative
 
 
 def _one_minus_square(op: Builder, x: ir.Value) -> ir.Value:
     return op.Sub(1, op.Mul(x, x))
 
 
-_FORMULAS: dict[str, Callable[[Builder, Site], Gradients]] = {
+_FORMULAS: dict[str, Formula] = {
     "Abs": lambda op, s: op.Mul(s.g, op.Sign(s.x)),
     "Acos": lambda op, s: op.Neg(op.Div(s.g, op.Sqrt(_one_minus_square(op, s.x)))),
     "Acosh": lambda op, s: op.Div(s.g, op.Sinh(s.y)),

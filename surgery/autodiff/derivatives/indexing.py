@@ -6,8 +6,7 @@ from ...engine.drafting.builder import Builder
 from ...engine.rule import require
 from ..scattering import moved_back, padded, scatter_add, scatter_slices
 from ..shapes import dims_of, product, reshape, reshape_like, zeros_like
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 
 
 @derivative("Gather")

@@ -4,8 +4,7 @@ from ...engine.drafting.builder import Builder
 from ...engine.drafting.dims import DimLike
 from ...graph import traits
 from ..shapes import dims_of, entries, reshape, reshape_like
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 
 
 @derivative(*traits.RESHAPES, since=7)

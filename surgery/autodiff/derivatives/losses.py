@@ -4,8 +4,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ..shapes import zeros_like
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 from ._precision import widen
 
 

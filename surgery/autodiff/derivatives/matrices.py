@@ -4,8 +4,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ..shapes import reshape_like, unbroadcast
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 
 
 @derivative("MatMul", since=11)

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from ...engine.drafting.builder import Builder
 from ...engine.rule import require
 from ..shapes import reshape_like, shape_of
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 from ._precision import wide_type, widen
 
 

@@ -10,8 +10,7 @@ from ...engine.drafting.builder import Builder
 from ...engine.rule import require
 from ..scattering import scatter_add
 from ..shapes import dims_of, product, reshape, reshape_like, shape_of, size_of, zeros
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 from ..windows import Window, slide, spread, windows_of
 from ._precision import wide_type, widen
 

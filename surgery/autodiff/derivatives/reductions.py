@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ..shapes import shape_of
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 from ._precision import wide_type, widen
 
 

@@ -12,8 +12,7 @@ from ...engine.rule import require
 from ...facts import bounds
 from ..scattering import scatter_slices
 from ..shapes import dims_of, product, reshape, shape_of
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _LONG = 1024

@@ -12,8 +12,7 @@ from ...engine.drafting.dims import DimLike
 from ...engine.rule import require
 from ..scattering import scatter_add
 from ..shapes import dims_of, product, reshape, reshape_like
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 
 
 class _Tap(NamedTuple):

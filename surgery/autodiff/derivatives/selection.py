@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ...engine.rule import require
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 from ._masks import masked
 from ._precision import widen
 

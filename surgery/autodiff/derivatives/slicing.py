@@ -6,8 +6,7 @@ from ...engine.drafting.builder import Builder
 from ...engine.drafting.dims import DimLike
 from ..scattering import moved_back, padded, scatter_slices
 from ..shapes import entries, reshape_like, zeros_like
-from ..site import Site
-from ..table import ZERO, Gradients, derivative
+from ..table import ZERO, Gradients, Site, derivative
 
 
 @derivative("Slice")

@@ -4,8 +4,7 @@ import onnx_ir as ir
 
 from ...engine.drafting.builder import Builder
 from ...graph import operator_of
-from ..site import Site
-from ..table import Gradients, derivative
+from ..table import Gradients, Site, derivative
 
 _ONE_AXIS_SINCE = 13
 

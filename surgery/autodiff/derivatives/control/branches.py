@@ -7,8 +7,7 @@ import onnx_ir as ir
 from ....engine.drafting.builder import Builder
 from ....graph import sources_of
 from ...shapes import zeros_like
-from ...site import Site
-from ...table import Gradients, derivative
+from ...table import Gradients, Site, derivative
 from ...tape import backward_from
 from .bodies import fitted, require_repeatable, result, tidy
 

@@ -12,8 +12,7 @@ from ....facts import Size
 from ....facts.symbolic.substitution import broadcast
 from ....graph import bodies_of, in_order, outer_reads
 from ...shapes import reshape, reshape_like, shape_of, zeros_like
-from ...site import Site
-from ...table import ZERO, Gradient, Gradients, derivative
+from ...table import ZERO, Gradient, Gradients, Site, derivative
 from ...tape import backward_from, varying_in
 from .bodies import fitted, flipped, placeholder, require_repeatable, result, tidy
 

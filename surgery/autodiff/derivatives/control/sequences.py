@@ -9,8 +9,7 @@ from ....errors import Refusal
 from ....graph import operator_of
 from ...scattering import padded
 from ...shapes import dims_of, reshape
-from ...site import Site
-from ...table import ZERO, Gradients, derivative
+from ...table import ZERO, Gradients, Site, derivative
 
 
 @derivative("SequenceAt")

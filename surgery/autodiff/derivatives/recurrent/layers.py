@@ -7,8 +7,7 @@ import onnx_ir as ir
 from ....engine.drafting.builder import Builder
 from ....engine.rule import require
 from ...shapes import zeros_like
-from ...site import Site
-from ...table import ZERO, Gradient, Gradients, derivative
+from ...table import ZERO, Gradient, Gradients, Site, derivative
 from ..control.bodies import flipped
 from .activations import Activation, activations
 from .cells import Sweep, affine, gru, lstm, rnn, split, summed_products, total
