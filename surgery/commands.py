@@ -14,7 +14,7 @@ from .pipeline.options import Options, Progress
 from .pipeline.results import Comparison, Report, Result
 from .runtime import TIME_LIMIT
 from .targets import TargetSpec
-from .verify import SampleSet, compare_models
+from .verify import Reference, ReferenceLike, SampleSet, answers_at_several_sizes, compare_models
 
 if TYPE_CHECKING:
     from .reporting import Page
@@ -59,6 +59,7 @@ def fix(
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
+    reference: ReferenceLike | None = None,
     verify: bool = True,
     training_python: str | os.PathLike[str] | None = None,
     strict: bool = False,
@@ -78,6 +79,7 @@ def compare(
     *,
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
+    reference: ReferenceLike | None = None,
     strict: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
@@ -91,9 +93,18 @@ def compare(
         runner.warm_up()
         one = _read(first, progress, page).model
         other = None if second is None else _read(second, progress, page).model
-        sample_set = SampleSet(one, read_samples(options.samples, one), options.tolerance)
+        given, source = read_samples(options.samples, one), None if reference is None else Reference(reference)
+        if source:
+            progress("Running the reference")
+            given = [
+                *(source.completed(one, sample) for sample in given),
+                *answers_at_several_sizes(source, one, given),
+            ]
+        sample_set = SampleSet(one, given, options.tolerance)
         progress("Running")
         outcome = compare_models(one, other, sample_set, runner)
+        if source:
+            source.account(outcome)
         comparison = Comparison(
             findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
         )

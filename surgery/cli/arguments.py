@@ -43,6 +43,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "inputs, and optionally expected outputs: an .npz, a folder of them, or test_data_set_N folders",
     },
+    "--reference": {
+        "metavar": "FILE.py:FUNCTION",
+        "help": "the model that was exported, as a function of numpy arrays or a torch.nn.Module",
+    },
     "--no-verify": {"dest": "verify", "action": "store_false", "help": "do not run the model"},
     "--rtol": {"type": float, "help": "relative tolerance (default: by type, 1e-4 for float32)"},
     "--atol": {"type": float, "help": "absolute tolerance (default: scaled to each output)"},
@@ -154,6 +158,7 @@ def parser() -> argparse.ArgumentParser:
         "apply the rules, verify and write",
         *_CHOOSING,
         *_RUNNING,
+        "--reference",
         "--training-python",
         "--no-verify",
         "--strict",
@@ -175,7 +180,9 @@ def parser() -> argparse.ArgumentParser:
     edit.add_argument("model", metavar="MODEL")
     edit.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
 
-    compare = command("compare", "compare two models, or one with samples", *_RUNNING, "--strict", "--report")
+    compare = command(
+        "compare", "compare two models, or one with samples", *_RUNNING, "--reference", "--strict", "--report"
+    )
     compare.add_argument("first", metavar="A")
     compare.add_argument("second", metavar="B", nargs="?")
 

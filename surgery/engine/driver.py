@@ -24,7 +24,7 @@ from .editor import Editor
 from .groups import BUILT_IN, in_phase_order
 from .rule import MODEL, Effect, Rule, Severity, require
 from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
-from .sizing import Shapes, Sizing
+from .sizing import Sizing
 from .trace import Finding, Step, Subject, Trace
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,6 @@ logger = logging.getLogger(__name__)
 # A rule that matches its own output either deepens one line of descent, or multiplies.
 _DEEPEST_DESCENT = 100
 _DEEPEST_CALLS = 6
-_UNHEARD = Guesses()  # for rules that only report
 _STEPS_PER_NODE, _SPARE_STEPS = 20, 1000
 
 
@@ -48,12 +47,12 @@ class Engine:
         target: Target,
         runner: Runner,
         kept: Collection[ir.Value] = (),
-        shapes: Shapes | None = None,
+        sizing: Sizing | None = None,
         nesting: int = 0,
         explains: bool = False,
     ) -> None:
         """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals."""
-        self.sizing, self.guesses = Sizing(shapes or {}), Guesses()
+        self.sizing, self.guesses = sizing or Sizing(), Guesses()
         self.model, self.rules, self._explains = model, list(rules), explains
         self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
@@ -94,15 +93,17 @@ class Engine:
             if self._exists(subject) or (finding.traceback and rule_id in users):
                 # Of several errors at one node, the first is the most specific.
                 standing.setdefault((finding.severity is Severity.ERROR or rule_id, subject), finding)
-        guesses = [Finding("guess", Severity.WARNING, "", sentence) for sentence in self.guesses.in_words()]
+        guesses = [Finding("guess", Severity.WARNING, node, sentence) for node, sentence in self.guesses.in_words()]
         limits = [Finding("limit", Severity.WARNING, limit.axis[0], str(limit)) for limit in self.sizing.limits]
         return [*self._bans, *once_per_cause(standing.values()), *guesses, *limits]
 
     def read_as(self, reading: Reading) -> None:
-        """Take back every step, so that `run` starts again with other answers to the rules' guesses."""
+        """Take back every step, and run again with other answers to the rules' guesses."""
         self.trace.cut(0)
         self.guesses.adopt(reading)
         self._start_afresh()
+        for _ in self.run():
+            pass
 
     def _exists(self, subject: Subject) -> bool:
         if isinstance(subject, ir.Model):
@@ -190,15 +191,15 @@ class Engine:
                     yield step
                     break
 
-    def _begin(self, rule: Rule, graph: ir.Graph) -> None:
+    def _begin(self, rule: Rule, graph: ir.Graph, node: ir.Node | None = None) -> None:
         op = self._op
-        op.graph, op._fault, op._severity = graph, None, None
-        op._guesses = self.guesses if rule.default else _UNHEARD
+        op.graph, op._node, op._fault, op._severity = graph, node, None, None
+        op._guesses = self.guesses if rule.default else None  # a rule that only reports takes the first answer
 
     def _try(self, rule: Rule, node: ir.Node) -> Step | None:
         op, tally, start = self._op, self.trace.tallies[rule.id], time.perf_counter()
         assert node.graph is not None
-        self._begin(rule, node.graph)
+        self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
             self._plan_replacement(node, call_watched(rule, node, op))

@@ -30,9 +30,10 @@ from .rule import require
 STAMP = "surgery.rule"
 
 
-def made_by(node: ir.Node) -> str | None:
-    """The id of the rule that made this node."""
-    return node.metadata_props.get(STAMP)
+def made_by(node: ir.Node | ir.Value) -> str | None:
+    """The id of the rule that made this node, or that drafted this constant in this run."""
+    stamp: str | None = (node.metadata_props if isinstance(node, ir.Node) else node.meta).get(STAMP)
+    return stamp
 
 
 class Editor:
@@ -197,7 +198,7 @@ class Editor:
         named = plan.interface.names if plan.interface else {}
         nodes = []
         for value in plan.constants:
-            heir_to = heirs.get(value)
+            heir_to, value.meta[STAMP] = heirs.get(value), stamp
             if self._as_initializer(value, plan.graph, bool(heir_to and heir_to.is_graph_output())):
                 value.name = heir_to.name if heir_to else self._value_names.fresh(value.name or f"{stem}/constant")
                 self.journal.set_initializer(plan.graph, value, True)

@@ -13,6 +13,7 @@ from ..errors import UsageError
 
 Axis = tuple[str, int]
 """An input's name, and an index into its shape."""
+InputSizes = Mapping[Axis, int]
 Shapes = Mapping[str, tuple[int | str, ...]]
 LIMITS_KEY = "surgery.limits"
 _LARGEST = 2**31 - 1
@@ -24,6 +25,9 @@ class Limit:
     most: int
     why: str
 
+    def admits(self, size: int) -> bool:
+        return size <= self.most
+
     def __str__(self) -> str:
         return f"Axis {self.axis[1]} of {self.axis[0]} may be at most {self.most}: {self.why}."
 
@@ -33,6 +37,8 @@ class Sizing:
     """The editor assigns these like any other part of the model, so undo restores them."""
 
     shapes: Shapes = field(default_factory=dict)
+    wants_dynamic: bool = False
+    """The user asked for a model that is right at every size that its inputs declare."""
     traced: Mapping[Axis, int] = field(default_factory=dict)
     """Sizes at which the original is right."""
     right_at: Mapping[Axis, int] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..engine import Finding, Severity
 from ..pipeline.results import Result
 from ..verify import Verdict
-from ..verify.steps.other_shapes import samples_at
+from ..verify.sizes.points import samples_at
 from .alignment import UnlikeError, differences
 from .context import Job, reported
 from .fitting import Fit, fitting_rule, slack_of, varying

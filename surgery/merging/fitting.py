@@ -110,7 +110,13 @@ class _Drafter:
         point = ", ".join(f"{name}={size}" for name, size in settling_point(formulas, self._fits.points).items())
         listed = ", ".join(f"{number:g}" for number in numbers)
         question = f"Which formula is {listed} in the traces? A further trace at {point} would settle it."
-        return self._op.guess(question, {str(formula): formula for formula in formulas})
+        return self._op.guess(
+            question, {str(formula): formula for formula in formulas}, along=(), outcome=self._value_at
+        )
+
+    def _value_at(self, formula: Formula, sizes: Mapping[Axis, int]) -> str:
+        point = {name: sizes.get(each.axes[0], 0) for name, each in self._fits.dimensions.items()}
+        return f"{formula.at(point):.4e}"
 
     def _formula(self, formula: Formula, is_float: bool) -> ir.Value:
         op = self._op

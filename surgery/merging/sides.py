@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ..engine import Axis, namesakes
 from ..files import Sample
-from ..verify.steps.other_shapes import samples_at
+from ..verify.sizes.points import samples_at
 from .expressions import Expression
 
 _MOST_SAMPLES, _PER_SIZE = 6, 2

@@ -14,6 +14,7 @@ from ..engine import (
     Engine,
     Finding,
     Severity,
+    Sizing,
     declared_as,
     frees_an_axis,
     named_parameters,
@@ -26,7 +27,7 @@ from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
 from ..runtime import Failure, Runner, clashing_builds
 from ..targets import find_target, make_target
-from ..verify import SampleSet, StepVerifier, Verification, excess_of, settle_unverified
+from ..verify import Evidence, Reference, SampleSet, StepVerifier, Verification, excess_of, settle_unverified
 from .options import Options
 from .results import Report, Result
 from .target_checks import check_for
@@ -47,10 +48,12 @@ class Job:
         held = running_statistics(model.graph) if trained else list(options.train)
         kept = values_to_keep(model, document.pinned, held).union(trained)
         self.target = make_target(spec, options.opset, options.forbid, runner, trained)
-        self.engine = Engine(model, rules, self.target, runner, kept, shapes, explains=explains)
+        sizing = Sizing(shapes, is_dynamic or any(rule == "dynamic" for rule in options.rules))
+        self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains)
         self._target_check.start(self.engine, self.target)
         with declared_as(model.graph, shapes):
             self.given = read_samples(options.samples, model)
+        self._reference = Reference(options.reference) if options.reference is not None and options.verify else None
 
     @property
     def findings(self) -> list[Finding]:
@@ -86,6 +89,7 @@ class Job:
     def fix(self) -> Result:
         self.apply_rules()
         if self.options.verify:
+            self.weigh_evidence()
             verification, dropped = self._verify()
         else:
             self.settle()
@@ -106,6 +110,12 @@ class Job:
             _strict=self.options.strict,
             **fields,
         )
+
+    def weigh_evidence(self) -> None:
+        """Add the reference's answers to the samples, and fit the rules' guesses to all expected outputs."""
+        evidence = Evidence(self.engine, self.runner, self.given, self.options.tolerance, self.options.progress)
+        evidence.settle(self._reference)
+        self.given = evidence.samples
 
     def settle(self) -> None:
         """Take back what can be seen to be wrong without a run."""
@@ -137,6 +147,8 @@ class Job:
             while target_check.guard():  # without a dropped rule, the others may do harm
                 verification, final = verifier.verify(step_check)
         verification.findings += _unforeseen(final.load_failure if runs_on_cpu else None, engine.findings)
+        if self._reference:
+            self._reference.account(verification)
         target_check.check(final, lambda: SampleSet(engine.model, self.given, self.options.tolerance), verification)
         return verification, verifier.dropped
 

@@ -13,7 +13,7 @@ from ..engine import RuleLike
 from ..errors import UsageError
 from ..runtime import TIME_LIMIT, Runner
 from ..targets import TargetSpec
-from ..verify import Tolerance
+from ..verify import ReferenceLike, Tolerance
 
 logger = logging.getLogger("surgery")
 Progress = Callable[[str], None]
@@ -36,6 +36,7 @@ class Options:
     train: Iterable[str] = ()
     freeze: Iterable[str] = ()
     samples: Iterable[Any] = ()
+    reference: ReferenceLike | None = None
     verify: bool = True
     training_python: PathLike | None = None
     strict: bool = False

@@ -5,7 +5,9 @@ from .difference import Tolerance
 from .excess import excess_of
 from .inputs.generation import generate
 from .models import compare_models
+from .reference import Reference, ReferenceLike
 from .sample_set import SampleSet
-from .steps.readings import settle_unverified
+from .sizes.evidence import Evidence, answers_at_several_sizes
+from .sizes.readings import settle_unverified
 from .steps.verifier import StepVerifier, WrongStep
 from .verdict import Verdict, Verification

@@ -3,6 +3,7 @@
 # fires: OPERATORS LEFT [| OPTIONS]
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
+# doubts: PART OF THE GUESS [| OPTIONS]
 
 OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are
 those of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
@@ -24,7 +25,7 @@ from surgery.testing import assert_fires, assert_refuses, parse
 def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
-        parts = re.split(r"^# (fires|refuses|reports|defines):(.*)\n", path.read_text(), flags=re.MULTILINE)[1:]
+        parts = re.split(r"^# (fires|refuses|reports|doubts|defines):(.*)\n", path.read_text(), flags=re.MULTILINE)[1:]
         blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
         defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
         for index, (kind, line, text) in enumerate(blocks):
@@ -37,7 +38,7 @@ def cases(*kinds):
     return found
 
 
-@pytest.mark.parametrize("kinds", [("fires", "reports"), ("refuses",)])
+@pytest.mark.parametrize("kinds", [("fires", "reports", "doubts"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
     assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
 
@@ -63,6 +64,15 @@ def test_refuses(rule, reason, text, options):
 def test_reports(rule, words, text, options):
     findings = surgery.fix(parse(text), verify=False, **options).findings
     assert any(words in finding.message for finding in findings if finding.rule == rule), findings
+
+
+@pytest.mark.parametrize(("rule", "words", "text", "options"), cases("doubts"))
+def test_doubts(rule, words, text, options):
+    def guesses(**more):
+        findings = surgery.fix(parse(text), verify=False, **options, **more).findings
+        return [each.message for each in findings if each.rule == "guess" and words in each.message]
+
+    assert guesses() and not guesses(skip=rule)
 
 
 @pytest.mark.parametrize(("rule", "_", "text", "options"), cases("fires", "refuses"))

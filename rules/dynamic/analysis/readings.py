@@ -41,7 +41,7 @@ def read_target(
 
 def choose(source: Shape, target: Sequence[Size], readings: list[Shape], dims: TracedDims) -> Shape:
     question = f"What does {dims.listed(target)} mean as the new shape of {dims.listed(source)}?"
-    return dims.op.guess(question, {dims.listed(reading): reading for reading in readings})
+    return dims.guess(question, {dims.listed(reading): reading for reading in readings})
 
 
 class _Placer:

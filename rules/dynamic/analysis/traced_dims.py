@@ -3,7 +3,8 @@
 import bisect
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -16,12 +17,15 @@ from surgery.rulekit import (
     atoms_in,
     axes_in,
     from_atom,
+    made_by,
     origin_of,
     product,
     require,
     terms_of,
 )
 
+T = TypeVar("T")
+InputSizes = Mapping[Axis, int]
 Shape = tuple[Size, ...]
 Wanted = Mapping[int, Size]
 """For some axes of a tensor, the dynamic size that each should have."""
@@ -150,6 +154,40 @@ class TracedDims:
     def arange(self, size: Size) -> ir.Value:
         return self.op.arange(self.dim(size))
 
+    def guess(
+        self,
+        question: str,
+        options: Mapping[str, T],
+        *,
+        along: Iterable[Size] = (),
+        outcome: Callable[[T, InputSizes], Hashable] | None = None,
+        is_doubt: bool = True,
+    ) -> T:
+        """As `op.guess`. Options that are sizes, or collections of them, need no `outcome`.
+
+        `along` are the sizes that the truth may follow in ways that no option lists.
+        """
+        distinct: dict[str, T] = {}
+        for words, option in options.items():
+            distinct |= {} if option in distinct.values() else {words: option}
+        return self.op.guess(
+            question, distinct, along=self._axes_behind(along), outcome=outcome or self._numbers, is_doubt=is_doubt
+        )
+
+    def doubt(self, question: str, taken: str, along: Iterable[Size], node: ir.Node | None = None) -> None:
+        self.op.doubt(question, taken, along=self._axes_behind(along), node=node)
+
+    def _axes_behind(self, sizes: Iterable[Size]) -> set[Axis] | None:
+        """A size that depends on the data may follow any."""
+        each = [axes_in(size) for size in sizes if not isinstance(size, int)]
+        return set().union(*each) if all(each) else None
+
+    def _numbers(self, option: Any, sizes: InputSizes) -> Hashable:
+        parts = option.values() if isinstance(option, Mapping) else option
+        if isinstance(parts, Iterable):
+            return tuple(self._numbers(part, sizes) for part in parts)
+        return None if option is None else self.number(option, sizes)
+
     def state_limit(self, size: Size, most: int, why: str) -> None:
         """Plan the limit on the one input axis that keeps the size within `most`."""
         axes = axes_in(size)
@@ -168,6 +206,13 @@ def is_from_the_trace(node: ir.Node) -> bool:
     """A constant that a rule wrote in this run means what it says, unless it came out of a function's body."""
     origin = origin_of(node)
     return origin is node or bool(origin.domain)
+
+
+def is_traced_constant(value: ir.Value, consumer: ir.Node, op: Builder) -> bool:
+    """The same for one operand, since a rule may copy a node and leave some of its constants as they were."""
+    producer = value.producer()
+    is_drafted = made_by(value) or (producer and producer.inputs and not is_from_the_trace(producer))
+    return op.fact(value).fixed and (not is_drafted or bool(origin_of(consumer).domain))
 
 
 def with_sizes(shape: Sequence[Size], changes: Wanted) -> Shape:

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Size, exact_quotient, require
+from surgery.rulekit import Builder, Refusal, Size, axes_in, exact_quotient, require
 
 from ..analysis.contents import Array, traced_contents
+from ..analysis.formulas import shares
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
 from ..analysis.traced_dims import TracedDims, is_from_the_trace, with_sizes
@@ -23,12 +24,12 @@ def baked_index(node: ir.Node, op: Builder) -> ir.Node:
     """This node's constant indices were computed from the traced size of a dynamic axis.
 
     Indices that count through the whole axis, as advanced indexing makes them, count through its real size. A single
-    index of the last position is counted from the end, as a guess.
+    index of the last or the middle position stays there, as a guess.
     """
-    require(op.traced and is_from_the_trace(node), "no axis was freed")
+    require((op.traced or op.wants_dynamic) and is_from_the_trace(node), "no axis was freed")
     dims, (data, indices) = TracedDims(op), node.inputs
     shape = dims.shape(data)
-    if indices is None or not any(map(dims.is_traced, shape)):
+    if indices is None or all(isinstance(size, int) for size in shape):
         raise Refusal("its data has no dynamic axis")
     if not op.fact(indices).fixed:
         return op.copy(node, data, _for_each_row(node, indices, shape[0], dims))
@@ -36,13 +37,13 @@ def baked_index(node: ir.Node, op: Builder) -> ir.Node:
         tuples = _index_tuples(traced_contents(indices, dims), shape[op.attr(node, "batch_dims", 0) :], dims)
         return op.copy(node, data, tuples)
     size = shape[op.attr(node, "axis")]
-    require(dims.is_traced(size), "it indexes a fixed axis")
+    require(not isinstance(size, int), "it indexes a fixed axis")
     array = traced_contents(indices, dims)
-    if array.ndim and array.size == dims.number(size):
+    if array.ndim and dims.was(size, array.size):
         return op.copy(node, data, _whole_axis(array, size, data, dims))
     if array.size > 1:
         return op.copy(node, data, _some_positions(array, size, dims))
-    return op.copy(node, data, _last_position(node, array, size, dims))
+    return op.copy(node, data, _one_position(node, array, size, dims))
 
 
 @dynamic_rule("baked-assignment", root="ScatterND")
@@ -70,7 +71,10 @@ def _for_each_row(node: ir.Node, indices: ir.Value, rows: Size, dims: TracedDims
     counts = (each.outputs[0] for each in nearest(indices, _NEAR) if each.op_type == "Range")
     require(all(dims.shape(each) != (batch,) for each in counts), "its indices count the rows already")
     question = f"Which row do indices of shape {dims.listed(shape)} read, where {dims.words(batch)} was 1?"
-    require(op.guess(question, {"each its own": True, "the first": False}), "its indices are taken as they are")
+    require(
+        op.guess(question, {"each its own": True, "the first": False}, along=axes_in(batch)),
+        "its indices are taken as they are",
+    )
     steps = [step] if node.op_type == "Gather" else [1, *[0] * (dims.number(shape[-1]) - 1)]
     offsets = op.Mul(along(dims.arange(batch), 0, len(shape), op), dims.vector(steps))
     return op.Add(indices, op.cast(offsets, op.dtype(indices)))
@@ -85,7 +89,9 @@ def _whole_axis(array: Array, size: Size, data: ir.Value | None, dims: TracedDim
     require((array.ravel() == counted).all(), "its indices do not count through the axis")
     if array.size == 1:
         question = f"What does the index {array.tolist()} take of {dims.words(size)}, traced as 1?"
-        require(op.guess(question, {"the first": False, "all": True}), "its index is taken as it is")
+        require(
+            op.guess(question, {"the first": False, "all": True}, along=axes_in(size)), "its index is taken as it is"
+        )
     readings = read_target(layout([size], data, dims), array.shape, dims)
     return op.Reshape(dims.arange(size), shape=dims.vector(choose((size,), array.shape, readings, dims)))
 
@@ -96,21 +102,42 @@ def _some_positions(array: Array, size: Size, dims: TracedDims) -> ir.Value:
     require(dims.was_fixed(size) and array.max() >= length / 2, "its indices do not reach far into a freed axis")
     question = f"What are the {array.size} constant indices along {dims.words(size)}, traced as {length}?"
     options = {"those numbers at every size": False, "counted from the nearer end": True}
-    require(op.guess(question, options), "its indices are taken as they are")
+    require(op.guess(question, options, along=axes_in(size)), "its indices are taken as they are")
     return op.constant(np.where(array >= length / 2, array - length, array).astype(array.dtype))
 
 
-def _last_position(node: ir.Node, array: Array, size: Size, dims: TracedDims) -> ir.Value:
-    op, last = dims.op, dims.number(size) - 1
-    require(array.size == 1 and array.item() == last > 0, "its index is not the last one")
+def _one_position(node: ir.Node, array: Array, size: Size, dims: TracedDims) -> ir.Value:
+    op, index, length = dims.op, int(array.item()), dims.number(size)
+    require(index not in (-1, 0), "it takes the first or the last position")
+    require(not is_a_step(node, op), "it is one step of an unrolled loop")
+    meanings: dict[str, Size] = {"the last": -1, "the middle": size // 2, "the one before the middle": (size - 1) // 2}
+    if dims.is_traced(size):
+        meanings |= {f"{length - index} from the end": index - length, "the first": 0} | shares(index, size, dims)
+        meanings = {words: each for words, each in meanings.items() if (dims.number(each) - index) % length == 0}
+        is_likely = index > 1 and (length - index <= 2 or (index == length // 2 > 2 and dims.was_fixed(size)))
+    else:
+        meanings, is_likely = meanings | {"the one before the last": -2}, index > 2
+    options = {**dict(list(meanings.items())[:is_likely]), "that number": index, **meanings}
+    question = f"What is the index {index} along {dims.words(size)}{f', traced as {length}' * dims.is_traced(size)}?"
+    meaning = dims.guess(
+        question,
+        options,
+        along=[size],
+        outcome=lambda each, at: dims.number(each, at) + dims.number(size, at) * (dims.number(each, at) < 0),
+        is_doubt=abs(index) > 2 or (dims.is_traced(size) and length <= 2 * abs(index) + 1),
+    )
+    require(meaning != index, "its index is taken as it is")
+    if isinstance(meaning, int):
+        return op.constant(np.full_like(array, meaning))
+    return op.Reshape(dims.scalar(meaning, op.dtype(node.inputs[1])), shape=op.dims(*array.shape))
+
+
+def is_a_step(node: ir.Node, op: Builder) -> bool:
+    """Whether Gathers of the same input take the neighbouring positions too."""
     siblings = require(node.inputs[0], "it has no data").consumers()
-    is_step = any(each.op_type == "Gather" and op.fact(each.inputs[1]).items == (last - 1,) for each in siblings)
-    require(not is_step, "it is one step of an unrolled loop")
-    last_first, number_first = {"the last": True, "that number": False}, {"that number": False, "the last": True}
-    options = last_first if last > 1 and dims.was_fixed(size) else number_first
-    question = f"What is the index {last} along {dims.words(size)}, traced as {last + 1}?"
-    require(op.guess(question, options), "its index is taken as it is")
-    return op.constant(np.full_like(array, -1))
+    taken = {op.fact(each.inputs[1]).items for each in siblings if each.op_type == "Gather"}
+    index = op.items(node.inputs[1])[0]
+    return (index - 1,) in taken or (index + 1,) in taken
 
 
 def _index_tuples(array: Array, data: tuple[Size, ...], dims: TracedDims) -> ir.Value:

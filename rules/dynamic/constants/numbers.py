@@ -1,99 +1,193 @@
 """Sizes that tracing turned into plain numbers, as in `x.sum(1) / int(x.shape[1])`."""
 
-import itertools
 import math
-from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, axes_in, product, require, traits
+from surgery.rulekit import ANY, Builder, Size, downstream, is_derived, operator_of, product, require, traits
 
-from ..analysis.traced_dims import TracedDims, is_from_the_trace
-from ..analysis.walks import nearest
+from ..analysis.contents import traced_contents
+from ..analysis.formulas import ITSELF, SCALES, Form, Formula, Surroundings, formulas, is_ordinary
+from ..analysis.layouts import factors_of
+from ..analysis.traced_dims import TracedDims, is_traced_constant
 from ..declaration import dynamic_rule
 
-_NEAR = 4
+_MOST_ENTRIES = 8
+_MOST_READINGS = 5
 _SMALLEST_TELLING = 3
-"""Smaller numbers are in every formula."""
-_SCALING = ("Div", "Mul")
-_COUNTING = tuple(sorted(traits.COMPARISONS | {"Add", "Min", "Mod", "Sub"}))
-# How a number may follow from a size: in words, the size that would give the number, and the nodes.
-_Form = tuple[str, Callable[[float], float], Callable[[Builder, ir.Value], ir.Value]]
-_Meaning = tuple[Size, _Form]
-_ITSELF: _Form = "{}", lambda number: number, lambda op, size: size
-_LAST: _Form = "{} - 1", lambda number: number + 1, lambda op, size: op.Sub(size, 1)
-_SCALES: tuple[_Form, ...] = (
-    _ITSELF,
-    ("1 / ({})", lambda number: 1 / number, lambda op, size: op.Reciprocal(size)),
-    ("sqrt({})", lambda number: number**2, lambda op, size: op.Sqrt(size)),
-    ("1 / sqrt({})", lambda number: number**-2, lambda op, size: op.Reciprocal(op.Sqrt(size))),
-)
+"""Smaller sizes are in every formula."""
+_IN_EVERY_MODEL = (0, 0.5, 1, 2)
+_HARD_SWISH = (3, 6, 1 / 6)
+# Other rules read the constants of the first row. Those of the second are weights, or say which axes are meant.
+_NOT_NUMBERS = {
+    *("ConstantOfShape", "Expand", "Gather", "GatherND", "Pad", "Reshape", "Resize", "Slice", "Split", "TopK"),
+    *("BatchNormalization", "CumSum", "DequantizeLinear", "Dropout", "QuantizeLinear", "Squeeze", "Unsqueeze"),
+    *(traits.PRODUCTS | traits.NORMALIZATIONS | traits.REDUCTIONS | traits.MEASURES),
+}
+_ON_THE_WAY = traits.ELEMENTWISE | traits.MOVES_DATA
+Readings = dict[str, Formula | None]
 
 
-@dynamic_rule("baked-number", root=_SCALING + _COUNTING)
+@dynamic_rule("baked-number", root=ANY, only_if_asked=True)
 def baked_number(node: ir.Node, op: Builder) -> ir.Node:
-    """This number equals the traced size of a dynamic axis, and may have been computed from it.
+    """This number is a simple function of the traced sizes, and may have been computed from them.
 
-    `x / int(seq)` and `x / 8` export alike at length 8. So it stays a number, as a guess, and follows the size only if
-    `--samples` or another check refutes that. Only where it divides a sum over an axis that `--shape` freed is the size
-    tried first.
+    `x / int(seq)` and `x / 8` export alike at length 8, so this is a guess. The formula comes first where the number
+    scales a sum over that axis, counts positions, or is too odd to be chance. Where the traced sizes are unknown, the
+    numbers that scale such a sum, split an index or scale a sampling grid are in doubt.
     """
-    require(op.traced or node.op_type == "Div", "no axis was freed")
-    fixed = [index for index, value in enumerate(node.inputs) if op.fact(value).fixed]
-    require(len(node.inputs) == 2 and len(fixed) == 1 and is_from_the_trace(node), "it has no constant operand")
-    constant, x = node.inputs[fixed[0]], node.inputs[1 - fixed[0]]
-    require(product(op.shape(constant)) == 1 and op.fact(x).items is None, "it combines no data with a single number")
-    dims, number = TracedDims(op), float(op.array(constant).item())
-    require(0 < number < math.inf, "its number is no size")
-    options = require(_meanings(node, x, number, dims), "its number equals no traced size")
-    question = f"What is the {number:g} in a {node.op_type}?"
-    means = {words: each for words, each in options.items() if each and _is_a_mean(node, x, each, dims)}
-    meaning = op.guess(question, {**means, "that number": None, **options})
-    size, (_, _, draft) = require(meaning, "its number is taken as it is")
-    if not dims.is_traced(size):
-        op.set_traced(min(axes_in(size)), round(number))
-    dtype = op.dtype(constant)
-    value = draft(op, dims.scalar(size, ir.DataType.FLOAT if dtype == ir.DataType.FLOAT16 else dtype))
-    value = op.cast(value, dtype)
-    if op.rank(constant) > op.rank(x):
-        value = op.Unsqueeze(value, axes=list(range(op.rank(constant))))
-    return op.copy(node, *(value if each is constant else each for each in node.inputs))
+    require(op.wants_dynamic, "no axis was freed")
+    require(operator_of(node) not in _NOT_NUMBERS, "its constants are no plain numbers")
+    facts = [op.fact(value) for value in node.inputs if value]
+    is_on_data = any(not each.fixed and (each.items is None or not all(map(is_derived, each.items))) for each in facts)
+    require(is_on_data or node.op_type == "Range", "it combines no data with a number")
+    dims, inputs = TracedDims(op), list(node.inputs)
+    for index, value in enumerate(node.inputs):
+        if value and _is_few_numbers(value, op) and is_traced_constant(value, node, op):
+            inputs[index] = _read(node, value, dims)
+    require(inputs != list(node.inputs), "its numbers are taken as they are")
+    return op.copy(node, *inputs)
 
 
-def _meanings(node: ir.Node, x: ir.Value | None, number: float, dims: TracedDims) -> dict[str, _Meaning | None]:
-    op, summed = dims.op, _summed_sizes(x, dims)
-    if op.dtype(x).is_floating_point():
-        forms = _SCALES if node.op_type in _SCALING else ()
-        forms += (_LAST,) if summed and node.op_type == "Div" else ()  # an unbiased variance
-    else:
-        forms = (_ITSELF, _LAST) if number >= _SMALLEST_TELLING else ()
-    meanings: dict[str, _Meaning | None] = {}
-    for size, form in itertools.product([*summed, *dims.shape(x), *dims.freed()], forms):
-        words, inverse, _ = form
-        if dims.is_traced(size):
-            traced = dims.number(size)
-            fits = math.isclose(inverse(number), traced, rel_tol=1e-5)
-            is_telling = traced >= 2 if size in summed else traced >= _SMALLEST_TELLING and number not in (0.5, 2)
-        else:  # only a sum that is divided hints at a traced size
-            fits = size in summed and size in dims.dynamic() and form is _ITSELF and node.op_type == "Div"
-            is_telling = number.is_integer() and number >= 2
-        if fits and is_telling:
-            meanings[words.format(dims.words(size))] = size, form
-    return meanings
+def _is_few_numbers(value: ir.Value, op: Builder) -> bool:
+    fact = op.fact(value)
+    is_number = fact.dtype is not None and (fact.dtype.is_floating_point() or fact.dtype.is_integer())
+    return fact.fixed and is_number and fact.shape is not None and product(fact.shape) in range(1, _MOST_ENTRIES + 1)
 
 
-def _is_a_mean(node: ir.Node, x: ir.Value | None, meaning: _Meaning, dims: TracedDims) -> bool:
-    """A static export has no other way to divide a sum by the number of its terms."""
-    size, form = meaning
-    is_divided = node.op_type == "Div" and node.inputs[0] is x and form is _ITSELF
-    return is_divided and dims.was_fixed(size) and size in _summed_sizes(x, dims)
+def _read(node: ir.Node, value: ir.Value, dims: TracedDims) -> ir.Value:
+    op, array = dims.op, traced_contents(value, dims)
+    numbers = array.astype(np.float64).ravel().tolist()
+    if all(abs(number) in _IN_EVERY_MODEL[: 3 if node.op_type == "Div" else 4] for number in numbers):
+        return value
+    site = _Site(node, op.dtype(value), dims)
+    chosen = site.read(numbers)
+    if not any(chosen):
+        return value
+    entries = [
+        formula.drafted(site.dtype, dims) if formula else op.constant(np.asarray(entry))
+        for formula, entry in zip(chosen, array.ravel(), strict=True)
+    ]
+    if not array.ndim:
+        return entries[0]
+    flat = op.Concat(*(op.Unsqueeze(each, axes=[0]) for each in entries), axis=0)
+    return flat if array.ndim == 1 else op.Reshape(flat, shape=list(array.shape))
 
 
-def _summed_sizes(x: ir.Value | None, dims: TracedDims) -> list[Size]:
-    """How many terms the sums have that lead directly to the value."""
-    counts = []
-    for node in nearest(x, _NEAR):
-        if node.op_type in ("ReduceSum", "ReduceSumSquare", "ReduceL1"):
-            shape = dims.shape(node.inputs[0])
-            counts.append(product(shape[axis] for axis in dims.op.attr(node, "axes") or range(len(shape))))
-    return [count for count in counts if axes_in(count)]
+class _Site:
+    def __init__(self, node: ir.Node, dtype: ir.DataType, dims: TracedDims) -> None:
+        self.dtype, self._node, self._dims = dtype, node, dims
+        self._near = Surroundings(node, dims)
+        self._is_float = dtype.is_floating_point()
+        self._tolerance = 4 * float(dtype.eps) if self._is_float else 0
+        after = zip(downstream(node.outputs, lambda each: each.op_type in _ON_THE_WAY), range(24), strict=False)
+        self._is_for_a_grid = any(each.op_type in ("GridSample", "RoiAlign") for each, _ in after)
+
+    def read(self, numbers: list[float]) -> list[Formula | None]:
+        matches = [self._matches(number) for number in numbers]
+        # As in `[w, h, w, h]`: every entry is a size, which is no chance.
+        is_list = len(numbers) > 1 and all(each or n in (0, 1) for each, n in zip(matches, numbers, strict=True))
+        return [
+            self._choose(
+                number, found, f" in entry {index % 2}, {index % 2 + 2}, ..." * (len(numbers) > 1), index, is_list
+            )
+            for index, (number, found) in enumerate(zip(numbers, matches, strict=True))
+        ]
+
+    def _matches(self, number: float) -> list[Formula]:
+        dims, size = self._dims, abs(number)
+        if not dims.op.traced or not 0 < size < math.inf or size == 1:
+            return []
+        found = []
+        for formula in formulas(self._near, dims, self._is_float):
+            if dims.is_traced(formula.size) and math.isclose(formula.at({}, dims), size, rel_tol=self._tolerance):
+                found += [formula._replace(sign=-1 if number < 0 else 1)] * self._is_telling(formula, size)
+        return found
+
+    def _is_telling(self, formula: Formula, number: float) -> bool:
+        dims = self._dims
+        if self._is_summed(formula):
+            return dims.number(formula.size) >= 2
+        if dims.number(formula.size) < _SMALLEST_TELLING or number in _IN_EVERY_MODEL or self._node.op_type == "Pow":
+            return False
+        is_plain = formula.size in dims.dynamic() and formula.form in SCALES and formula.divisor == 1
+        is_common = number < 8 or any(math.isclose(number, each, rel_tol=1e-3) for each in _HARD_SWISH)
+        is_rare = not is_common or not is_ordinary(number, self._near.fixed_sizes())
+        return (is_plain and number not in _HARD_SWISH) or is_rare or self._deals_in_positions
+
+    def _is_summed(self, formula: Formula) -> bool:
+        return self._node.op_type in ("Div", "Mul") and any(
+            formula.size - count in (0, -1) for count in self._near.summed
+        )
+
+    @property
+    def _deals_in_positions(self) -> bool:
+        return self._near.counts_positions or self._is_for_a_grid
+
+    def _is_likelier_than_the_number(self, formula: Formula, number: float) -> bool:
+        fixed = self._near.fixed_sizes()
+        if any(
+            math.isclose(abs(number), form.compute(size), rel_tol=1e-5) for size in fixed if size for form in SCALES
+        ):
+            return self._is_summed(formula) and formula.form is ITSELF and formula.size in self._near.summed
+        is_simple = formula.form is ITSELF and any(formula.size - size in (0, -1) for size in self._near.sizes())
+        is_odd = not is_ordinary(number, fixed) or (abs(number) > 12 and number % 2 == 1 and number % 5 != 0)
+        is_cut = self._node.op_type in ("Clip", "Max", *traits.COMPARISONS)
+        return self._is_summed(formula) or is_odd or (is_simple and self._deals_in_positions and not is_cut)
+
+    def _choose(self, number: float, found: list[Formula], where: str, index: int, is_list: bool) -> Formula | None:
+        dims = self._dims
+        if is_list and len(found) > 1 and found[0].form == found[1].form and index % 2:
+            found = [found[1], found[0], *found[2:]]  # in a square image, x and y take turns
+        likely = [each for each in found if is_list or self._is_likelier_than_the_number(each, number)]
+        suspects: list[Size] = []
+        if not found:
+            likely, found, suspects = self._unexplained(number, bool(where))
+        words = {each.in_words(dims): each for each in found}
+        readings: Readings = {key: each for key, each in words.items() if each in likely[:1]}
+        readings |= {"that number": None, **dict(list(words.items())[: _MOST_READINGS if dims.op.traced else None])}
+        question = f"What is the {number:g}{where} of a {self._node.op_type}?"
+        if suspects and len(readings) == 1:
+            dims.doubt(question, "that number", suspects)
+        return dims.guess(
+            question,
+            readings,
+            along=suspects,
+            outcome=lambda formula, at: round(formula.at(at, dims) if formula else number, 5),
+            is_doubt=bool(suspects) or any(dims.is_traced(each.size) for each in found),
+        )
+
+    def _unexplained(self, number: float, is_entry: bool) -> tuple[list[Formula], list[Formula], list[Size]]:
+        """For a number that no traced size gives: the likely and the possible formulas, and what it may follow."""
+        dims, near, operator = self._dims, self._near, self._node.op_type
+        scales = operator in ("Div", "Mul") and not is_entry and abs(number) not in (0, 1)
+        untraced = [size for size in near.sizes() if not dims.is_traced(size)]
+        suspects: list[Size] = []
+        if scales and abs(number) != 0.5:
+            is_plain = is_ordinary(number, near.fixed_sizes())
+            suspects += [size for size in near.totals if size in untraced] if is_plain else near.summed
+        if operator in ("Div", "Mod") and not self._is_float and abs(number) > 1:
+            suspects += [part for size in near.searched for part in factors_of(size) if part in untraced][::-1]
+        if scales and self._is_for_a_grid and abs(number) not in _IN_EVERY_MODEL:
+            suspects += [size for size in untraced if len(factors_of(size)) == 1][:2]
+        forms = [form for form in (SCALES if self._is_float else [ITSELF]) if self._could_give(form, number)]
+        sizes = dict.fromkeys([*suspects, *untraced[:4]] if untraced else ())
+        possible = [Formula(size + less, form) for less in (0, -1) for size in sizes for form in forms]
+        is_direct = operator in ("Div", "Mul", "Mod") and not self._is_for_a_grid and not is_entry
+        is_mean = (operator == "Mul") == (number < 1) and (number >= _SMALLEST_TELLING or 0 < number < 1 / 2)
+        likely = [
+            each for each in possible if is_direct and is_mean and each.size in suspects and self._divides_a_sum()
+        ]
+        return likely, possible, suspects
+
+    def _could_give(self, form: Form, number: float) -> bool:
+        """Whether some whole size would."""
+        exponent = math.log(form.compute(4)) / math.log(4)
+        size = number ** (1 / exponent) if 0 < number < math.inf else 0
+        return 2 <= round(size) < 2**31 and math.isclose(size, round(size), rel_tol=4 * self._tolerance)
+
+    def _divides_a_sum(self) -> bool:
+        """Directly, so that it makes a mean of it. An index that is split counts too."""
+        producers = {each.op_type for each in self._node.predecessors()}
+        return bool(self._near.searched) or bool(producers & {"ReduceSum", "ReduceSumSquare", "ReduceL1"})

@@ -147,5 +147,8 @@ def _rows(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Value
         is_a_length = len(axes) == 1 and dims.number(size, dict.fromkeys(axes, 2**20)) < 1.5 * 2**20
         require(is_a_length, f"{name} has one entry for each of {dims.words(size)}, and they follow no known pattern")
         dims.state_limit(size, rows, f"the file holds only the {rows} traced rows of {name}")
+        dims.doubt(
+            f"Which of the {rows} stored rows of {name} does a smaller {dims.words(size)} take?", "the first", [size]
+        )
         value = dims.op.Gather(value, dims.arange(size), axis=axis)
     return value

@@ -8,10 +8,16 @@ from surgery.rulekit import Builder, Size, axes_in, from_atom, made_by, product,
 
 from ..analysis.conditions import require_unguarded, split_condition
 from ..analysis.cuts import Cut, cuts_of
-from ..analysis.traced_dims import TracedDims, is_from_the_trace
+from ..analysis.formulas import shares
+from ..analysis.traced_dims import InputSizes, TracedDims, is_from_the_trace
+from ..analysis.walks import nearest
 from ..declaration import dynamic_rule
 
 _TO_THE_END = 2**63 - 1
+_LONGEST_AXIS = 2**24
+_NEAR_AN_END = 2
+Meaning = tuple[str, Size, bool]
+"""A bound in words and as a size, and whether it is likelier than the number itself."""
 
 
 def sliced(x: ir.Value | None, cuts: Mapping[int, Cut], dims: TracedDims) -> ir.Value:
@@ -27,22 +33,32 @@ def sliced(x: ir.Value | None, cuts: Mapping[int, Cut], dims: TracedDims) -> ir.
 def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
     """This Slice cuts a dynamic axis at a bound that was computed from the traced size.
 
-    A bound at or next to the end is counted from the end, and one that equals another dynamic size follows that. The
-    file does not tell `x[:, :seq]` from `x[:, :7]`, so this is a guess.
+    A bound near the end is counted from the end, one that equals another dynamic size follows that, and a window in
+    the middle stays there. The file does not tell `x[:, :seq]` from `x[:, :7]`, so this is a guess.
     """
-    require(op.traced, "no axis was freed")
+    require(op.traced or op.wants_dynamic, "no axis was freed")
     require(is_from_the_trace(node) or made_by(node) == "baked-operand", "a rule wrote its bounds")
+    require(op.fact(node.inputs[0]).items is None, "it cuts a list of sizes")
     dims = TracedDims(op)
     shape, cuts = dims.shape(node.inputs[0]), cuts_of(node, dims)
-    read = {
-        axis: Cut(_bound(cut.start, node, axis, dims), _bound(cut.end, node, axis, dims), cut.step)
-        if dims.number(cut.step) > 0
-        else _backwards(cut, shape[axis], dims)
-        for axis, cut in cuts.items()
-        if dims.is_traced(shape[axis])
-    }
+    read = {axis: _read(cut, node, axis, dims) for axis, cut in cuts.items() if not isinstance(shape[axis], int)}
     require(cuts | read != cuts, "its bounds do not follow from a dynamic size")
     return sliced(node.inputs[0], cuts | read, dims)
+
+
+def _read(cut: Cut, node: ir.Node, axis: int, dims: TracedDims) -> Cut:
+    size = dims.shape(node.inputs[0])[axis]
+    if isinstance(cut.step, int) and abs(cut.step) > _NEAR_AN_END and dims.was_fixed(size):
+        dims.doubt(f"What is the step {cut.step} of a Slice along {dims.words(size)}?", "that number", [size])
+    if dims.number(cut.step) < 0:
+        return _backwards(cut, size, dims) if dims.is_traced(size) else cut
+    if centred := _centred(cut, size, dims):
+        return centred
+    return Cut(_bound(cut.start, node, axis, dims), _bound(cut.end, node, axis, dims), cut.step)
+
+
+def _place(bound: Size, size: Size, at: InputSizes, dims: TracedDims) -> int:
+    return slice(dims.number(bound, at)).indices(dims.number(size, at))[1]
 
 
 def _backwards(cut: Cut, size: Size, dims: TracedDims) -> Cut:
@@ -50,26 +66,63 @@ def _backwards(cut: Cut, size: Size, dims: TracedDims) -> Cut:
     start, end = -1 if cut.start == length - 1 else cut.start, -_TO_THE_END if cut.end == -length - 1 else cut.end
     whole = Cut(start, end, cut.step)
     question = f"What are the bounds of a reversed Slice along {dims.words(size)}, traced as {length}?"
-    return cut if whole == cut else dims.op.guess(question, {"the axis's ends": whole, "those numbers": cut})
+    options = {"the axis's ends": whole, "those numbers": cut}
+    return cut if whole == cut else dims.guess(question, options, outcome=lambda each, at: _taken(each, size, at, dims))
+
+
+def _taken(cut: Cut, size: Size, at: InputSizes, dims: TracedDims) -> range:
+    return range(dims.number(size, at))[slice(*(dims.number(entry, at) for entry in cut))]
+
+
+def _centred(cut: Cut, size: Size, dims: TracedDims) -> Cut | None:
+    """Both bounds at once, where they leave equal margins, or where the traced size is unknown and they might."""
+    start, end, step = cut
+    if not isinstance(start, int) or not isinstance(end, int) or not 0 < start < end < _LONGEST_AXIS:
+        return None
+    is_traced, width = dims.is_traced(size), end - start
+    if (is_traced and (dims.number(size) - width) // 2 != start) or (not is_traced and start <= _NEAR_AN_END):
+        return None
+    first, rest = (size - width) // 2, dims.number(size) - end if is_traced else start
+    middle = {f"the middle {width}": Cut(first, first + width, step)}
+    margins = {f"all but {start} at the start and {rest} at the end": Cut(start, -rest, step)}
+    quarters = {"the middle half": Cut(size // 4, size - size // 4, step)} if start == width // 2 else {}
+    literal = {"those numbers": cut}
+    likely = (middle if start > _NEAR_AN_END else margins) if dims.was_fixed(size) else literal
+    question = f"What are the bounds {start} and {end} of a Slice along {dims.words(size)}?"
+    options = likely | middle | margins | quarters | literal
+    return dims.guess(question, options, along=[size], outcome=lambda each, at: _taken(each, size, at, dims))
 
 
 def _bound(bound: Size, node: ir.Node, axis: int, dims: TracedDims) -> Size:
     size = dims.shape(node.inputs[0])[axis]
-    length = dims.number(size)
-    if not isinstance(bound, int) or not 0 < abs(bound) <= length:
+    is_traced, length = dims.is_traced(size), dims.number(size)
+    if not isinstance(bound, int) or not 0 < abs(bound) <= (length if is_traced else _LONGEST_AXIS):
         return bound
-    meanings = list(_meanings(bound, size, _has_tail_from(bound, node, axis, dims), dims))
-    if not dims.was_fixed(size):
-        meanings = [(words, meaning, False) for words, meaning, is_likely in meanings if is_likely and abs(bound) > 2]
+    meanings = list((_meanings if is_traced else _meanings_at_any_size)(bound, node, axis, dims))
+    if is_traced and not dims.was_fixed(size):  # an exporter that knew of the axis computes most bounds from it
+        meanings = [(words, meaning, False) for words, meaning, _ in meanings]
     likely = {words: meaning for words, meaning, is_likely in meanings if is_likely}
     others = {words: meaning for words, meaning, _ in meanings if words not in likely}
-    question = f"What is the bound {bound} of a Slice along {dims.words(size)}, traced as {length}?"
-    return dims.op.guess(question, {**likely, "that number": bound, **others})
+    # People write `1:` and `-3:`. A larger distance from the start is as often computed.
+    is_short = is_traced and abs(bound) >= length - 1 and length > 1
+    is_doubt = (
+        bound > _NEAR_AN_END or bool(likely) or is_short or (is_traced and -bound > _NEAR_AN_END and bool(others))
+    )
+    traced = f", traced as {length}" * is_traced
+    question = f"What is the bound {bound} of a Slice along {dims.words(size)}{traced}?"
+    options = {**likely, "that number": bound, **others}
+    return dims.guess(
+        question,
+        options,
+        along=[size],
+        outcome=lambda each, at: _place(each, size, at, dims),
+        is_doubt=is_doubt,
+    )
 
 
-def _meanings(bound: int, size: Size, has_tail: bool, dims: TracedDims) -> Iterator[tuple[str, Size, bool]]:
-    """Each in words, as a bound, and whether it is likelier than the number itself."""
-    length = dims.number(size)
+def _meanings(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterator[Meaning]:
+    size = dims.shape(node.inputs[0])[axis]
+    length, has_tail = dims.number(size), _has_tail_from(bound, node, axis, dims)
     if abs(bound) == length:
         yield ("the end", _TO_THE_END, True) if bound > 0 else ("the start", 0, True)
         return
@@ -78,23 +131,55 @@ def _meanings(bound: int, size: Size, has_tail: bool, dims: TracedDims) -> Itera
         if abs(bound) > (1 if is_part else 2) and dims.was(other, abs(bound)):
             signed = other if bound > 0 else -other
             yield dims.words(signed), signed, is_part
+        elif is_part and other != size and dims.was(other, length + bound):  # padding is cut off again
+            yield dims.words(other), other, _is_padded(node)
     for parts in (2, 3, 4):
         share, rest = divmod(bound * parts, length)
         if 0 < share < parts and not rest and size // parts * parts == size and not has_tail:
             yield dims.words(size // parts * share), size // parts * share, True
-    if bound > 1 and 2 * bound > length:
-        yield f"{length - bound} before the end", bound - length, has_tail or length - bound <= max(bound // 4, 1)
-    if 1 < bound == length // 2:
-        yield "the middle", size // 2, False
+    if abs(bound) > 1 and abs(bound) == length // 2:
+        yield "the middle", size // 2 if bound > 0 else -(size // 2), _has_other_half(bound, node, axis, dims)
+    if bound > 0:
+        is_start_of_rest = cuts_of(node, dims)[axis].start == bound and 2 * bound > length
+        is_likely = has_tail or is_start_of_rest or (bound > 1 and length - bound <= max(bound // 4, 1))
+        yield f"{length - bound} before the end", bound - length, is_likely and 2 * bound > length
+    for words, share_of in shares(abs(bound), size, dims).items() if abs(bound) > _NEAR_AN_END else ():
+        yield f"{words}{' before the end' * (bound < 0)}", share_of if bound > 0 else -share_of, False
+
+
+def _meanings_at_any_size(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterator[Meaning]:
+    size = dims.shape(node.inputs[0])[axis]
+    for other in dims.dynamic():
+        if other != size and (is_part := axes_in(other) <= axes_in(size)) | (min(axes_in(other))[1] > 0):
+            yield dims.words(other), other, is_part and bound > _NEAR_AN_END and _is_padded(node)
+    if bound > 0:
+        yield from (("the end", _TO_THE_END, False), ("the middle", size // 2, False))
+        yield from ((f"{back} before the end", -back, False) for back in range(1, 5))
+
+
+def _is_padded(node: ir.Node) -> bool:
+    return any(each.op_type == "Pad" for each in nearest(node.inputs[0]))
+
+
+def _siblings(node: ir.Node, axis: int, dims: TracedDims) -> list[Cut]:
+    """The cuts that all Slices of the same input make along the axis."""
+    consumers = require(node.inputs[0], "it has no data").consumers()
+    return [cut for each in consumers if each.op_type == "Slice" and (cut := cuts_of(each, dims).get(axis))]
+
+
+def _has_other_half(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> bool:
+    """Once the first half is repaired, the second finds its formula."""
+    half = (bound, dims.shape(node.inputs[0])[axis] // 2)
+    cuts = _siblings(node, axis, dims)
+    return bound > 0 and any(cut.start in half for cut in cuts) and any(cut.end in half for cut in cuts)
 
 
 def _has_tail_from(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> bool:
     """Whether a Slice of the same input takes a short rest from there on, as in a roll."""
-    x = require(node.inputs[0], "it has no data")
-    length = dims.number(dims.shape(x)[axis])
-    cuts = (cuts_of(consumer, dims).get(axis) for consumer in x.consumers() if consumer.op_type == "Slice")
+    length = dims.number(dims.shape(node.inputs[0])[axis])
     rolls = any(consumer.op_type == "Concat" for consumer in node.outputs[0].consumers())
-    return rolls and 2 * bound > length and any(cut and cut.start in (bound, bound - length) for cut in cuts)
+    starts = (cut.start for cut in _siblings(node, axis, dims))
+    return rolls and 2 * bound > length and any(start in (bound, bound - length) for start in starts)
 
 
 @dynamic_rule("baked-split", root="Split")
@@ -111,7 +196,7 @@ def baked_split(node: ir.Node, op: Builder) -> ir.Node:
     condition.require_traced(dims)
     readings = _split_readings(parts, size, dims)
     question = f"What are the parts {parts} of {dims.words(size)}?"
-    reading = op.guess(question, {dims.listed(each): each for each in readings})
+    reading = dims.guess(question, {dims.listed(each): each for each in readings}, along=[size])
     axis = op.attr(node, "axis")
     return op.node("Split", node.inputs[0], split=dims.vector(reading), axis=axis, outputs=len(parts))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import onnx
@@ -28,10 +28,10 @@ from ...graph import (
 from ...runtime import Runner
 from ...targets import Target
 from ..rule import Severity, require
-from ..sizing import LIMITS_KEY, Axis, Limit, Shapes, Sizing, namesakes
+from ..sizing import LIMITS_KEY, Axis, InputSizes, Limit, Shapes, Sizing, namesakes
 from .calls import call_as_model, function_of
 from .extract import evaluate
-from .guesses import Guesses
+from .guesses import Guesses, Question
 from .nodes import Drafter
 
 T = TypeVar("T")
@@ -51,7 +51,9 @@ class Builder(Drafter):
     ) -> None:
         """`legalize` takes another model to an opset, and tries to rid it of some operators."""
         super().__init__(model, facts, target, runner)
-        self._sizing, self._guesses = sizing, Guesses()
+        self._sizing = sizing
+        self._guesses: Guesses | None = None
+        self._node: ir.Node | None = None
         self._legalize = legalize
         self._fault: str | None = None
         self._severity: Severity | None = None
@@ -168,6 +170,11 @@ class Builder(Drafter):
         return self._sizing.shapes
 
     @property
+    def wants_dynamic(self) -> bool:
+        """Whether the user asked for dynamic axes, with `--dynamic` or with a name in `--shape`."""
+        return self._sizing.wants_dynamic
+
+    @property
     def traced(self) -> Mapping[Axis, int]:
         """The sizes of input axes at which the original is right, as far as earlier steps have found them."""
         return self._sizing.traced
@@ -218,10 +225,35 @@ class Builder(Drafter):
         )
         return next(planned, getattr(self._sizing, name))
 
-    def guess(self, question: str, options: Mapping[str, T]) -> T:
+    def guess(
+        self,
+        question: str,
+        options: Mapping[str, T],
+        *,
+        along: Iterable[Axis] | None = None,
+        outcome: Callable[[T, InputSizes], Hashable] | None = None,
+        is_doubt: bool = True,
+    ) -> T:
         """Choose among readings that the file does not tell apart, the likeliest first. The keys say each in words.
 
-        The guess is reported, and if the result is refuted the rules run again with the next. One question gets one
-        answer throughout the model, so word it alike where a choice repeats in each layer.
+        If the result is refuted, the rules run again with another. The verdict is `unchecked` until expected outputs
+        show each rival wrong, at sizes where `outcome(option, sizes)` differs, and have moved each input axis in
+        `along`, by default all. One question gets one answer throughout the model, so word it alike in each layer.
         """
-        return options[self._guesses.answer(question, list(require(options, "no reading fits")))]
+        if len(require(options, "no reading fits")) == 1:
+            return next(iter(options.values()))
+        amounts_to = (lambda words, sizes: outcome(options[words], sizes)) if outcome else None
+        return options[self._ask(question, list(options), None, along, amounts_to, is_doubt)]
+
+    def doubt(
+        self, question: str, taken: str, *, along: Iterable[Axis] | None = None, node: ir.Node | None = None
+    ) -> None:
+        """Note a guess that has no rival which a rule could draft. `taken` says in words what the result assumes."""
+        self._ask(question, [taken], node, along, None, True)
+
+    def _ask(
+        self, text: str, options: list[str], node: ir.Node | None, along: Iterable[Axis] | None, *rest: Any
+    ) -> str:
+        node, axes = node or self._node, None if along is None else frozenset(along)
+        question = Question(text, label_of(node) if node else "", options, axes, *rest)
+        return self._guesses.answer(question) if self._guesses else options[0]

@@ -1,47 +1,80 @@
-"""Questions that the file does not settle. Each has a first answer, and others to try if that one is refuted."""
+"""Questions that the file does not settle. Each is a doubt until a run at the right sizes tells its readings apart."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
-_MOST_READINGS = 32
-Reading = dict[str, int]
-"""For each question whose first answer is passed over, the index of the one taken."""
+from ...words import some
+from ..sizing import Axis, InputSizes
+
+Reading = dict[str, str]
+"""For each question whose first answer is passed over, the answer that is taken."""
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    text: str
+    node: str
+    options: Sequence[str]
+    """The likeliest first. One alone has no rival that a rule could draft, and may be wrong all the same."""
+    along: frozenset[Axis] | None = None
+    """The input axes that the truth may follow in ways that no option lists. `None` stands for all."""
+    outcome: Callable[[str, InputSizes], Hashable] | None = None
+    """What an option amounts to at some sizes of the inputs."""
+    is_doubt: bool = True
+    """Without it the rivals are too unlikely to mention, and are tried only against expected outputs."""
+
+    def tells_apart(self, one: str, other: str, sizes: InputSizes) -> bool:
+        """Where nothing is known of the outcomes, they may differ anywhere."""
+        return self.outcome is None or self.outcome(one, sizes) != self.outcome(other, sizes)
 
 
 class Guesses:
     def __init__(self) -> None:
         self.reading: Reading = {}
-        self.asked: dict[str, Sequence[str]] = {}
-        self._waiting: deque[Reading] = deque()
-        self._seen: list[Reading] = [{}]
-        self.tried = 1
+        self.settled: set[Question] = set()
+        self.is_final = False
+        """No other reading is worth a try."""
+        self._asked: dict[tuple[str, str], Question] = {}
 
-    def answer(self, question: str, options: Sequence[str]) -> str:
-        if len(options) > 1:
-            self.asked.setdefault(question, options)
-        return options[min(self.reading.get(question, 0), len(options) - 1)]
+    def answer(self, question: Question) -> str:
+        """A rule may ask again once others have repaired what lies before its node. The latest options count."""
+        self._asked[question.text, question.node] = question
+        return self.taken(question)
+
+    def taken(self, question: Question) -> str:
+        wanted = self.reading.get(question.text)
+        return wanted if wanted is not None and wanted in question.options else question.options[0]
+
+    def rivals(self, question: Question) -> list[str]:
+        return [option for option in question.options if option != self.taken(question)]
 
     def adopt(self, reading: Reading) -> None:
-        self.reading, self.asked = reading, {}
+        self.reading, self._asked, self.settled = reading, {}, set()
 
-    def next_reading(self) -> Reading | None:
-        """One not tried yet. Those that pass over fewest first answers come first."""
-        for question, options in self.asked.items():
-            for index in range(1, len(options)) if question not in self.reading else ():
-                if (reading := self.reading | {question: index}) not in self._seen:
-                    self._seen.append(reading)
-                    self._waiting.append(reading)
-        if not self._waiting or self.tried >= _MOST_READINGS:
-            return None
-        self.tried += 1
-        return self._waiting.popleft()
+    @property
+    def asked(self) -> list[Question]:
+        return list(self._asked.values())
 
-    def in_words(self) -> list[str]:
-        sentences = []
-        for question, options in self.asked.items():
-            taken = self.answer(question, options)
-            others = " or ".join(option for option in options if option != taken)
-            sentences.append(f"{question} Guessed: {taken}. It could also be: {others}.")
-        return sentences
+    @property
+    def doubts(self) -> list[Question]:
+        return [question for question in self._asked.values() if question.is_doubt]
+
+    def neighbours(self, questions: Sequence[Question]) -> Iterator[tuple[Question, str, Reading]]:
+        """The readings that answer one more of these questions otherwise, the likelier answers first."""
+        free = [question for question in questions if question.text not in self.reading]
+        rivals = [(place, each, option) for each in free for place, option in enumerate(self.rivals(each))]
+        for _, question, option in sorted(rivals, key=lambda rival: (not rival[1].is_doubt, rival[0])):
+            yield question, option, self.reading | {question.text: option}
+
+    def in_words(self) -> Iterator[tuple[str, str]]:
+        """The first node and a sentence for each doubt that is open. One question may stand for many nodes."""
+        alike: dict[str, list[Question]] = {}
+        for question in self.doubts:
+            if question not in self.settled:
+                alike.setdefault(question.text, []).append(question)
+        for first, *others in alike.values():
+            rivals = f" It could also be: {some(self.rivals(first))}." if self.rivals(first) else ""
+            more = f" The same holds at {some([each.node for each in others])}." if others else ""
+            yield first.node, f"{first.text} Guessed: {self.taken(first)}.{rivals}{more}"

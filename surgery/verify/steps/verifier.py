@@ -16,12 +16,14 @@ from ...words import some
 from ..baseline import Baseline, Terms
 from ..difference import Tolerance, is_finite
 from ..sample_set import SampleSet
+from ..sizes.doubts import Doubts
+from ..sizes.other_shapes import OtherSizes
+from ..sizes.points import DynamicAxes, has_sizes, samples_at
+from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading
 from ..snapshot import Seeds, Snapshot
 from ..verdict import Verdict, Verification
 from .branches import unreached_rules, untaken_branches
 from .excuses import ONLY_FINITE, excusing
-from .other_shapes import OtherSizes, has_sizes, samples_at
-from .readings import DOUBTFUL, REFUTED, SOUND, best_reading
 
 Check = Callable[[SampleSet, Verification], None]
 
@@ -124,8 +126,7 @@ class StepVerifier:
 
     def _verify_once(self) -> Verification:
         verification, steps = Verification(), self._trace.steps
-        final = self._state(len(steps))
-        start = 0
+        final, start, self._has_independent_rows = self._state(len(steps)), 0, False
         # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
         dynamic = [step.number for step in steps if step.makes_dynamic] or [0]
         for promise, run in itertools.groupby(steps, lambda s: dynamic[0] <= s.number <= dynamic[-1] or s.promise):
@@ -141,6 +142,11 @@ class StepVerifier:
         if self._sample_set.expecting:
             self._sample_set.check_expected(final, verification, self._narrowing(0, len(steps)))
         self._sample_set.check_given_run(final, verification)
+        if self._engine.guesses.doubts and verification.verdict is not Verdict.FAILED:
+            self._trace.go_to(len(steps))
+            axes = DynamicAxes(self._engine.model, self._engine.sizing)
+            doubts = Doubts(self._engine.guesses, axes, self._has_independent_rows)
+            doubts.account([*map(axes.sizes_in, self._sample_set.expecting)], verification)
         verification.checked = list(dict.fromkeys(verification.checked))
         verification.findings = list(dict.fromkeys(verification.findings))
         return verification
@@ -221,7 +227,8 @@ class StepVerifier:
         before, after, model = self._state(start), self._state(end), self._engine.model
         self._progress("Running at the traced size and at others")
         self._trace.go_to(end)
-        traced, others = self._engine.sizing.reference, OtherSizes(model, after, self._engine.sizing, self._given)
+        axes = DynamicAxes(model, self._engine.sizing)
+        traced, others = axes.traced, OtherSizes(model, after, axes, self._given)
         samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
         original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
         wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
@@ -230,8 +237,11 @@ class StepVerifier:
             verification.checked.append(f"Equal to the original at its traced size, [{original.samples[-1].label}].")
         elif not self._sample_set.expecting:
             why = f"{', '.join(wrong_there)} shows it wrong" if wrong_there else "no size is known at which it works"
-            verification.cannot_check(f"the original is no reference: {why}. Give --samples with expected outputs.")
+            verification.cannot_check(
+                f"the original is no reference: {why}. Give --reference, or --samples with expected outputs."
+            )
         outcome = others.check(original, self._tolerance.allowing(self._narrowing(0, end).reached))
+        self._has_independent_rows = outcome.has_independent_rows
         if outcome.objection:
             verification.fail(f"The model is not dynamic: {outcome.objection}.{_left_fixed(model, traced)}")
         elif outcome.ran:

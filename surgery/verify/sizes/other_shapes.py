@@ -5,52 +5,24 @@ What must hold anyway: it runs, it stays finite, and the rows of a batch do not 
 
 from __future__ import annotations
 
-import contextlib
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
-from ...engine import Axis, Sizing, declared_as, namesakes
-from ...errors import SampleError
+from ...engine import Axis
 from ...facts import Facts, axes_in
 from ...files import Sample
 from ...graph import nodes_of, traits
 from ...runtime import Failure, Outputs
 from ..baseline import Baseline
 from ..difference import Tolerance, differences, is_finite
-from ..inputs.generation import generate
 from ..snapshot import Snapshot
+from .points import DynamicAxes, Namesakes, samples_at
 
-_BATCH_NAME = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
 _SAMPLES_PER_TRIAL = 2
 _MIXES_ROWS = {"DynamicQuantizeLinear", "If", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
-Sizes = Mapping[Axis, int]
-
-
-def samples_at(model: ir.Model, sizes: Sizes, given: Sequence[Sample]) -> list[Sample]:
-    """Generated samples in which these axes have these sizes."""
-    shapes = {
-        name: [
-            sizes.get((name, axis), size if isinstance(size, int) else size.value) for axis, size in enumerate(shape)
-        ]
-        for name, shape in ((value.name or "", value.shape) for value in model.graph.inputs)
-        if shape is not None
-    }
-    with contextlib.suppress(SampleError), declared_as(model.graph, shapes):
-        return [replace(sample, label=_label(sample)) for sample in next(generate(model, given), [])]
-    return []
-
-
-def _label(sample: Sample) -> str:
-    shapes = (f"{name} {'x'.join(map(str, np.shape(x)))}" for name, x in sample.inputs.items() if np.ndim(x))
-    return ", ".join(list(shapes)[:3])
-
-
-def has_sizes(sample: Sample, sizes: Sizes) -> bool:
-    return all(np.shape(sample.inputs.get(name, ()))[axis:][:1] == (size,) for (name, axis), size in sizes.items())
 
 
 @dataclass
@@ -60,25 +32,14 @@ class SizeCheck:
     """Runs that stop with an error. They are loud, and some sizes are beyond any model."""
     objection: str | None = None
     batch: str = ""
+    has_independent_rows: bool = False
 
 
 class OtherSizes:
     """Build it while the model is in the state that `snapshot` froze."""
 
-    def __init__(self, model: ir.Model, snapshot: Snapshot, sizing: Sizing, given: Sequence[Sample]) -> None:
-        self._snapshot, self._traced = snapshot, sizing.reference
-        axes = [
-            (value.name or "", index)
-            for value in model.graph.inputs
-            for index, size in enumerate(value.shape or ())
-            if not isinstance(size, int) and not value.is_initializer()
-        ]
-        groups = list(dict.fromkeys(tuple(namesakes(axis, model.graph)) for axis in axes))
-        inputs = {value.name: value for value in model.graph.inputs}
-        named = (g for g in groups if _BATCH_NAME.fullmatch(str((inputs[g[0][0]].shape or ())[g[0][1]])))
-        self._batch = next(named, next((g for g in groups if all(index == 0 for _, index in g)), ()))
-        if len(groups) == 1 and not _BATCH_NAME.fullmatch(str((inputs[axes[0][0]].shape or ())[axes[0][1]])):
-            self._batch = ()  # a lone axis with another name is as likely a length
+    def __init__(self, model: ir.Model, snapshot: Snapshot, axes: DynamicAxes, given: Sequence[Sample]) -> None:
+        self._snapshot, self._axes, self._batch = snapshot, axes, axes.batch
         self._mixes_rows = snapshot.is_random or _may_mix_rows(model, self._batch)
         counts = {np.shape(s.inputs[name])[axis] for s in given if s.outputs for name, axis in self._batch[:1]}
         # Expected outputs at several batch sizes say more than the rows do, as where a mean divides by the batch size.
@@ -86,22 +47,22 @@ class OtherSizes:
         self._trials: list[list[Sample]] = []
         for turn in range(3):
             sizes = {}
-            for place, group in enumerate(groups):
-                most = min((limit.most for limit in sizing.limits if limit.axis in group), default=2**31)
-                if size := self._size_for(group, turn, place, len(inputs[group[0][0]].shape or ()), most):
-                    sizes.update(dict.fromkeys(group, size))
+            for place, group in enumerate(axes.groups):
+                if size := self._size_for(group, turn, place):
+                    sizes.update(dict.fromkeys(group, axes.admitted(group, size)))
             self._trials.append(samples_at(model, sizes, given)[:_SAMPLES_PER_TRIAL])
 
-    def _size_for(self, group: tuple[Axis, ...], turn: int, place: int, rank: int, most: int) -> int | None:
-        traced = next((self._traced[axis] for axis in group if axis in self._traced), None)
+    def _size_for(self, group: Namesakes, turn: int, place: int) -> int | None:
+        traced = self._axes.traced_size(group)
         if group == self._batch:
-            return min(most, (5 if traced == 3 else 3, 4 if traced == 2 else 2, 1)[turn])
+            return (5 if traced == 3 else 3, 4 if traced == 2 else 2, 1)[turn]
+        most = self._axes.admitted(group, 4096)
         if traced is None:
             return None if most > 200 else max(most - turn, 1)
-        if rank >= 4:  # an image must still pass its strides
-            return min(most, (traced + 32 * place, 2 * traced, traced)[turn])
+        if self._axes.is_image(group):  # it must still pass its strides
+            return (traced + 32 * place, 2 * traced, traced)[turn]
         size = (traced + place, 2 * traced + 3, traced // 2 + place - 1)[turn]
-        return max(size if size <= most else most - turn - 1, 1)
+        return max(size if size <= most or most >= 4096 else most - turn - 1, 1)
 
     def check(self, original: Baseline, tolerance: Tolerance) -> SizeCheck:
         result = SizeCheck()
@@ -142,6 +103,7 @@ class OtherSizes:
                     result.objection = f"at [{sample.label}], row {row} run alone differs from the batch: {misses[0]}"
                 return
             result.batch = "A batched run equals the single runs." if places else ""
+            result.has_independent_rows = row == count - 1 and len(places) == len(whole)
 
     def _rows(self, sample: Sample, rows: Sequence[int]) -> Sample:
         inputs = dict(sample.inputs)

@@ -1,10 +1,10 @@
-"""Resize targets and pooling kernels that hold the traced size of an image or a signal."""
+"""Resize targets that hold the traced size of an image or a signal."""
 
 from fractions import Fraction
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, axes_in, require
+from surgery.rulekit import Builder, Size, axes_in, require, traits
 
 from ..analysis.conditions import resize_conditions, resized_axes
 from ..analysis.traced_dims import TracedDims, is_from_the_trace
@@ -25,10 +25,10 @@ def baked_resize(node: ir.Node, op: Builder) -> ir.Node:
     for condition in resize_conditions(node, dims):
         op.found(f"This Resize has a constant batch size, {condition.in_words(dims)}.")
         condition.require_traced(dims)
-    require(op.traced and is_from_the_trace(node), "no axis was freed")
+    require((op.traced or op.wants_dynamic) and is_from_the_trace(node), "no axis was freed")
     source, target = dims.shape(node.inputs[0]), resized_axes(node, dims)
     # A map that was pooled to one pixel has lost its size, but may be spread to that of an earlier tensor.
-    varying = [axis for axis in target if dims.is_traced(source[axis]) or (axis >= 2 and source[axis] == 1)]
+    varying = [axis for axis in target if not isinstance(source[axis], int) or (axis >= 2 and source[axis] == 1)]
     baked = {axis: size for axis, size in target.items() if isinstance(size, int) and axis in varying}
     kept = {axis: source[axis] for axis, size in baked.items() if axis < 2 and dims.was(source[axis], size)}
     spatial = {axis: size for axis, size in baked.items() if axis not in kept}
@@ -36,7 +36,10 @@ def baked_resize(node: ir.Node, op: Builder) -> ir.Node:
         f"What does Resize mean by {dims.listed(spatial.values())} for {dims.listed(source[a] for a in spatial)}?"
     )
     readings = _readings(node.inputs[0], spatial, dims)
-    read = target | kept | op.guess(question, {dims.listed(each.values()): each for each in readings})
+    along = [source[axis] for axis in spatial]
+    read = target | kept | dims.guess(question, {dims.listed(each.values()): each for each in readings}, along=along)
+    if len(readings) == 1 and any(map(axes_in, along)):
+        dims.doubt(question, "those numbers", along)
     require(read != target, "its sizes do not follow from a dynamic size")
     return op.copy(node, *node.inputs[:3], dims.vector(read.values()))
 
@@ -47,34 +50,22 @@ def _readings(x: ir.Value | None, target: dict[int, int], dims: TracedDims) -> l
         if len(dims.op.fact(value).shape or ()) == len(source):
             shape = dims.shape(value)
             is_akin = all(source[axis] == 1 or axes_in(shape[axis]) == axes_in(source[axis]) for axis in target)
-            if is_akin and all(dims.was(shape[axis], number) for axis, number in target.items()):
+            if is_akin and all(_may_have_been(shape[axis], number, dims) for axis, number in target.items()):
                 readings.append({axis: shape[axis] for axis in target})
+    literal: dict[int, Size] = dict(target.items())
+    # Models that take any image begin by resizing it to a square.
+    is_first = not any(each.op_type in traits.PRODUCTS for each in nearest(x))
+    is_square = len(set(target.values())) == 1
+    if not all(source[axis] == 1 or dims.is_traced(source[axis]) for axis in target):
+        factors = [{axis: source[axis] * a // b for axis in target} for a, b in ((2, 1), (4, 1), (1, 2), (1, 4))]
+        return [*readings[::-1][: not is_first and not is_square], literal, *readings[::-1], *factors]
     ratios = {axis: Fraction(number, dims.number(source[axis])) for axis, number in target.items()}
     scaled = {axis: source[axis] * ratio.numerator // ratio.denominator for axis, ratio in ratios.items()}
     is_round = all(ratio.denominator <= _FINEST_RATIO and 1 in ratio.as_integer_ratio() for ratio in ratios.values())
-    literal: dict[int, Size] = dict(target.items())
     # The earliest tensor is the skip connection, and the later ones may be the decoder's own.
-    return [*reversed(readings), *([scaled, literal] if is_round else [literal, scaled])]
+    ranked = [*reversed(readings), *([scaled, literal] if is_round else [literal, scaled])]
+    return [literal, *ranked] if is_first and is_square else ranked
 
 
-@dynamic_rule("baked-pool", root=("AveragePool", "MaxPool"))
-def baked_pool(node: ir.Node, op: Builder) -> ir.Value:
-    """This pool's kernel is the traced size of its input, as when a global pool is exported.
-
-    It becomes a global pool. A kernel that merely happens to fit looks the same, so this is a guess.
-    """
-    require(op.traced and is_from_the_trace(node), "no axis was freed")
-    dims, kernel = TracedDims(op), op.attr(node, "kernel_shape")
-    spatial = dims.shape(node.inputs[0])[2:]
-    whole = [axis for axis, size in enumerate(spatial) if dims.number(size) == kernel[axis]]
-    is_plain = not any(op.attr(node, "pads", ())) and "SAME" not in op.attr(node, "auto_pad")
-    strides = op.attr(node, "strides", kernel)
-    covers = all(axis in whole or length == 1 == strides[axis] for axis, length in enumerate(kernel))
-    require(is_plain and covers and len(node.outputs) == 1, "its kernel does not cover the traced input")
-    require(any(dims.is_traced(spatial[axis]) and kernel[axis] > 1 for axis in whole), "it pools no dynamic axis")
-    question = f"What is the kernel {list(kernel)} of a pool over {dims.listed(spatial)}?"
-    require(op.guess(question, {"the whole input": True, "that size": False}), "its kernel is taken as it is")
-    is_mean = node.op_type == "AveragePool"
-    if len(whole) == len(spatial):
-        return (op.GlobalAveragePool if is_mean else op.GlobalMaxPool)(node.inputs[0])
-    return (op.ReduceMean if is_mean else op.ReduceMax)(node.inputs[0], axes=[axis + 2 for axis in whole])
+def _may_have_been(size: Size, number: int, dims: TracedDims) -> bool:
+    return dims.was(size, number) if dims.is_traced(size) else bool(axes_in(size))

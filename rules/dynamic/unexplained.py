@@ -1,0 +1,142 @@
+"""The end of the account: what meets a dynamic axis, and no rule has rewritten, questioned or shown to be harmless."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.rulekit import MODEL, Builder, Refusal, Size, nested, operator_of, product, require, traits
+
+from .analysis.contents import traced_contents
+from .analysis.ties import ties_of
+from .analysis.traced_dims import TracedDims, is_from_the_trace, is_traced_constant
+from .constants.indices import is_a_step
+from .declaration import dynamic_rule
+
+Doubt = tuple[str, list[Size]]
+"""A question, and the sizes that its answer may follow."""
+_SMALLEST_TELLING = 3
+_BY_INDEX = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_WITH_WEIGHTS = {*traits.PRODUCTS, *traits.NORMALIZATIONS, "BatchNormalization", "GRU", "LSTM", "MatMulInteger", "RNN"}
+_SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale", "value")
+
+
+@dynamic_rule("unexplained-constant", root=MODEL, last=True)
+def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+    """A constant may follow from the traced sizes, and no rule can say how.
+
+    These are stored indices into a dynamic axis, stored tensors and attributes that have a traced size, and whatever
+    lies along an axis that was traced at size 1. Each is reported as a guess, and nothing is changed.
+    """
+    require(op.wants_dynamic, "no axis was freed")
+    dims = TracedDims(op)
+    for size in dims.freed():
+        if dims.was(size, 1):
+            question = f"What did the export leave out because {dims.words(size)} was 1, such as a mask or a loop?"
+            dims.doubt(question, "nothing", [size])
+    for node in nested(model.graph):
+        for find in _FINDERS:
+            with contextlib.suppress(Refusal):
+                for question, along in find(node, dims):
+                    dims.doubt(question, "the same at every size", along, node)
+    for value in model.graph.outputs:
+        for question, along in _with_traced_size(value, range(len(op.fact(value).shape or ())), dims):
+            dims.doubt(question, "the same at every size", along, value.producer())
+    yield from ()
+
+
+def _stored_indices(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    op = dims.op
+    require(operator_of(node) in _BY_INDEX and node.inputs[1], "it has no indices")
+    indices, shape = require(node.inputs[1], "it has no indices"), dims.shape(node.inputs[0])
+    require(is_traced_constant(indices, node, op), "its indices are computed")
+    depth = dims.number(op.shape(indices)[-1]) if node.op_type.endswith("ND") else 0
+    sizes = shape[op.attr(node, "batch_dims", 0) :][:depth] if depth else [shape[op.attr(node, "axis")]]
+    array = traced_contents(indices, dims).reshape(-1, depth or 1)
+    moving = [size for size, each in zip(sizes, array.T, strict=True) if not np.isin(each, (-1, 0)).all()]
+    is_asked_already = node.op_type == "Gather" and array.size == 1 and not is_a_step(node, op)
+    if (moving := [size for size in moving if not isinstance(size, int)]) and not is_asked_already:
+        yield f"Which positions along {dims.listed(moving)} does a {node.op_type} with stored indices mean?", moving
+
+
+def _stored_tensors(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """An axis that is tied to one of the data has been checked against that. Any other is the constant's own."""
+    op = dims.op
+    require(not all(op.fact(value).fixed for value in node.outputs), "a later node reads the result")
+    require(operator_of(node) not in _WITH_WEIGHTS and op.fact(node.outputs[0]).items is None, "those are weights")
+    for index, value in enumerate(node.inputs):
+        is_table = index == 0 and node.op_type in ("Gather", "Slice")
+        if value and not is_table and is_traced_constant(value, node, op) and op.fact(value).items is None:
+            free = set(range(op.rank(value))) - _tied_to_data(node, index, dims)
+            yield from _with_traced_size(value, sorted(free), dims)
+            if node.op_type == "Concat":
+                yield from _padding(node, value, dims)
+
+
+def _tied_to_data(node: ir.Node, index: int, dims: TracedDims) -> set[int]:
+    def is_data(member: tuple[int, int]) -> bool:
+        value = node.inputs[member[0]]
+        return not dims.op.fact(value).fixed and dims.shape(value)[member[1]] != 1
+
+    ties = (tie for tie in ties_of(node, dims.op) if any(map(is_data, tie.members)))
+    return {axis for tie in ties for at, axis in tie.members if at == index}
+
+
+def _with_traced_size(value: ir.Value, axes: range | list[int], dims: TracedDims) -> Iterator[Doubt]:
+    fact = dims.op.fact(value)
+    for number in (fact.shape[axis] for axis in axes if fact.fixed and fact.shape):
+        lengths = [size for size in dims.freed() if dims.number(size) >= _SMALLEST_TELLING]
+        matches = [
+            size for size in (*lengths, product(lengths[-2:])) if dims.is_traced(size) and dims.was(size, number)
+        ]
+        if matches:
+            yield f"What is the size {number} of the stored tensor {dims.listed(fact.shape or ())}?", matches
+
+
+def _padding(node: ir.Node, value: ir.Value, dims: TracedDims) -> Iterator[Doubt]:
+    axis = dims.op.attr(node, "axis")
+    joined, length = dims.shape(node.outputs[0])[axis], dims.number(dims.shape(value)[axis])
+    if not isinstance(joined, int) and length > 1 and len(np.unique(traced_contents(value, dims))) == 1:
+        yield f"How long is the filling of {length} that a Concat adds to {dims.words(joined - length)}?", [joined]
+
+
+def _attributes(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    require(is_from_the_trace(node) and node.op_type != "Constant", "a rule wrote it")
+    for name in node.attributes.keys() & {*_SCALE_ATTRIBUTES, "output_shape"}:
+        setting = dims.op.attr(node, name)
+        for number in np.ravel(setting.numpy() if isinstance(setting, ir.TensorProtocol) else setting).astype(float):
+            lengths = (size for size in dims.freed() if dims.number(size) >= _SMALLEST_TELLING)
+            matches = [s for s in lengths if np.isclose(dims.number(s) ** np.array([1, -1, 0.5, -0.5]), number).any()]
+            if matches or (name == "output_shape" and not dims.op.fact(node.inputs[0]).fixed):
+                yield f"What is the {name} {number:g} of a {node.op_type}?", matches or dims.dynamic()
+
+
+def _scales(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """`scale_factor=224 / h` leaves a scale that nobody would write."""
+    require(node.op_type == "Resize" and is_from_the_trace(node), "it is no Resize")
+    scales, shape = dims.op.attr(node, "scales") or (), dims.shape(node.inputs[0])
+    for axis, scale in zip(dims.op.attr(node, "axes") or range(len(shape)), scales, strict=False):
+        if not isinstance(shape[axis], int) and scale * 4 % 1 and 1 / scale % 1:
+            yield f"What is the scale {scale:g} of a Resize along {dims.words(shape[axis])}?", [shape[axis]]
+
+
+def _unseen(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """The other rules cannot tell which axis a constant meets where the rank is unknown."""
+    op = dims.op
+    if operator_of(node) in ("Gather", "Pad", "Reshape", "Resize", "Slice", "Split", "TopK") and is_from_the_trace(
+        node
+    ):
+        numbers = {item for value in node.inputs[1:] if value for item in op.fact(value).items or ()}
+        matches = [size for size in dims.freed() if dims.number(size) > 1 and dims.number(size) in numbers]
+        if matches and op.fact(node.inputs[0]).shape is None:
+            yield f"Are the constants of a {node.op_type} traced sizes? The shape of its input is unknown.", matches
+
+
+_FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
+    _stored_indices,
+    _stored_tensors,
+    _attributes,
+    _scales,
+    _unseen,
+)

@@ -1,0 +1,72 @@
+"""Which of the rules' doubts the runs have settled, and which further sizes would settle the rest."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+from ...engine import Axis, Guesses, InputSizes, Question
+from ...words import counted
+from ..verdict import Verification
+from .points import DynamicAxes
+
+Need = Callable[[Sequence[InputSizes]], bool]
+"""Whether expected outputs at these sizes rule out one way in which a guess could be wrong."""
+_MOST_ADVISED = 3
+
+
+class Doubts:
+    def __init__(self, guesses: Guesses, axes: DynamicAxes, has_independent_rows: bool = False) -> None:
+        """Where a batch gave what its rows give alone, a trace at batch 1 speaks for every batch size."""
+        self._guesses, self._axes, self.points = guesses, axes, axes.points()
+        is_covered = has_independent_rows and axes.traced_size(axes.batch) == 1
+        self._covered = dict.fromkeys(axes.batch if is_covered else (), 1)
+        self._needs = {question: list(self._needs_of(question)) for question in guesses.doubts}
+
+    def _needs_of(self, question: Question) -> Iterator[Need]:
+        along = set(self._axes.names) if question.along is None else question.along
+        for group in self._axes.groups:
+            if along.intersection(group).difference(self._covered):
+                yield functools.partial(_moves, group[0], self._axes.traced_size(group))
+        for rival in self._guesses.rivals(question) if question.outcome else ():
+            need = functools.partial(_tells_apart, question, self._guesses.taken(question), rival)
+            # Rivals that agree at every size that we would try are one reading in two spellings.
+            if need([{**point, **self._covered} for point in self.points]):
+                yield need
+        if not question.outcome and not (along and along.issubset(self._covered)):
+            yield bool
+
+    def unmet(self, seen: Sequence[InputSizes]) -> list[Need]:
+        return [need for needs in self._needs.values() for need in needs if not need(seen)]
+
+    def advice(self, seen: Sequence[InputSizes]) -> list[InputSizes]:
+        """A few further sizes that settle as much as any."""
+        more: list[InputSizes] = []
+        while len(more) < _MOST_ADVISED and (needs := self.unmet([*seen, *more])):
+            left = [point for point in self.points if point not in more]
+            if not left:
+                break
+            more.append(max(left, key=lambda point: sum(need([*seen, *more, point]) for need in needs)))
+        return more
+
+    def account(self, seen: Sequence[InputSizes], verification: Verification) -> None:
+        """`seen` are the sizes at which the result gave the expected outputs."""
+        self._guesses.settled = {each for each, needs in self._needs.items() if all(need(seen) for need in needs)}
+        left = {question.text for question in self._needs if question not in self._guesses.settled}
+        if settled := {question.text for question in self._guesses.settled if self._needs[question]} - left:
+            verification.checked.append(f"The expected outputs settle {counted(len(settled), 'guess', 'guesses')}.")
+        if left:
+            sizes = " and at ".join(filter(None, map(self._axes.in_words, self.advice(seen))))
+            remedy = f" at {sizes}. A further export at such sizes lets `surgery merge` settle it too" if sizes else ""
+            verification.cannot_check(
+                f"the file does not settle {counted(len(left), 'guess', 'guesses')}. "
+                f"Give --reference, or --samples with expected outputs{remedy}."
+            )
+
+
+def _moves(axis: Axis, traced: int | None, seen: Sequence[InputSizes]) -> bool:
+    return len({traced, *(sizes.get(axis) for sizes in seen)} - {None}) > 1
+
+
+def _tells_apart(question: Question, taken: str, rival: str, seen: Sequence[InputSizes]) -> bool:
+    return any(question.tells_apart(taken, rival, sizes) for sizes in seen)
