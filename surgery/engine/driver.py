@@ -271,6 +271,8 @@ class Engine:
         for node in (*self._touched, *edit.removed):
             op._screened.pop(node, None)
         step = self.trace.record(rule, subject, label, fault, op._severity or rule.severity, edit, self.facts)
+        if step.makes_dynamic:
+            self.guesses.forget(root, nested(edit.removed), nested(edit.added))
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         self._descent.update(dict.fromkeys(nested(edit.added), descent))
         if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:

@@ -1,8 +1,10 @@
 """The simple functions of the traced sizes that a stored number may be, and how much each match is worth."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -30,18 +32,34 @@ _RECIPROCAL = Form("1 / ({})", lambda size: 1 / size, lambda op, size: op.Recipr
 _ROOT = Form("sqrt({})", math.sqrt, lambda op, size: op.Sqrt(size))
 _RECIPROCAL_ROOT = Form("1 / sqrt({})", lambda size: size**-0.5, lambda op, size: op.Reciprocal(op.Sqrt(size)))
 SCALES = ITSELF, _RECIPROCAL, _ROOT, _RECIPROCAL_ROOT
+CORRECTIONS = (
+    Form("n / (n - 1) for n = {}", lambda size: size / (size - 1), lambda op, size: op.Div(size, op.Sub(size, 1))),
+    Form("(n - 1) / n for n = {}", lambda size: (size - 1) / size, lambda op, size: op.Div(op.Sub(size, 1), size)),
+)
+"""They turn one estimate of a variance into the other."""
 FLOAT_FORMS = (
     *SCALES,
     Form("2 / ({})", lambda size: 2 / size, lambda op, size: op.Div(2, size)),
     Form("({}) / 2", lambda size: size / 2, lambda op, size: op.Div(size, 2)),
-    Form("n / (n - 1) for n = {}", lambda size: size / (size - 1), lambda op, size: op.Div(size, op.Sub(size, 1))),
-    Form("(n - 1) / n for n = {}", lambda size: (size - 1) / size, lambda op, size: op.Div(op.Sub(size, 1), size)),
+    *CORRECTIONS,
     Form("sqrt(2 / ({}))", lambda size: (2 / size) ** 0.5, lambda op, size: op.Sqrt(op.Div(2, size))),
     Form("log({})", math.log, lambda op, size: op.Log(size)),
     Form("1 / log({})", lambda size: 1 / math.log(size), lambda op, size: op.Reciprocal(op.Log(size))),
     Form("log2({})", math.log2, lambda op, size: op.Div(op.Log(size), math.log(2))),
     Form("pi / ({})", lambda size: math.pi / size, lambda op, size: op.Div(math.pi, size)),
     Form("2 pi / ({})", lambda size: math.tau / size, lambda op, size: op.Div(math.tau, size)),
+)
+
+
+_PARTS: tuple[Callable[[Any], Any], ...] = (
+    lambda n: n,
+    lambda n: n - 1,
+    lambda n: n + 1,
+    lambda n: n // 2,
+    lambda n: 2 * n,
+    lambda n: n * (n + 1) // 2,
+    lambda n: n * n,
+    lambda n: n * (n - 1),
 )
 
 
@@ -119,6 +137,7 @@ class Surroundings:
         facts = dict.fromkeys(self._dims.op.fact(value).shape for value in self._values)
         return (tuple(map(self._dims.plain, shape)) for shape in facts if shape)
 
+    @functools.cached_property
     def sizes(self) -> list[Size]:
         """The nearest first: single axes, and then the products of neighbouring ones."""
         shapes = list(self.shapes())
@@ -128,6 +147,7 @@ class Surroundings:
         found = dict.fromkeys([*self.summed, *single, *self._dims.dynamic(), *joined])
         return [size for size in found if axes_in(size) and is_formula(size)]
 
+    @functools.cached_property
     def fixed_sizes(self) -> set[int]:
         return {size for shape in self.shapes() for size in shape if isinstance(size, int)}
 
@@ -140,15 +160,19 @@ def _multiplies(node: ir.Node) -> bool:
     return operator_of(node) in traits.MOVES_DATA | traits.CASTS | {"Abs", "Div", "Mul", "Neg", "Pow", "Sqrt"}
 
 
-def formulas(near: Surroundings, dims: TracedDims, is_float: bool) -> Iterator[Formula]:
-    """All that are tried for a number, the simplest first."""
-    sizes, forms = near.sizes(), FLOAT_FORMS if is_float else (ITSELF,)
-    for form in forms:
-        yield from (Formula(size + offset, form) for offset in (0, -1) for size in sizes)
-    for size in sizes:
-        yield from map(Formula, (size + 1, size // 2, 2 * size, size * (size + 1) // 2, size * size, size * (size - 1)))
-    lengths = dims.freed() if is_float else ()
-    yield from (Formula(a, ITSELF, b) for a in lengths for b in lengths if a != b and dims.number(b) > 1)
+def formulas_for(number: float, tolerance: float, near: Surroundings, dims: TracedDims) -> Iterator[Formula]:
+    """Those that give the number at the traced sizes, the simplest first. An integer has no tolerance."""
+    traced = {size: dims.number(size) for size in near.sizes if dims.is_traced(size)}
+    forms = FLOAT_FORMS if tolerance else (ITSELF,)
+    kinds = [*((form, part) for form in forms for part in _PARTS[:2]), *((ITSELF, part) for part in _PARTS[2:])]
+    for form, part in kinds:
+        for size, length in traced.items():
+            if (argument := part(length)) > 1 and math.isclose(form.compute(argument), number, rel_tol=tolerance):
+                yield Formula(part(size), form)
+    lengths = [size for size in dims.freed() if dims.number(size) > 1] if tolerance else []
+    for above, below in itertools.permutations(lengths, 2):
+        if math.isclose(dims.number(above) / dims.number(below), number, rel_tol=tolerance):
+            yield Formula(above, ITSELF, below)
 
 
 def is_ordinary(number: float, fixed_sizes: set[int]) -> bool:

@@ -9,7 +9,7 @@ from ..analysis.traced_dims import TracedDims, is_from_the_trace
 from ..declaration import dynamic_rule
 
 
-@dynamic_rule("baked-count", root="TopK", only_if_asked=True)
+@dynamic_rule("baked-count", root="TopK")
 def baked_count(node: ir.Node, op: Builder) -> ir.Node:
     """This TopK takes a constant number of the elements of a dynamic axis, which may have been a share of it.
 

@@ -23,7 +23,7 @@ class _Reading(NamedTuple):
     is_likely: bool = False
 
 
-@dynamic_rule("baked-pad", root="Pad", last=True, only_if_asked=True)
+@dynamic_rule("baked-pad", root="Pad", last=True)
 def baked_pad(node: ir.Node, op: Builder) -> ir.Value:
     """This Pad adds to a dynamic axis what the traced size needed.
 
@@ -87,7 +87,8 @@ def _readings(node: ir.Node, stored: Amounts, dims: TracedDims) -> Iterator[_Rea
     yield from fitting(f"up to the {dims.listed(partners.values())} that it meets", partners, dims.op.traced != {})
     demanded = _divisors(node, [padded[axis] for axis in stored], dims)
     for step in dict.fromkeys([*sorted(demanded, reverse=True), *_MULTIPLES]):
-        if all(0 <= total < step for total in totals.values()):
+        is_whole = all(shape[axis] // step * step == shape[axis] for axis in stored)
+        if all(0 <= total < step for total in totals.values()) and not is_whole:
             wanted = {axis: (shape[axis] + step - 1) // step * step for axis in stored}
             is_likely = step in demanded and (step > 2 or not _is_for_a_kernel(node, stored, dims))
             yield from fitting(f"up to a multiple of {step}", wanted, is_likely)
@@ -99,6 +100,7 @@ def _readings(node: ir.Node, stored: Amounts, dims: TracedDims) -> Iterator[_Rea
     if all(dims.is_traced(shape[axis]) for axis in stored):
         fixed: dict[int, Size] = {axis: dims.number(padded[axis]) for axis in stored if totals[axis]}
         is_round = all(size % 8 == 0 or size % 10 == 0 for size in map(dims.number, fixed.values()))
+        is_round &= dims.was_fixed(sum(shape[axis] for axis in stored))
         is_likely = is_round and max(totals.values()) > 4 and not _is_for_a_kernel(node, stored, dims)
         yield from fitting(f"up to {list(fixed.values())}", fixed, is_likely)
 

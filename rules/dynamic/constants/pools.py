@@ -66,7 +66,7 @@ def _readings(
         require(not all(isinstance(spatial[axis], int) for axis in pooled), "it pools no dynamic axis")
         return [pooled], [bins], True
     # Nobody writes a kernel of 1, and TorchScript gives only an adaptive pool no `pads`.
-    is_marked = not pooled or not {"pads", "auto_pad"} & node.attributes.keys()
+    is_marked = not pooled or (dims.op.model.producer_name == "pytorch" and "pads" not in node.attributes)
     is_few = max(bins.values()) <= _MOST_BINS
     is_large = max(kernel) > 2 or (node.op_type == "AveragePool" and is_few)
     is_likely = dims.was_fixed(product(spatial)) and (not pooled or (is_few and (is_marked or max(kernel) > 4)))

@@ -54,7 +54,7 @@ def _readings(x: ir.Value | None, target: dict[int, int], dims: TracedDims) -> l
                 readings.append({axis: shape[axis] for axis in target})
     literal: dict[int, Size] = dict(target.items())
     # Models that take any image begin by resizing it to a square.
-    is_first = not any(each.op_type in traits.PRODUCTS for each in nearest(x))
+    is_first = 1 not in source[2:] and not any(each.op_type in traits.PRODUCTS for each in nearest(x))
     is_square = len(set(target.values())) == 1
     if not all(source[axis] == 1 or dims.is_traced(source[axis]) for axis in target):
         factors = [{axis: source[axis] * a // b for axis in target} for a, b in ((2, 1), (4, 1), (1, 2), (1, 4))]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, axes_in, from_atom, made_by, product, require, terms_of
+from surgery.rulekit import Builder, Size, axes_in, downstream, from_atom, made_by, product, require, terms_of, traits
 
 from ..analysis.conditions import require_unguarded, split_condition
 from ..analysis.cuts import Cut, cuts_of
@@ -16,6 +16,7 @@ from ..declaration import dynamic_rule
 _TO_THE_END = 2**63 - 1
 _LONGEST_AXIS = 2**24
 _NEAR_AN_END = 2
+_AFTER_A_CROP = traits.UNARY | traits.CASTS | {"Clip", "Identity", "Slice", "Transpose"}
 Meaning = tuple[str, Size, bool]
 """A bound in words and as a size, and whether it is likelier than the number itself."""
 
@@ -151,10 +152,16 @@ def _meanings_at_any_size(bound: int, node: ir.Node, axis: int, dims: TracedDims
     size = dims.shape(node.inputs[0])[axis]
     for other in dims.dynamic():
         if other != size and (is_part := axes_in(other) <= axes_in(size)) | (min(axes_in(other))[1] > 0):
-            yield dims.words(other), other, is_part and bound > _NEAR_AN_END and _is_padded(node)
+            yield dims.words(other), other, is_part and bound > _NEAR_AN_END and _is_last_crop(node)
     if bound > 0:
         yield from (("the end", _TO_THE_END, False), ("the middle", size // 2, False))
         yield from ((f"{back} before the end", -back, False) for back in range(1, 5))
+
+
+def _is_last_crop(node: ir.Node) -> bool:
+    """Whether it cuts a padded tensor on its way out of the model."""
+    after = downstream(node.outputs, lambda each: each.op_type in _AFTER_A_CROP)
+    return all(each.op_type in _AFTER_A_CROP for each in after) and _is_padded(node)
 
 
 def _is_padded(node: ir.Node) -> bool:

@@ -24,6 +24,7 @@ from ...graph import (
     label_of,
     nested,
     operator_of,
+    origin_of,
 )
 from ...runtime import Runner
 from ...targets import Target
@@ -255,5 +256,5 @@ class Builder(Drafter):
         self, text: str, options: list[str], node: ir.Node | None, along: Iterable[Axis] | None, *rest: Any
     ) -> str:
         node, axes = node or self._node, None if along is None else frozenset(along)
-        question = Question(text, label_of(node) if node else "", options, axes, *rest)
+        question = Question(text, label_of(node) if node else "", node and origin_of(node), options, axes, *rest)
         return self._guesses.answer(question) if self._guesses else options[0]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
+from ...graph import origin_of
 from ...words import some
 from ..sizing import Axis, InputSizes
 
@@ -16,6 +19,8 @@ Reading = dict[str, str]
 class Question:
     text: str
     node: str
+    origin: ir.Node | None
+    """The node of the original that it is about."""
     options: Sequence[str]
     """The likeliest first. One alone has no rival that a rule could draft, and may be wrong all the same."""
     along: frozenset[Axis] | None = None
@@ -42,6 +47,12 @@ class Guesses:
         """A rule may ask again once others have repaired what lies before its node. The latest options count."""
         self._asked[question.text, question.node] = question
         return self.taken(question)
+
+    def forget(self, root: ir.Node | None, removed: Iterable[ir.Node], added: Iterable[ir.Node]) -> None:
+        """Where a repair does away with nodes, as rolling a loop does, those that it did not copy leave no doubt."""
+        gone = {node for node in removed if node is not root}
+        gone -= {origin_of(node) for node in added if node.op_type == origin_of(node).op_type}
+        self._asked = {key: each for key, each in self._asked.items() if each.origin not in gone}
 
     def taken(self, question: Question) -> str:
         wanted = self.reading.get(question.text)

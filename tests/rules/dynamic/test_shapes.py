@@ -63,7 +63,10 @@ def errors(result, rule):
 )
 def test_a_static_export_matches_pytorch_at_other_sizes(name, shapes, output, limit):
     result = surgery.fix(FIXTURES / "traced" / f"{name}.onnx", shapes=shapes)
-    assert (result.verdict, result.dropped, messages(result, "guess")) == ("passed", [], [])
+    # Of the causal model's table of positions only the traced rows are left, and nothing shows which come first.
+    doubts = int(name.startswith("causal"))
+    verdict = "unchecked" if doubts else "passed"
+    assert (result.verdict, result.dropped, len(messages(result, "guess"))) == (verdict, [], doubts)
     for feed, wanted in references(name.partition(".")[0]):
         np.testing.assert_allclose(run(result.model, feed, optimize=True)[0], wanted, atol=2e-4 * abs(wanted).max())
     assert declared(result.model.graph.output[0]) == output
@@ -100,10 +103,11 @@ def test_a_size_beyond_a_table_is_not_pinned():
 
 def test_a_sample_settles_whether_a_number_was_a_size():
     path = FIXTURES / "traced" / "scaled.ts_dyn_b2s5.onnx"
-    assert "Guessed: that number" in messages(surgery.fix(path, dynamic=True), "guess")[0]
+    guessed = surgery.fix(path, dynamic=True)
+    assert (guessed.verdict, "Guessed: seq" in messages(guessed, "guess")[0]) == ("unchecked", True)
     (feed, wanted), (other_feed, other_wanted) = references("scaled")
-    result = surgery.fix(path, dynamic=True, samples=[{**feed, "y": wanted}])
-    assert "Guessed: seq" in messages(result, "guess")[0]
+    result = surgery.fix(path, dynamic=True, samples=[{**feed, "y": wanted}, {**other_feed, "y": other_wanted}])
+    assert messages(result, "guess") == []
     assert_close(run(result.model, other_feed), [other_wanted])
 
 
