@@ -72,8 +72,8 @@ def pin_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     for limit in op.limits:
         for name, axis in namesakes(limit.axis, model.graph):
             asked = op.shapes[name][axis] if name in op.shapes else None
-            if isinstance(asked, int) and asked > limit.most:
-                op.found(f"`--shape` asks for {asked} along axis {axis} of {name}, which may be at most {limit.most}.")
+            if isinstance(asked, int) and not limit.admits(asked):
+                op.found(f"`--shape` asks for {asked} along axis {axis} of {name}, which {limit.condition}.")
                 raise Refusal(limit.why)
     for value, wanted in requested:
         op.annotate(value, value.dtype, wanted)

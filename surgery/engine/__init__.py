@@ -4,6 +4,7 @@ from .adapters import RuleLike
 from .cutting import cut
 from .drafting.guesses import Guesses, Question, Reading
 from .driver import Engine
+from .limits import Limit
 from .narrowing import Narrowing, narrowing_of
 from .parameters import named_parameters, running_statistics, values_to_keep
 from .rebuilding import InterfaceBuilder, rebuilding

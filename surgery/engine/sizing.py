@@ -10,26 +10,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ..errors import UsageError
+from .limits import LARGEST_SIZE, Axis, Limit
 
-Axis = tuple[str, int]
-"""An input's name, and an index into its shape."""
 InputSizes = Mapping[Axis, int]
 Shapes = Mapping[str, tuple[int | str, ...]]
-LIMITS_KEY = "surgery.limits"
-_LARGEST = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Limit:
-    axis: Axis
-    most: int
-    why: str
-
-    def admits(self, size: int) -> bool:
-        return size <= self.most
-
-    def __str__(self) -> str:
-        return f"Axis {self.axis[1]} of {self.axis[0]} may be at most {self.most}: {self.why}."
 
 
 @dataclass
@@ -62,6 +46,12 @@ def namesakes(axis: Axis, graph: ir.Graph) -> list[Axis]:
     return [other for other, name in names.items() if name and name == names.get(axis)] or [axis]
 
 
+def name_of(axis: Axis, graph: ir.Graph) -> str:
+    """Its dimension name, if it has one."""
+    sizes = (size for value in graph.inputs if value.name == axis[0] for size in (value.shape or ())[axis[1] :])
+    return getattr(next(sizes, None), "value", None) or ""
+
+
 @contextlib.contextmanager
 def declared_as(graph: ir.Graph, shapes: Mapping[str, Sequence[int | str | None]]) -> Iterator[None]:
     """For a moment, give inputs other shapes: to read or to generate samples for those."""
@@ -92,11 +82,11 @@ def read_shapes(given: Iterable[str | Mapping[str, Sequence[int | str]]], graph:
 
 def _size(name: str, given: int | str) -> int | str:
     text = str(given).strip()
-    if text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= _LARGEST:
+    if text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= LARGEST_SIZE:
         return int(text)
     if text.isidentifier():
         return text
-    raise UsageError(f"--shape {name}: '{text}' is neither a size from 0 to {_LARGEST} nor a name such as batch")
+    raise UsageError(f"--shape {name}: '{text}' is neither a size from 0 to {LARGEST_SIZE} nor a name such as batch")
 
 
 def _check_against(graph: ir.Graph, name: str, rank: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -28,8 +29,9 @@ from ...graph import (
 )
 from ...runtime import Runner
 from ...targets import Target
+from ..limits import LIMITS_KEY, Limit, in_metadata, with_limit
 from ..rule import Severity, require
-from ..sizing import LIMITS_KEY, Axis, InputSizes, Limit, Shapes, Sizing, namesakes
+from ..sizing import Axis, InputSizes, Shapes, Sizing, name_of, namesakes
 from .calls import call_as_model, function_of
 from .extract import evaluate
 from .guesses import Guesses, Question
@@ -212,13 +214,32 @@ class Builder(Drafter):
     def limits(self) -> Sequence[Limit]:
         return self._sizing.limits
 
-    def limit(self, axis: Axis, most: int, why: str) -> None:
-        """Plan to state, in the report and in the model's metadata, how long an input axis may be."""
-        alike, limits = namesakes(axis, self.model.graph), self._planned("limits")
-        if not any(limit.axis in alike and limit.most <= most for limit in limits):
-            limits = (*(limit for limit in limits if limit.axis not in alike), Limit(alike[0], most, why))
+    def limit(
+        self,
+        axis: Axis,
+        most: int | None,
+        why: str,
+        *,
+        least: int = 0,
+        multiple_of: int = 1,
+        remainders: Iterable[int] = (0,),
+    ) -> None:
+        """Plan to state, in the report and in the model's metadata, which sizes an input axis may have.
+
+        With `multiple_of`, a division by that must leave one of the `remainders`.
+        """
+        alike, before = namesakes(axis, self.model.graph), self._planned("limits")
+        plain = Limit(alike[0], why, name=name_of(axis, self.model.graph))
+        limits = before
+        for limit in (
+            dataclasses.replace(plain, most=plain.most if most is None else most),
+            dataclasses.replace(plain, least=least),
+            dataclasses.replace(plain, multiple_of=multiple_of, remainders=tuple(sorted(remainders))),
+        ):
+            limits = limits if plain.implies(limit) else with_limit(limits, limit, alike)
+        if limits != before:
             self._plan.assignments.append((self._sizing, "limits", limits))
-            self._plan.metadata[LIMITS_KEY] = " ".join(map(str, limits))
+            self._plan.metadata[LIMITS_KEY] = in_metadata(limits)
 
     def _planned(self, name: str) -> Any:
         planned = (
