@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..engine import Finding, Severity
-from ..engine.sizing import LIMITS_KEY
+from ..engine.limits import LIMITS_KEY
 from ..errors import UsageError
 from ..pipeline.results import Result
 from ..verify import Verdict
