@@ -23,6 +23,8 @@ _REASONS = 3
 
 
 def share_out(options: Options, models: Models) -> dict[str, Options]:
+    if options.reference is not None and len(models) > 1:
+        raise UsageError("--reference stands for one model; fix each model with its own")
     shares: dict[str, dict[str, Any]] = {name: {} for name in models}
 
     def share(key: str, items: Iterable[T], attempt: Callable[[T, str], object]) -> None:

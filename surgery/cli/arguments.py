@@ -125,7 +125,7 @@ _CHOOSING = (
     "--freeze",
 )
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
-_DEBUGGING = ("--training-python", "--no-verify", "--strict", "--force")
+_DEBUGGING = ("--reference", "--training-python", "--no-verify", "--strict", "--force")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -172,7 +172,9 @@ def parser() -> argparse.ArgumentParser:
 
     choosing = (option for option in _CHOOSING if option != "--dynamic")
     writing = (*_RUNNING, "--no-verify", "--strict", "--force")
-    merge = command("merge", "join traces of one module into one dynamic model", "--when", *choosing, *writing)
+    merge = command(
+        "merge", "join traces of one module into one dynamic model", "--when", *choosing, "--reference", *writing
+    )
     merge.add_argument("traces", metavar="TRACE", nargs="+")
     merge.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be one of the traces")
 

@@ -61,7 +61,7 @@ class Debugger:
         with contextlib.ExitStack() as stack:
             self._runner = stack.enter_context(self._given.runner())
             self._start(self._given, frozenset())
-            self._given = replace(self._given, samples=self._job.given)
+            self._given = self._options
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -84,12 +84,14 @@ class Debugger:
 
         job.engine.is_skipped = lambda rule, subject: (rule, place(subject)) in skipped
         job.apply_rules()
+        if options.verify:
+            job.weigh_evidence()
         job.settle()
         self._findings, self._place = job.findings, place
         files = (str(Path(each).absolute()) for each in options.rule_files)
         self._code = {file: linecache.getlines(file) for file in files}  # the user goes on editing them
         self._job, self._skipped, self._is_whole = job, skipped, True
-        self._options = replace(options, samples=job.given)  # read once, as their files may change
+        self._options = replace(options, samples=job.given, reference=None)  # read once, as their files may change
         self.position = min(self.position, len(self.steps))
 
     @contextlib.contextmanager

@@ -24,7 +24,7 @@ _ANSWERS_PER_SIZE = 2
 
 class Reference:
     def __init__(self, source: ReferenceLike) -> None:
-        function = source if callable(source) else _named(os.fspath(source))
+        function = source if callable(source) else _named(str(source))
         torch = sys.modules.get("torch")  # whoever has a Module has imported it
         self._call = _on_tensors(function, torch) if torch and isinstance(function, torch.nn.Module) else function
         self._answered = 0
@@ -70,7 +70,8 @@ def _named(source: str) -> Any:
     path, colon, name = source.rpartition(":")
     if not colon or not path.endswith(".py"):
         raise UsageError(f"--reference {source}: write it as FILE.py:FUNCTION")
-    found = getattr(import_file(Path(path)), name, None)
+    with contextlib.redirect_stdout(sys.stderr):
+        found = getattr(import_file(Path(path)), name, None)
     if not callable(found) or isinstance(found, type):
         raise UsageError(f"--reference: {path} has no function or module instance named '{name}'")
     return found

@@ -25,11 +25,16 @@ class Doubts:
 
     def _needs_of(self, question: Question) -> Iterator[Need]:
         along = set(self._axes.names) if question.along is None else question.along
+        taken = self._guesses.taken(question)
         for group in self._axes.groups:
             if along.intersection(group).difference(self._covered):
-                yield functools.partial(_moves, group[0], self._axes.traced_size(group))
+                traced = self._axes.traced_size(group)
+                # An answer that was fitted to one size may fit by chance, so it must hold at another.
+                yield functools.partial(_moves, group[0], traced, 2 if taken != question.options[0] else 1)
+                if traced and group != self._axes.batch and self._axes.admitted(group, traced + 1) > traced:
+                    yield functools.partial(_grows, group[0], traced)
         for rival in self._guesses.rivals(question) if question.outcome else ():
-            need = functools.partial(_tells_apart, question, self._guesses.taken(question), rival)
+            need = functools.partial(_tells_apart, question, taken, rival)
             # Rivals that agree at every size that we would try are one reading in two spellings.
             if need([{**point, **self._covered} for point in self.points]):
                 yield need
@@ -64,8 +69,14 @@ class Doubts:
             )
 
 
-def _moves(axis: Axis, traced: int | None, seen: Sequence[InputSizes]) -> bool:
-    return len({traced, *(sizes.get(axis) for sizes in seen)} - {None}) > 1
+def _moves(axis: Axis, traced: int | None, times: int, seen: Sequence[InputSizes]) -> bool:
+    """Where the traced size is unknown, it may be any one of those that were seen."""
+    return len({traced, *(sizes.get(axis) for sizes in seen)} - {None}) > times
+
+
+def _grows(axis: Axis, traced: int, seen: Sequence[InputSizes]) -> bool:
+    """Much that is wrong above the traced size is right below it, such as a bound or a number of steps."""
+    return any(sizes.get(axis, 0) > traced for sizes in seen)
 
 
 def _tells_apart(question: Question, taken: str, rival: str, seen: Sequence[InputSizes]) -> bool:

@@ -28,6 +28,7 @@ _FEWEST_READINGS, _MOST_READINGS = 32, 250
 _FEWEST_POINTS, _MOST_POINTS = 4, 10
 _ROUNDS = 3
 _RIGHT = 4.0
+_CLEARLY = 0.25  # where no reading fits, as in a model that amplifies rounding, a small gain may be chance
 _FAILING_NODE = re.compile(r"Name:'([^']*)'")
 
 
@@ -36,6 +37,7 @@ class _Fit(NamedTuple):
     """Higher for a run that gets further, has more of the right sizes, or comes nearer to the right values."""
     missed: list[InputSizes]
     met: list[InputSizes]
+    loads: bool = True
 
 
 def answers_at_several_sizes(reference: Reference, model: ir.Model, given: Sequence[Sample]) -> list[Sample]:
@@ -99,9 +101,9 @@ class Evidence:
         seen = set()
         for tried in range(most):
             fit = self._fit()
-            if not fit.missed:
+            if not fit.missed or (not tried and not fit.loads):
                 return guesses.reading is not start
-            if fit.score > best_score:
+            if fit.score > best_score + _CLEARLY:
                 best, best_score = guesses.reading, fit.score
             # An earlier answer may be revised too, since it was chosen on fewer samples.
             revisions = [{q: a for q, a in start.items() if q != text} for text in start] * (not tried)
@@ -134,6 +136,8 @@ class Evidence:
         if is_stuck(self._engine):
             return _Fit(-1, points, [])
         outcomes = Snapshot(model, self._runner, Seeds()).run(samples)
+        if isinstance(outcomes[0], Failure) and outcomes[0].at_load:
+            return _Fit(-1, points, [], loads=False)
         wanted = Padding(model).excused(samples, outcomes, [sample.outputs for sample in samples])
         scores = list(map(self._score, outcomes, wanted))
         missed = [point for point, score in zip(points, scores, strict=True) if score < _RIGHT]
