@@ -1,0 +1,1 @@
+"""Ordinary PyTorch modules, whose exports are freed and then held against PyTorch."""
