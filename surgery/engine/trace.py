@@ -49,6 +49,8 @@ class Step:
     _subject: Subject = field(repr=False, compare=False)
     narrows_to: ir.DataType | None = field(default=None, repr=False)
     """For a narrowing step, the coarsest float type that its nodes take or give."""
+    _rounds_to: ir.DataType | None = field(default=None, repr=False)
+    """The same, and for a later step that works on values of such a type, such as the fold of a weight's Cast."""
 
     @property
     def changes_inputs(self) -> bool:
@@ -85,6 +87,7 @@ class Trace:
         self.unsorted, self.owner = journal.unsorted, journal.owners.get
         self.steps: list[Step] = []
         self.position = 0
+        self._narrow_types: set[ir.DataType] = set()
         self.refusals: defaultdict[str, dict[Subject, Refused]] = defaultdict(dict)
         """By rule id, its latest refusal at each place."""
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
@@ -94,10 +97,20 @@ class Trace:
     ) -> Step:
         assert self.position == len(self.steps)
         self.position += 1
-        dtype = _coarsest_float(edit, facts) if rule.effect is Effect.NARROWING else None
-        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit, subject, dtype))
+        types = self._narrow_types_of(rule, edit, facts)
+        self.steps.append(Step(self.position, rule.id, rule.effect, node, fault, severity, rule, edit, subject, *types))
         self.tallies[rule.id].hits += 1
         return self.steps[-1]
+
+    def _narrow_types_of(self, rule: Rule, edit: Edit, facts: Facts) -> tuple[ir.DataType | None, ir.DataType | None]:
+        """The step's `narrows_to` and `_rounds_to`."""
+        own = (value for node in nested(edit.added) for value in (*node.inputs, *node.outputs))
+        if rule.effect is Effect.NARROWING and (dtype := _coarsest_float(own, facts)):
+            self._narrow_types.add(dtype)
+            return dtype, dtype
+        given = (value for node in edit.rewired for value in node.inputs)
+        dtype = _coarsest_float([*own, *given], facts) if self._narrow_types else None
+        return None, dtype if dtype in self._narrow_types else None
 
     def record_refusal(self, rule: Rule, subject: Subject, reason: str, error: BaseException) -> None:
         frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
@@ -136,7 +149,6 @@ class Trace:
                 del refusals[subject]
 
 
-def _coarsest_float(edit: Edit, facts: Facts) -> ir.DataType | None:
-    values = (value for node in nested(edit.added) for value in (*node.inputs, *node.outputs) if value is not None)
-    floats = (dtype for value in values if (dtype := facts[value].dtype) and dtype.is_floating_point())
+def _coarsest_float(values: Iterable[ir.Value | None], facts: Facts) -> ir.DataType | None:
+    floats = (dtype for value in filter(None, values) if (dtype := facts[value].dtype) and dtype.is_floating_point())
     return min(floats, key=lambda dtype: dtype.mantissa_bitwidth, default=None)

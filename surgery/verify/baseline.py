@@ -27,6 +27,8 @@ class Terms:
     """Outputs that agree only with some allowance need each rewritten region to agree alone."""
     same_nodes: bool = False
     """No node was rewritten, so no difference is put down to rounding that the model amplifies."""
+    all_narrow: bool = False
+    """Every step works on values of a narrow type, so a whole subgraph or function may have that type's tolerance."""
 
 
 @dataclass
@@ -103,7 +105,26 @@ class Baseline:
                 return Ruling(doubt=doubt)
         if terms.final and not ruling.objection:
             ruling.objection = self._optimized_objection(candidate, tolerance, ruling)
+        if self.narrowing.types and terms.by_regions and not (ruling.objection or tolerance.is_users):
+            ruling.doubt = self._hidden_by_narrowing(candidate, terms)
         return ruling
+
+    def _hidden_by_narrowing(self, candidate: Snapshot, terms: Terms) -> str | None:
+        """A difference that only a borrowed tolerance covers: the evaluator's, or that of a neighbour in one body.
+
+        It may be a wrong step, or a last bit that tips the rounding of a narrow value.
+        """
+        if not misses_of(self.samples, self._run(candidate, terms), self.outputs, Tolerance())[0]:
+            return None
+        regions = Regions(self.snapshot, candidate)
+        own = regions.computed_in(self.narrowing.types, in_bodies=terms.all_narrow)
+        if self.backend is Backend.PLAIN and own == regions.computed_in(self.narrowing.types):
+            return None  # the regions have agreed on these terms already
+        parting = regions.first_parting(self.samples, self.backend, Tolerance().allowing(own))
+        return parting and (
+            f"a step at {parting.node} cannot be told from the rounding of a narrowing step: {parting.description}. "
+            "Fix the model without the narrowing rule first, and then with it."
+        )
 
     def _run(self, candidate: Snapshot, terms: Terms) -> list[Outcome]:
         if self.backend is not Backend.EVALUATOR:

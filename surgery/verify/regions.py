@@ -61,8 +61,11 @@ class Regions:
                 yield from filter(None, node.output)
                 changed.update(name for name in node.output if name and name not in self._before.types)
 
-    def computed_in(self, dtypes: Collection[ir.DataType]) -> dict[str, ir.DataType]:
-        """The edges whose region has a value of one of these types in either model, each with the coarsest."""
+    def computed_in(self, dtypes: Collection[ir.DataType], in_bodies: bool = True) -> dict[str, ir.DataType]:
+        """The edges whose region has a value of one of these types in either model, each with the coarsest.
+
+        Without `in_bodies`, an edge whose region has a subgraph or a call is left out.
+        """
         found: dict[str, ir.DataType] = {}
         for dtype in sorted(dtypes, key=lambda each: -each.mantissa_bitwidth):
             for own, other in ((self._before, self._after), (self._after, self._before)):
@@ -73,7 +76,13 @@ class Regions:
                     for node in (own.proto.graph.node[index] for index in _region(own, [edge], other.types)):
                         if (in_calls and node.domain) or typed.intersection(protos.sources_of(node)):
                             found[edge] = dtype
-        return found
+        return {edge: dtype for edge, dtype in found.items() if in_bodies or not self._has_body(edge)}
+
+    def _has_body(self, edge: str) -> bool:
+        proto = self._after.proto
+        functions = {(function.domain, function.name) for function in proto.functions}
+        nodes = (proto.graph.node[index] for index in _region(self._after, [edge], self._before.types))
+        return any(protos.bodies_of(node) or (node.domain, node.op_type) in functions for node in nodes)
 
     def first_parting(self, samples: Sequence[Sample], backend: Backend, tolerance: Tolerance) -> Parting | None:
         for edges in chunks_of(self.edges, self._before, samples, backend):

@@ -6,7 +6,7 @@ import pytest
 from harness import parse, run
 
 import surgery
-from surgery.rulekit import EXACT, NARROWING, ROUNDING, require, rule
+from surgery.rulekit import EXACT, NARROWING, ROUNDING, Group, require, rule
 from surgery.testing import assert_fires
 
 HALF, BRAIN, FLOAT = ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT
@@ -34,11 +34,11 @@ def narrowing(dtype=HALF, error=1.0, **declaration):
     return short_matmul
 
 
-def wrong_division(effect=ROUNDING, **declaration):
+def wrong_division(effect=ROUNDING, factor=2.004, **declaration):
     @rule("wrong", root="Div", effect=effect, **declaration)
     def wrong(node, op):
         """Off by a fifth of a percent, which is well within the tolerance of float16."""
-        return op.Mul(node.inputs[0], 2.004)
+        return op.Mul(node.inputs[0], factor)
 
     return wrong
 
@@ -116,6 +116,38 @@ def test_steps_are_told_apart_where_only_the_reference_evaluator_runs_the_origin
     result = surgery.fix(illegal, rules=[narrowing(), wrong_division()])
     assert (result.verdict, result.dropped) == ("passed", ["wrong"])
     assert {"short-matmul", "widen-type"} <= set(taken(result))
+
+
+BOTH = "typed = Cast <to = 1> (x)  m = MatMul(typed, w)  p = Div(m, half)"
+BODIES = {
+    "branch": f"""{{ y = If(on) <then_branch = t () => (float[N,16] p) {{ {BOTH} }},
+        else_branch = e () => (float[N,16] q) {{ q = Neg(x) }}> }}""",
+    "loop": f"""{{ once = Constant <value_int = 1> ()  y = Loop(once, "", x) <body = b (int64 i, bool go, float[N,16] s)
+        => (bool again, float[N,16] p) {{ again = Identity(go)  {BOTH} }}> }}""",
+    "function": f"""{{ y = local.f(x, w, half) }}
+        <domain: "local", opset_import: ["": 21]> f (x, w, half) => (p) {{ {BOTH} }}""",
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+@pytest.mark.parametrize(("factor", "verdict"), [(2.0, "passed"), (2.004, "unchecked")])
+def test_a_later_step_does_not_get_the_tolerance_of_a_narrowing_one_in_its_body(body, factor, verdict):
+    both = parse(f"g (float[N,16] x, bool on) => (float[N,16] y) {WEIGHTS} {body}")
+    result = surgery.fix(both, rules=[narrowing(), wrong_division(factor=factor, last=True)], skip="clean")
+    assert (result.verdict, result.dropped) == (verdict, [])
+    assert taken(result).index("short-matmul") < taken(result).index("wrong")
+
+
+@pytest.mark.parametrize(
+    ("error", "factor", "verdict"), [(1, 2.0, "passed"), (1, 2.1, "unchecked"), (1.05, 2.0, "unchecked")]
+)
+def test_the_evaluators_tolerance_hides_no_step_before_the_model_loads(error, factor, verdict):
+    illegal = model("m = MatMul(x, w)  y = Div(m, half)  z = Relu(n)", "float[N,16] y, int16[2] z", ", int16[2] n")
+    first = Group("first", after="structure")
+    rules = [narrowing(error=error, group=first), wrong_division(factor=factor, group=Group("next", after=first))]
+    result = surgery.fix(illegal, rules=rules)
+    assert (result.verdict, result.dropped) == (verdict, [])
+    assert taken(result).index("short-matmul") < taken(result).index("wrong") < taken(result).index("widen-type")
 
 
 @pytest.mark.parametrize(("off", "verdict"), [("y", "passed"), ("z", "failed")])

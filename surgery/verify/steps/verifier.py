@@ -276,13 +276,14 @@ class StepVerifier:
         The reference evaluator computes some float64 in float32 itself, so it serves only for shorter types.
         """
         steps, first = self._trace.steps, start
-        changes = [at for at in range(start + 1, end) if steps[at - 1].narrows_to != steps[at].narrows_to]
+        changes = [at for at in range(start + 1, end) if steps[at - 1]._rounds_to != steps[at]._rounds_to]
         for cut in (*changes, end):
             on_evaluator = is_short and baseline.backend is Backend.EVALUATOR
             if cut < end and not on_evaluator and self._state(cut).load_failure:
                 continue  # a later step makes it legal again
             if on_evaluator or baseline.backend is Backend.PLAIN:
-                self._hold_to(baseline.allowing(self._narrowing(0, cut)), start, cut, verification, Terms())
+                terms = Terms(all_narrow=all(step._rounds_to for step in steps[start:cut]))
+                self._hold_to(baseline.allowing(self._narrowing(0, cut)), start, cut, verification, terms)
             if start > first:
                 del self._snapshots[start]  # there may be hundreds of parts
             if cut < end:
