@@ -27,6 +27,8 @@ from surgery.rulekit import (
 from ..common.annotations import claims_of
 
 _BATCH = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
+_CACHE = re.compile(r"past|cache|present|state|key|value|(^|[._])[kv]([._]|$)", re.IGNORECASE)
+_COMPANION = re.compile(r"mask|padding|position|segment|token_type", re.IGNORECASE)
 _TIE_THEIR_OWN_AXES = {"Det", "Einsum", "MatMul", "com.microsoft::Inverse"}
 
 
@@ -35,8 +37,9 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
     """Two input axes have one dimension name, though nothing in the graph makes them equal.
 
     onnxruntime takes them to be equal when it optimizes, and reuses buffers of the wrong size. The later axis gets a
-    name of its own. Axes that meet in some node keep their name, and so does a batch axis that is not
-    concatenated with another.
+    name of its own. Axes that meet in some node keep their name. So do those of one cache in several layers, that of a
+    mask with no other tensor to cover, one that a constant shape hides, and a batch axis that is not concatenated
+    with another.
     """
     # While axes are being made dynamic, the nodes that will tie them may still hold constants.
     require(not op.shapes and not op.right_at, "the names are the user's own")
@@ -88,7 +91,31 @@ class _Ties:
         for node in in_order(op.model.graph):
             self._visit(node)
             if not self._separate:
-                break
+                return
+        for axes in shared.values():
+            self._tie_layers(axes)
+            self._tie_companions(axes)
+
+    def _tie_layers(self, axes: Sequence[Axis]) -> None:
+        """Each layer reads only its own cache, and all were filled from one sequence."""
+        alike: defaultdict[Axis, set[Axis]] = defaultdict(set)
+        for name, index in axes:
+            if _CACHE.search(name):
+                alike[re.sub(r"\d+", "", name), index].add((name, index))
+        for layers in alike.values():
+            self._tie(layers)
+
+    def _tie_companions(self, axes: Sequence[Axis]) -> None:
+        """A mask that is only counted meets nothing, and still has the length of what it covers."""
+        flags = {value.name for value in self._op.model.graph.inputs if value.dtype == ir.DataType.BOOL}
+        covered: Axis | None = None
+        companions = [axis for axis in axes if axis[0] in flags or _COMPANION.search(axis[0])]
+        data = [axis for axis in axes if axis not in companions]
+        for axis in axes:
+            if axis in data:
+                covered = axis
+            elif self.leader(axis) not in map(self.leader, data):
+                self._tie({axis, covered or (*data, *companions)[0]})
 
     def leader(self, axis: Axis) -> Axis:
         while axis in self._leaders:
@@ -108,12 +135,22 @@ class _Ties:
             axes |= _axes_of((*(fact.shape or ()), *(fact.items or ()))) | self._lost.get(value, set())
         return axes
 
+    def _tie_hidden(self, node: ir.Node) -> None:
+        """Past a target that tracing baked in, nothing shows which axes meet."""
+        before, after = (self._op.fact(value).shape for value in (node.inputs[0], node.outputs[0]))
+        if before and after is not None and node.outputs[0] not in self._lost:
+            hidden = _axes_of(before) - _axes_of(after) - self._carried(node.inputs[1:])
+            for namesakes in self._shared:
+                self._tie(namesakes if hidden & namesakes else set())
+
     def _visit(self, node: ir.Node) -> None:
         sources = sources_of(node)
         for output in node.outputs:
             shape = self._op.fact(output).shape
             if shape is None or not all(map(is_derived, shape)):
                 self._lost[output] = self._carried(sources)
+        if node.op_type == "Reshape":
+            self._tie_hidden(node)
         varying = [value for value in sources if self._carried([value])]
         if len(set(varying)) < 2 and operator_of(node) not in _TIE_THEIR_OWN_AXES:
             return

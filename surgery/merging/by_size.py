@@ -41,10 +41,17 @@ def _merge_guessed(job: Job, readings: Sequence[Reading]) -> Result:
     for dimensions, guessed in readings:
         fresh = replace(job, dimensions=dimensions, traces=read_traces([trace.source for trace in job.traces]))
         result = _merge_alike(fresh, [_guess(each) for each in guessed])
-        if result.verdict is Verdict.PASSED or not job.verifies:
+        if _holds(result) or not job.verifies:
             return result if can_confirm else replace(result, verdict=Verdict.UNCHECKED)
     refusal = remark(f"The sizes of the traces are unknown, and no guess holds. {_ASK_FOR_SIZES}", Severity.ERROR)
     return replace(result, findings=[refusal, *result.findings])
+
+
+def _holds(result: Result) -> bool:
+    """It gave the outputs of every trace. Guesses that those leave open are the user's to settle."""
+    has_guesses = any(finding.rule == "guess" for finding in result.findings)
+    is_sound = all(finding.severity is not Severity.ERROR for finding in result.findings)
+    return result.verdict is Verdict.PASSED or (result.verdict is Verdict.UNCHECKED and has_guesses and is_sound)
 
 
 def _longest(job: Job) -> TraceFile:
@@ -100,7 +107,7 @@ def _merge_unlike(job: Job, fault: str) -> Result:
         raise MergeRefusal(f"{fault} {_ASK_FOR_CONDITION}")
     note = remark(f"{fault} No formula was fitted; the longest was made dynamic, and agrees with the others.")
     result = _run(job, _longest(job), Fit([], job.dimensions), [note])
-    if result.verdict is Verdict.PASSED:
+    if _holds(result):
         return result
     refusal = remark(f"{fault} {_ASK_FOR_CONDITION}", Severity.ERROR)
     return replace(result, findings=[refusal, *(finding for finding in result.findings if finding != note)])

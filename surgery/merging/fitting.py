@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ..rulekit import CORRECTIVE, MODEL, Axis, Builder, Dim, Keeps, Rule, rule
 from .alignment import Difference
-from .formulas import Formula, Point, fit, settling_point
+from .formulas import Formula, Point, fit, is_pinned_down, settling_point
 from .traces import Dimension
 
 Numbers = tuple[float, ...]
@@ -110,8 +110,9 @@ class _Drafter:
         point = ", ".join(f"{name}={size}" for name, size in settling_point(formulas, self._fits.points).items())
         listed = ", ".join(f"{number:g}" for number in numbers)
         question = f"Which formula is {listed} in the traces? A further trace at {point} would settle it."
+        options = {str(formula): formula for formula in formulas}
         return self._op.guess(
-            question, {str(formula): formula for formula in formulas}, along=(), outcome=self._value_at
+            question, options, along=(), outcome=self._value_at, is_doubt=not is_pinned_down(formulas)
         )
 
     def _value_at(self, formula: Formula, sizes: Mapping[Axis, int]) -> str:

@@ -15,6 +15,7 @@ _POWERS = {1.0: "{}", -1.0: "1/({})", 0.5: "sqrt({})", -0.5: "1/sqrt({})"}
 _MOST_FACTORS = 3
 _MOST_RIVALS = 3
 _RIVAL_MARGIN = 3.0
+_CLOSE_MARGIN = 1.5
 Number = TypeVar("Number", int, Dim)
 Point = Mapping[str, int]
 """The sizes of one trace, by name."""
@@ -83,6 +84,11 @@ def fit(numbers: Sequence[float], points: Sequence[Point], slack: float) -> list
     for formula in (each for each in found if each.cost <= found[0].cost + _RIVAL_MARGIN):
         distinct.setdefault(tuple(f"{formula.at(probe):.4e}" for probe in probes), formula)
     return list(distinct.values())[: 1 + _MOST_RIVALS]
+
+
+def is_pinned_down(formulas: Sequence[Formula]) -> bool:
+    """Some contrived formula goes through any few points, so only one that is nearly as simple leaves a doubt."""
+    return all(rival.cost > formulas[0].cost + _CLOSE_MARGIN for rival in formulas[1:])
 
 
 def _shows(factor: Factor, points: Sequence[Point]) -> bool:

@@ -46,7 +46,12 @@ def said(result, words, severity="warning", rule="merge"):
 
 @pytest.mark.parametrize(
     ("module", "sizes"),
-    [(attention, THREE), (blocks, THREE), (colliding, [(2, 3), (6, 6), (3, 5)]), (recurrence, [(2, 5), (3, 7)])],
+    [
+        (attention, THREE),
+        (blocks, [*THREE, (6, 18)]),
+        (colliding, [(2, 3), (6, 6), (3, 5)]),
+        (recurrence, [(2, 5), (3, 7)]),
+    ],
 )
 def test_the_result_works_at_other_sizes(module, sizes):
     result = merged(module, sizes)
@@ -77,6 +82,13 @@ def test_the_suggested_trace_settles_an_ambiguity():
     assert [str(formula) for formula in rivals[:2]] == ["seq", "2*batch"]
     further = settling_point(rivals, points)
     assert len({formula.at(further) for formula in rivals}) == len(rivals)
+
+
+def test_formulas_that_are_equally_simple_leave_the_result_unchecked():
+    result = merged(blocks)
+    assert (result.ok, result.verdict) == (True, "unchecked")
+    assert said(result, "A further trace at batch=6, seq=18", rule="guess")
+    assert_acts_like(result.model, blocks)
 
 
 def test_an_ambiguity_is_reported_and_a_sample_decides_it():
