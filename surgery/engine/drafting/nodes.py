@@ -104,7 +104,7 @@ class Drafter(Reader):
         revision = revision_of(name, self._version_of(domain), domain)
         if revision:
             return self._adopt(self._by_schema(revision, operands, outputs, settings))
-        require(domain, f"opset {self.opset} has no {op_type}")
+        require(domain or self.target.kernels.is_runtimes_own(name), f"opset {self.opset} has no {op_type}")
         # onnx has no schema for it, so every setting is an attribute, and a number has its default type.
         values = [each if each is None or isinstance(each, ir.Value) else self.constant(each) for each in operands]
         return self._adopt(

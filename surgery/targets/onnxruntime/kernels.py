@@ -72,6 +72,10 @@ class Kernels:
         kernels = self._by_operator.get((node.domain, node.op_type), [])
         return [kernel for kernel in kernels if since is None or kernel.serves(since)]
 
+    def is_runtimes_own(self, op_type: str) -> bool:
+        """Whether the runtime has this operator in the standard domain, though no opset does."""
+        return ("", op_type) in self._by_operator and not onnx.defs.has(op_type)
+
     def find(self, node: ir.Node, opset: int, facts: Facts) -> Kernel | None:
         """The kernel for the node's revision and types. An unknown type is taken to fit."""
         inputs, outputs = types_of(node, facts)
