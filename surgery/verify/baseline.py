@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..engine import Narrowing
 from ..files import Sample
@@ -16,6 +16,7 @@ from .sensitivity import Sensitivity, Spread
 from .snapshot import Snapshot
 
 _ENOUGH_SAMPLES = 2
+_SHORT = Tolerance().computed_in(["float16"]).floor
 
 
 @dataclass(frozen=True)
@@ -218,6 +219,17 @@ def misses_of(
         return None, []
     sample, worst = max(found, key=lambda pair: pair[1].distance)
     return f"on the input [{sample.label}], {worst}", [miss for _, miss in found]
+
+
+def beyond_short_type(
+    samples: Sequence[Sample], outcomes: Sequence[Outcome], wanted: Sequence[Outputs], tolerance: Tolerance
+) -> str | None:
+    """Another framework gets up to 10% on 16-bit floats. That much may be rounding, but it shows nothing."""
+    own = replace(tolerance, slack=1.0)
+    for miss in () if own.is_users else misses_of(samples, outcomes, wanted, own)[1]:
+        if _SHORT <= own.of(miss.output).floor < miss.distance:
+            return f"{miss.output} is off by {_share(miss.distance)}, which is much even for 16-bit floats"
+    return None
 
 
 def _share(distance: float) -> str:

@@ -11,7 +11,7 @@ from ..engine import Narrowing
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
-from .baseline import Baseline, misses_of
+from .baseline import Baseline, beyond_short_type, misses_of
 from .diagnosis.precision import explain_by_rounding
 from .difference import Tolerance, differences
 from .inputs.generation import generate
@@ -110,6 +110,8 @@ class SampleSet:
             objection, misses = misses_of(samples, outcomes, unpadded, tolerance)
             if backend is Backend.PLAIN and (padded := self.padding.account(samples, outcomes, wanted, tolerance)):
                 verification.warn(padded)
+            if doubt := beyond_short_type(samples, outcomes, unpadded, tolerance):
+                verification.cannot_check(f"against the expected outputs, {doubt}. Give --rtol to allow that.")
             if not objection:
                 continue
             if not misses or tolerance.is_users or not own.sensitivity.explains(misses):

@@ -52,6 +52,11 @@ def off_by_one(model):
     return lambda feed: [output + 1 for output in run(feed)]
 
 
+def slightly_off(model):
+    run = evaluator(model)
+    return lambda feed: [output * 1.03 for output in run(feed)]
+
+
 def crashing(model):
     import os
 
@@ -61,6 +66,7 @@ def crashing(model):
 FEW = "Add Cast Clip MatMul Mul Sigmoid HardSigmoid".split()
 TINY = TargetSpec("tiny", operators=FEW, groups=["half"], load=evaluator)
 FAULTY = TargetSpec("faulty", load=off_by_one)
+SLOPPY = TargetSpec("sloppy", groups=["half"], load=slightly_off)
 CRASHING = TargetSpec("crashing", load=crashing)
 '''
 ENTRY_POINTS = """
@@ -70,6 +76,7 @@ pack = my_pack
 [surgery.targets]
 tiny = my_pack:TINY
 faulty = my_pack:FAULTY
+sloppy = my_pack:SLOPPY
 crashing = my_pack:CRASHING
 broken = my_pack:FEW
 """
@@ -123,6 +130,22 @@ def test_a_result_that_is_wrong_on_the_targets_runtime_is_not_written(fix, targe
     report, written = fix("--target", target)
     assert (report["verdict"], written) == ("failed", None)
     assert [each["rule"] for each in report["findings"] if target in each["message"]] == ["verify"]
+
+
+def test_float16_does_not_excuse_a_runtime_that_is_off_by_percents(fix):
+    assert fix("--target", "sloppy")[0]["verdict"] == "unchecked"
+
+
+def test_an_operator_that_only_onnxruntime_adds_to_the_standard_domain_can_be_drafted():
+    @rule("simplify", root="RMSNormalization", effect=EXACT)
+    def simplify(node, op):
+        """onnxruntime has its own."""
+        return op.SimplifiedLayerNormalization(*node.inputs, axis=-1, epsilon=op.attr(node, "epsilon"))
+
+    norm = """<ir_version: 10, opset_import: ["": 23]>
+        g (float[N,8] x, float[8] scale) => (float[N,8] y) { y = RMSNormalization(x, scale) }"""
+    result = surgery.fix(parse(norm), rules=[simplify])
+    assert (result.verdict, operators(result.model)) == ("passed", ["SimplifiedLayerNormalization"])
 
 
 @pytest.mark.parametrize(("target", "words"), [("broken", "uninstall my-pack"), ("nowhere", "ort-training, broken")])

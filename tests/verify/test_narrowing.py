@@ -6,7 +6,7 @@ import pytest
 from harness import parse, run
 
 import surgery
-from surgery.rulekit import EXACT, NARROWING, ROUNDING, Group, require, rule
+from surgery.rulekit import CORRECTIVE, EXACT, NARROWING, ROUNDING, Group, require, rule
 from surgery.testing import assert_fires
 
 HALF, BRAIN, FLOAT = ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT
@@ -158,6 +158,14 @@ def test_only_the_expected_outputs_that_the_step_reaches_get_its_tolerance(off, 
     expected = dict(zip("yz", run(both, feed), strict=True))
     expected[off] *= 1.01
     assert surgery.fix(both, rules=[narrowing()], skip="all", samples=feed | expected).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(2.0, "passed"), (2.1, "unchecked"), (3.0, "failed")])
+def test_a_wrong_correction_does_not_pass_by_the_tolerance_for_expected_outputs(factor, verdict):
+    both = model("d = Div(x, half)  y = MatMul(d, w)")
+    feed = {"x": np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)}
+    rules = [narrowing(last=True), wrong_division(CORRECTIVE, factor)]
+    assert surgery.fix(both, rules=rules, samples=feed | {"y": run(both, feed)[0]}).verdict == verdict
 
 
 def test_the_users_tolerance_holds_for_a_narrowing_step_too():

@@ -8,7 +8,7 @@ import onnx
 
 from ...runtime import Backend, Failure, Outcome, OwnRuntime
 from ...verify import SampleSet, Verification
-from ...verify.baseline import misses_of
+from ...verify.baseline import beyond_short_type, misses_of
 from ...verify.difference import Tolerance, differences
 from ...verify.snapshot import Snapshot, feeds_of
 
@@ -34,6 +34,8 @@ def compare_on(
             continue
         outcomes = result.runner.run(result.proto, feeds_of(samples), backend)
         objection, misses = misses_of(samples, outcomes, wanted, tolerance)
+        if isinstance(backend, OwnRuntime) and (doubt := beyond_short_type(samples, outcomes, wanted, tolerance)):
+            verification.cannot_check(f"on {where}, against {name}, {doubt}. Give --rtol to allow that.")
         if not objection:
             verification.checked.append(f"On {where}, the result gives {name} for {len(samples)} inputs.")
         elif misses and not tolerance.is_users and baseline.sensitivity.explains(misses):
