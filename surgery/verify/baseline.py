@@ -121,8 +121,9 @@ class Baseline:
         own = regions.computed_in(self.narrowing.types, in_bodies=terms.all_narrow)
         if self.backend is Backend.PLAIN and own == regions.computed_in(self.narrowing.types):
             return None  # the regions have agreed on these terms already
-        parting = regions.first_parting(self.samples, self.backend, Tolerance().allowing(own))
-        return parting and (
+        if not (parting := regions.first_parting(self.samples, self.backend, Tolerance().allowing(own))):
+            return None
+        return (
             f"a step at {parting.node} cannot be told from the rounding of a narrowing step: {parting.description}. "
             "Fix the model without the narrowing rule first, and then with it."
         )
