@@ -14,7 +14,9 @@ from .errors import Refusal
 from .facts import (
     Atom,
     Fact,
+    Revision,
     Size,
+    Slot,
     atoms_in,
     axes_in,
     bounds,
@@ -23,6 +25,7 @@ from .facts import (
     from_atom,
     is_derived,
     product,
+    revision_of,
     terms_of,
 )
 from .files import tensor_chunks, tensor_digest, tensor_head
@@ -44,7 +47,7 @@ from .graph import (
     traits,
     upstream,
 )
-from .targets import Cause, Copy, GradientFault, Objection, Placement, Revision, Slot, TargetSpec, Why, revision_of
+from .targets import Cause, Copy, GradientFault, Objection, Placement, TargetSpec, Why
 
 EXACT, ROUNDING, NARROWING, CORRECTIVE = Effect.EXACT, Effect.ROUNDING, Effect.NARROWING, Effect.CORRECTIVE
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO

@@ -91,7 +91,6 @@ def cuda_function(node: ir.Node, op: Builder) -> Outputs:
 
 def _obstacle(node: ir.Node, op: Builder) -> Why:
     """Why the node has no kernel. Refuses where it has one, or is better off on the host."""
-    require(op.target.device, "the target has no device")
     why = require(op.off_device(node), "it has a CUDA kernel")
     require(not is_expanded(node, op) or touches_copy(node, op), "the runtime expands it, at no cost in copies")
     require(not all(op.fact(value).fixed for value in node.outputs), "it reads only constants")

@@ -125,7 +125,7 @@ _CHOOSING = (
     "--freeze",
 )
 _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
-_DEBUGGING = ("--reference", "--training-python", "--no-verify", "--strict", "--force")
+_VERIFYING = ("--reference", "--training-python", "--no-verify", "--strict", "--force")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -153,18 +153,7 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "list a model's faults, and write no model", *_CHOOSING, "--strict", "--report")
     check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
-    fix = command(
-        "fix",
-        "apply the rules, verify and write",
-        *_CHOOSING,
-        *_RUNNING,
-        "--reference",
-        "--training-python",
-        "--no-verify",
-        "--strict",
-        "--force",
-        "--report",
-    )
+    fix = command("fix", "apply the rules, verify and write", *_CHOOSING, *_RUNNING, *_VERIFYING, "--report")
     fix.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
     fix.add_argument(
         "-o", "--output", metavar="OUT", required=True, help="a file, or a folder for several; may be MODEL"
@@ -200,7 +189,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("model", metavar="MODEL")
         sub.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write")
 
-    debug = command("debug", "step through the rules at a prompt", *_CHOOSING, *_RUNNING, *_DEBUGGING, as_json=False)
+    debug = command("debug", "step through the rules at a prompt", *_CHOOSING, *_RUNNING, *_VERIFYING, as_json=False)
     debug.add_argument("model", metavar="MODEL")
     debug.add_argument("-o", "--output", metavar="OUT", help="where `save` writes")
     debug.add_argument(

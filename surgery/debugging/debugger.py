@@ -31,7 +31,7 @@ from ..engine import (
 from ..errors import UsageError
 from ..facts import Facts
 from ..files import ModelLike, Sample, is_same_place, load, require_place
-from ..graph import label_of, nodes_of, origin_of
+from ..graph import by_name, defined_in, label_of, nodes_of, origin_of
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options
 from ..pipeline.results import Comparison, Product
@@ -236,7 +236,7 @@ class Debugger:
         """A node stands for its first output."""
         for position in (self.position, 0, len(self.steps)):
             with self._at(position) as engine:
-                if name in values.main_tensors(engine.model.graph):
+                if name in by_name(defined_in(engine.model.graph)):
                     return name
                 if found := lookup.bearers(name, engine.model.graph):
                     return found[0].outputs[0].name or ""

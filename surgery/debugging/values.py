@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..errors import SampleError
 from ..files import Sample
+from ..graph import by_name, defined_in
 from ..runtime import Backend, Failure, Outcome, Runner
 from ..verify import SampleSet, Tolerance
 from ..verify.difference import differences
@@ -46,14 +47,9 @@ def probe(model: ir.Model, names: Sequence[str], samples: Sequence[Sample], runn
     return outcomes
 
 
-def main_tensors(graph: ir.Graph) -> dict[str | None, ir.Value]:
-    made = (value for node in graph for value in node.outputs)
-    return {value.name: value for value in (*graph.inputs, *graph.initializers.values(), *made)}
-
-
 def read(model: ir.Model, name: str, sample: Sample, runner: Runner) -> tuple[Any, str]:
     """The tensor, or why there is none."""
-    tensor = main_tensors(model.graph).get(name)
+    tensor = by_name(defined_in(model.graph)).get(name)
     if tensor is None:
         return None, "it has no such tensor"
     if name in sample.inputs:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..engine import declared_as
 from ..files import Sample, tensor_digest
+from ..graph import by_name
 from ..runtime import Backend, Runner
 from ..verify import SampleSet, Tolerance, Verification
 from ..verify.baseline import Baseline, Terms
@@ -17,7 +18,7 @@ from ..verify.sensitivity import Sensitivity
 from ..verify.snapshot import Seeds, Snapshot
 from ..verify.survey import Health
 from ..words import counted, some
-from .draft import Draft, by_name
+from .draft import Draft
 from .reference import Reference, SettledSampleSet, Translation, converted, for_values
 from .weights import offered_by
 

@@ -15,8 +15,9 @@ from ..engine import InterfaceBuilder, Severity, rebuilding
 from ..engine.drafting.dims import DimLike
 from ..errors import UsageError
 from ..files import Sample, read_array, read_samples
+from ..graph import by_name
 from ..words import some
-from .draft import Draft, Pairs, by_name, read_pairs
+from .draft import Draft, Pairs, read_pairs
 
 _OPTION = "--constant"
 _EXPAND_SINCE = 8

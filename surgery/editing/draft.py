@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..engine import Finding, Severity
 from ..errors import UsageError
 from ..files import Document
-from ..graph import bodies_of, defined_in, label_of, nested
+from ..graph import bodies_of, by_name, defined_in, label_of, nested
 from ..pipeline.options import listed
 from ..words import some
 
@@ -78,10 +78,6 @@ class Draft:
         """For standard operators that an edit adds. A model that has none yet gets an opset."""
         if (opset := self.graph.opset_imports.setdefault("", max(least, 13))) < least:
             raise UsageError(f"{option} needs opset {least}, and the model has {opset}; `surgery fix --opset` converts")
-
-
-def by_name(values: Iterable[ir.Value]) -> dict[str, ir.Value]:
-    return {value.name: value for value in values if value.name}
 
 
 def read_pairs(option: str, given: Pairs, known: Collection[str]) -> dict[str, Any]:

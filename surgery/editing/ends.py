@@ -10,9 +10,9 @@ from ..engine import Severity, cut
 from ..engine.cutting import declare
 from ..errors import UsageError
 from ..facts import Facts
-from ..graph import defined_in, is_used, label_of
+from ..graph import by_name, defined_in, is_used, label_of
 from ..words import counted, some
-from .draft import Draft, by_name
+from .draft import Draft
 
 
 def choose_ends(

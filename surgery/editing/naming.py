@@ -7,8 +7,8 @@ from collections import Counter
 from ..engine import Severity
 from ..engine.editor import Editor
 from ..errors import UsageError
-from ..graph import defined_in
-from .draft import Draft, Pairs, by_name, read_pairs
+from ..graph import by_name, defined_in
+from .draft import Draft, Pairs, read_pairs
 
 _OPTION = "--rename"
 

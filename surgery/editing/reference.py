@@ -11,12 +11,12 @@ import onnx
 import onnx_ir as ir
 
 from ..files import Sample
-from ..graph import protos, reachable
+from ..graph import by_name, protos, reachable
 from ..runtime import Backend, Failure, Outcome, Outputs
 from ..verify import SampleSet, Tolerance
 from ..verify.baseline import Baseline
 from ..verify.snapshot import Snapshot
-from .draft import Draft, by_name
+from .draft import Draft
 
 
 class Translation:

@@ -12,9 +12,9 @@ from ..engine.likeness import Contents, operands_of, signature_of
 from ..engine.parameters import is_made_up, weights_of
 from ..errors import UsageError
 from ..files import Document
-from ..graph import defined_in, graphs_of, label_of, nested
+from ..graph import by_name, defined_in, graphs_of, label_of, nested
 from ..words import counted, some
-from .draft import Draft, by_name
+from .draft import Draft
 
 _OPTION = "--weights"
 _SETTINGS = (ir.DataType.INT64, ir.DataType.BOOL)

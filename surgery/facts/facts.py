@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
-from ..graph import bodies_of
+from ..graph import bodies_of, reachable
 from .fact import Fact
 from .inference import Inference
 from .operators.infer import is_repeatable
@@ -51,20 +51,14 @@ class Facts:
 
     def is_deterministic(self, node: ir.Node) -> bool:
         """Whether equal inputs are proved to give equal outputs."""
-        pending, entered = [node], set()
-        while pending:
-            node = pending.pop()
-            function = self._inference.called(node)
-            if function is None:
-                versions = opsets(self._model, self._inference.scope(node).function)
-                if not is_repeatable(self._inference.site(node, versions)):
-                    return False
-            elif function not in entered:
-                entered.add(function)
-                pending.extend(function)
-            for graph in bodies_of(node):
-                pending.extend(graph)
-        return True
+        inference = self._inference
+
+        def inside(outer: ir.Node) -> Iterator[ir.Node]:
+            return itertools.chain(inference.called(outer) or (), *bodies_of(outer))
+
+        plain = (each for each in reachable([node], inside) if inference.called(each) is None)
+        sites = (inference.site(each, opsets(self._model, inference.scope(each).function)) for each in plain)
+        return all(map(is_repeatable, sites))
 
     def refresh(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         """Infers new and rewired nodes, and what follows from them. Returns the nodes whose input facts changed."""

@@ -12,7 +12,7 @@ from ..graph import bodies_of, dependency_order, in_order, sources_of
 from .fact import UNKNOWN, Fact
 from .operators.control import CONTROL, exported
 from .operators.infer import infer_operator
-from .schemas import opsets, signature
+from .schemas import latest_revision, opsets
 from .site import Site, Symbols, attempt
 from .sources import input_fact, tensor_fact
 
@@ -113,7 +113,7 @@ class Inference:
             node,
             [UNKNOWN if value is None else self.fact(value) for value in node.inputs],
             opset,
-            signature(node.domain, node.op_type, opset),
+            latest_revision(node.op_type, opset, node.domain),
             node.attributes.data if self.arguments is None else _bind(node.attributes.data, self.arguments),
             self.scope(node).depth,
             self.symbols.get(node) or {},
@@ -142,7 +142,7 @@ class Inference:
                 return [self.fact(value) for value in graph.outputs]
             return self.run(graph, scope, inputs)
 
-        rule = CONTROL.get(node.op_type) if site.signature and not node.domain else None
+        rule = CONTROL.get(node.op_type) if site.revision and not node.domain else None
         facts = attempt(rule, site, run_body) if rule else None
         if facts is None:
             for graph in bodies:
@@ -152,7 +152,7 @@ class Inference:
     def _infer_call(self, site: Site, function: ir.Function) -> list[Fact]:
         self.calls.setdefault(function, {})[site.node] = None
         # Runtimes differ on whether a function may replace a standard operator.
-        if site.signature or function in self.callers or site.depth > _MAX_DEPTH:
+        if site.revision or function in self.callers or site.depth > _MAX_DEPTH:
             return []
         defaults = {name: default for name, default in function.attributes.items() if default.value is not None}
         call = Inference(self.model, (), {**defaults, **site.attributes}, (*self.callers, function), self.serials)

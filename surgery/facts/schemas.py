@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,16 +14,34 @@ _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 
 
 @dataclass(frozen=True)
-class Signature:
-    """The parts of a schema that inference reads, as plain Python, since each access to a schema is slow."""
+class Slot:
+    """A formal input or output. Slots with one `variable` must have one type."""
 
-    schema: onnx.defs.OpSchema
-    defaults: dict[str, Any]
-    input_types: tuple[str, ...]
-    """The type variable of each input; the last one repeats."""
-    output_types: tuple[str, ...]
-    sole_types: dict[str, ir.DataType]
-    """The type variables that allow one element type only."""
+    name: str
+    variable: str
+    dtypes: frozenset[ir.DataType]
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    """One version of an operator, as plain Python, since each access to a schema is slow."""
+
+    schema: Any
+    """An `onnx.defs.OpSchema`, whose type stub lacks many of its members."""
+    since: int
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    attributes: Mapping[str, ir.AttributeType]
+    required: frozenset[str]
+    has_body: bool
+    """Whether ONNX defines it as a function of other operators."""
+    _defaults: Mapping[str, Any]
+
+    def input(self, index: int) -> Slot:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def output(self, index: int) -> Slot:
+        return self.outputs[min(index, len(self.outputs) - 1)]
 
 
 def attribute(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
@@ -33,8 +52,8 @@ def attribute(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
     given = node.attributes.get(name)
     if given is not None:
         return given.value
-    found = signature(node.domain, node.op_type, opset)
-    return found.defaults.get(name, default) if found else default
+    found = latest_revision(node.op_type, opset, node.domain)
+    return found._defaults.get(name, default) if found else default
 
 
 def opsets(model: ir.Model, function: ir.Function | None = None) -> dict[str, int]:
@@ -42,30 +61,42 @@ def opsets(model: ir.Model, function: ir.Function | None = None) -> dict[str, in
     return {_plain(domain): version for domain, version in imports}
 
 
+def dtypes_in(type_names: Sequence[str]) -> frozenset[ir.DataType]:
+    names = (name.removeprefix("tensor(").removesuffix(")").upper() for name in type_names)
+    return frozenset(ir.DataType[name] for name in names if name in ir.DataType.__members__)
+
+
 @cache
-def signature(domain: str, op_type: str, opset: int | None) -> Signature | None:
-    try:
-        schema = onnx.defs.get_schema(op_type, opset or 0, _plain(domain))
-    except (onnx.defs.SchemaError, TypeError):
+def revision_of(op_type: str, opset: int, domain: str = "") -> Revision | None:
+    """The operator as this opset has it, or `None` if it has not come yet or was withdrawn."""
+    revision = latest_revision(op_type, opset, domain)
+    return None if revision is None or revision.schema.deprecated else revision
+
+
+@cache
+def latest_revision(op_type: str, opset: int, domain: str) -> Revision | None:
+    """The same, also if it was withdrawn."""
+    if not 0 < opset < 2**31 or not onnx.defs.has(op_type, opset, _plain(domain)):
         return None
+    schema: Any = onnx.defs.get_schema(op_type, opset, _plain(domain))
+    if schema.since_version != opset:  # one object for each revision, so that `is` compares them
+        return latest_revision(op_type, schema.since_version, domain)
+    inputs, outputs = (tuple(map(_slot, formals)) for formals in (schema.inputs, schema.outputs))
+    required = frozenset(name for name, attribute in schema.attributes.items() if attribute.required)
+    attributes = {name: ir.AttributeType(attribute.type.value) for name, attribute in schema.attributes.items()}
+    has_body = schema.has_function or schema.has_context_dependent_function
     defaults = {
         name: ir.serde.deserialize_attribute(formal.default_value).value
         for name, formal in schema.attributes.items()
         if formal.default_value.type
     }
-    sole_types = {
-        formal.type_str: ir.DataType[only.removeprefix("tensor(").removesuffix(")").upper()]
-        for formal in schema.outputs
-        for only in formal.types
-        if len(formal.types) == 1 and only.startswith("tensor(")
-    }
-    inputs, outputs = (tuple(map(_type_variable, formals)) for formals in (schema.inputs, schema.outputs))
-    return Signature(schema, defaults, inputs, outputs, sole_types)
+    return Revision(schema, schema.since_version, inputs, outputs, attributes, required, has_body, defaults)
 
 
-def _type_variable(formal: onnx.defs.OpSchema.FormalParameter) -> str:
+def _slot(formal: onnx.defs.OpSchema.FormalParameter) -> Slot:
     """The values of a heterogeneous list share a variable, but not a type."""
-    return "" if formal.option == _VARIADIC and not formal.is_homogeneous else formal.type_str
+    is_mixed = formal.option == _VARIADIC and not formal.is_homogeneous
+    return Slot(formal.name, "" if is_mixed else formal.type_str, dtypes_in(list(formal.types)))
 
 
 def _plain(domain: str) -> str:

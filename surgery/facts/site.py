@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from .fact import UNKNOWN, Fact, Shape
-from .schemas import Signature
+from .schemas import Revision
 from .symbolic.sizes import Expr, Size, symbol
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Site:
     node: ir.Node
     inputs: Sequence[Fact]
     opset: int
-    signature: Signature | None
+    revision: Revision | None
     attributes: Mapping[str, ir.Attr]
     depth: int
     symbols: Symbols
@@ -53,7 +53,7 @@ class Site:
         given = self.attributes.get(name)
         if given is not None:
             return need(given.value)
-        return self.signature.defaults.get(name, default) if self.signature else default
+        return self.revision._defaults.get(name, default) if self.revision else default
 
     def axis(self, rank: int, default: int = 0) -> int:
         return position(self.attribute("axis", default), rank)

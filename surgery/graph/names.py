@@ -26,6 +26,10 @@ class Names:
         return name
 
 
+def by_name(values: Iterable[ir.Value]) -> dict[str, ir.Value]:
+    return {value.name: value for value in values if value.name}
+
+
 def operator_of(node: ir.Node) -> str:
     """`Add` for a standard operator, `com.microsoft::Gelu` for any other."""
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type

@@ -8,5 +8,5 @@ from .objections import Cause, Objection
 from .onnxruntime.kernels import Kernels
 from .ort_training.gradients import GradientFault, GradientPath
 from .registry import ORT_TRAINING, find_target, make_target
-from .spec import Revision, Slot, body_version, revision_of
+from .spec import body_version
 from .target import Target

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from ..facts import Facts
+from ..facts import Facts, Revision, revision_of
 from ..graph import operator_of
 from ..runtime import Failure
 from .cuda.device import Device
@@ -16,7 +16,7 @@ from .declaration import TargetSpec
 from .objections import Cause, Objection
 from .onnxruntime.kernels import Kernels
 from .onnxruntime.quirks import QUIRKS, Use
-from .spec import Revision, Types, revision_of, signature_objection, type_objection, types_of
+from .spec import Types, signature_objection, type_objection, types_of
 
 OLDEST_OPSET = 7
 """onnxruntime has no kernels for most operators before this."""

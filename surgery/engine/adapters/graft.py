@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable
 
 import onnx_ir as ir
 
-from ...graph import ORIGIN, defined_in, in_order, nested, origin_of
+from ...graph import ORIGIN, by_name, defined_in, in_order, nested, origin_of
 from ..drafting.builder import Builder
 from ..likeness import Contents, operands_of, signature_of
 from ..rule import require
@@ -20,7 +20,7 @@ class Graft:
 
     def __init__(self, op: Builder, before: ir.Graph, after: ir.Graph) -> None:
         self._op, self._after, self._contents = op, after, Contents()
-        self._own = {value.name: value for value in defined_in(op.graph) if value.name}
+        self._own = by_name(defined_in(op.graph))
         self._own_nodes = {_first_name(node): node for node in nested(op.graph)}
         self._names_left = {value.name for value in defined_in(after)}
         self._unclaimed: defaultdict[Hashable, list[ir.Node]] = defaultdict(list)

@@ -8,10 +8,10 @@ import onnx
 import onnx_ir as ir
 
 from ...errors import ModelError
-from ...facts import Fact, Facts
+from ...facts import Fact, Facts, revision_of
 from ...files import load
 from ...graph import functions_called, protos
-from ...targets import body_version, revision_of
+from ...targets import body_version
 from .extract import declared
 
 _SMALL = 64  # elements; the body may need such a constant as an attribute

@@ -10,9 +10,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ...errors import Refusal
-from ...facts import attribute
+from ...facts import attribute, revision_of
 from ...graph import label_of, operator_of, traits
-from ...targets import revision_of
 from .pattern import Both, Call, Condition, Either, Operand, OptionalPart, Output, Pattern, Shared, Term, Variable
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from ...facts import Facts, Size
+from ...facts import Facts, Revision, Size, revision_of
 from ...files import off_memory
 from ...graph import copy_node, copy_nodes, detach
 from ...runtime import Runner
-from ...targets import Revision, Target, revision_of
+from ...targets import Target
 from ..rule import require
 from .dims import Dim, DimLike, FindAxis, computed, extreme, vector
 from .plan import Plan

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ...errors import Refusal
-from ...facts import Fact, Facts, Size, attribute
+from ...facts import Fact, Facts, Revision, Size, attribute, revision_of
 from ...graph import label_of, operator_of
 from ...runtime import Runner
-from ...targets import GradientPath, Objection, Placement, Revision, Target, Why, place, revision_of
+from ...targets import GradientPath, Objection, Placement, Target, Why, place
 from ..rule import Screen, require
 from .calls import expansion
 from .extract import probe

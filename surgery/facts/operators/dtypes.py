@@ -7,6 +7,7 @@ from collections.abc import Callable
 from onnx_ir import DataType
 
 from ...graph import traits
+from ..schemas import Revision
 from ..site import Site, attempt, need
 
 
@@ -14,20 +15,19 @@ def output_dtype(site: Site, index: int) -> DataType | None:
     chooser = _CHOSEN.get((site.node.op_type, index))
     if chooser is not None:
         return attempt(chooser, site) or None
-    signature = site.signature
-    if signature is None or not signature.output_types:
+    revision = site.revision
+    if revision is None or not revision.outputs:
         return None
-    variable = signature.output_types[min(index, len(signature.output_types) - 1)]
-    if variable in signature.sole_types:
-        return signature.sole_types[variable]
-    return _bound_dtype(site, variable, signature.input_types) if variable and signature.input_types else None
+    slot = revision.output(index)
+    if len(slot.dtypes) == 1:
+        return next(iter(slot.dtypes))
+    return _bound_dtype(site, slot.variable, revision) if slot.variable and revision.inputs else None
 
 
-def _bound_dtype(site: Site, variable: str, input_types: tuple[str, ...]) -> DataType | None:
+def _bound_dtype(site: Site, variable: str, revision: Revision) -> DataType | None:
     found = None
-    last = len(input_types) - 1
     for index, fact in enumerate(site.inputs):
-        if fact.dtype is not None and input_types[min(index, last)] == variable:
+        if fact.dtype is not None and revision.input(index).variable == variable:
             if found is not None and found != fact.dtype:
                 return None  # The node breaks the type rules; a repair may go either way.
             found = fact.dtype

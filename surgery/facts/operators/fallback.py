@@ -20,7 +20,7 @@ _TRUSTED_OPERATORS = frozenset(_TRUSTED.split())
 
 
 def infer_with_onnx(site: Site) -> list[Fact]:
-    node, schema = site.node, need(site.signature).schema
+    node, schema = site.node, need(site.revision).schema
     is_trusted = node.op_type in _TRUSTED_OPERATORS
     inputs = [f"in{index}" if site.has(index) else "" for index in range(len(site.inputs))]
     outputs = [f"out{index}" for index in range(len(node.outputs))]

@@ -60,7 +60,7 @@ def is_repeatable(site: Site) -> bool:
 
 
 def _is_standard(site: Site) -> bool:
-    return site.signature is not None and site.node.domain in _STANDARD_DOMAINS
+    return site.revision is not None and site.node.domain in _STANDARD_DOMAINS
 
 
 def _has_fixed_inputs(site: Site) -> bool:

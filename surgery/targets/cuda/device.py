@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...facts import Facts
+from ...facts import Facts, revision_of
 from ...runtime import CUDA, Runner, has_cuda_build
 from ..onnxruntime.kernels import Kernel, Kernels, installed_kernels, shipped_kernels
 from ..onnxruntime.quirks import Use
 from ..onnxruntime.shipped import series, shipped_releases
-from ..spec import revision_of, types_of
+from ..spec import types_of
 
 
 class Why(enum.Enum):

@@ -17,10 +17,10 @@ import platformdirs
 from onnx import helper
 
 from ...errors import WriteError
-from ...facts import Facts
+from ...facts import Facts, Revision, dtypes_in, revision_of
 from ...files import write_whole
 from ...runtime import CPU, Runner, build_id
-from ..spec import Revision, Types, body_version, dtypes_in, revision_of, types_of
+from ..spec import Types, body_version, types_of
 from .shipped import shipped_table
 
 _OPEN_ENDED = 2**31 - 1
