@@ -21,6 +21,8 @@ from surgery.rulekit import (
     terms_of,
 )
 
+from .contents import traced_contents
+from .levels import sides_shown
 from .ties import BROADCASTING, MEETINGS, Tie, ties_of
 from .traced_dims import Shape, TracedDims, is_formula
 
@@ -173,8 +175,18 @@ def _reshape_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition |
         yield reshape_condition(dims.shape(node.inputs[0]), target_of(node, dims), dims)
 
 
+def _meeting_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition]:
+    """Many grids have the same number of cells, but stored coordinates show which it was."""
+    for clash in clashes(node, dims):
+        yield clash.condition
+        operand, size = node.inputs[clash.operand], clash.condition.size
+        if len(axes_in(size)) > 1 and not dims.is_traced(size) and dims.op.fact(operand).fixed:
+            table = traced_contents(operand, dims).swapaxes(0, clash.axis)
+            yield from itertools.starmap(Condition, sides_shown(table, size, dims))
+
+
 _CONDITIONS: dict[str, Callable[[ir.Node, TracedDims], Iterable[Condition | None]]] = {
-    **dict.fromkeys(MEETINGS.keys() - MAY_TAKE_A_PART, lambda node, dims: [c.condition for c in clashes(node, dims)]),
+    **dict.fromkeys(MEETINGS.keys() - MAY_TAKE_A_PART, _meeting_conditions),
     "Expand": lambda node, dims: expand_conditions(node, dims).values(),
     "Reshape": _reshape_conditions,
     "Resize": resize_conditions,

@@ -10,8 +10,9 @@ from surgery.rulekit import Builder, Size, made_by, reachable, require, traits
 from ..analysis.conditions import MAY_TAKE_A_PART, Clash, clashes, expand_conditions, require_unguarded
 from ..analysis.contents import traced_contents
 from ..analysis.ties import MEETINGS, ties_at
-from ..analysis.traced_dims import TracedDims, is_from_the_trace, with_sizes
+from ..analysis.traced_dims import TracedDims, Wanted, is_from_the_trace, with_sizes
 from ..declaration import dynamic_rule
+from ..stored.masks import scaled_filling
 from .regrowing import narrowed
 from .stretching import Stretcher
 
@@ -22,9 +23,10 @@ _PRODUCTS = traits.PRODUCTS | {"MatMulInteger"}
 def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
     """This node combines a dynamic axis with a tensor that has the traced size there.
 
-    The tensor is made again at the real size: by the Expand, Tile, Range or Slice that made it, or from its contents if
-    they are uniform, evenly spaced, or a triangular or banded mask. Otherwise its first rows are taken, and the limit
-    is stated.
+    The tensor is made again at the real size: by the Expand, Tile, Range or Slice that made it, or from its contents.
+    Those may be uniform, a mask, a ramp, a decay, a window, sines and cosines, a function of the distance from the
+    diagonal, or flattened grids of these. Otherwise its first rows are taken, and the limit is stated. All but a plain
+    filling, a count in ones and a causal or diagonal mask are guesses.
     """
     require_unguarded(node, op)
     dims = TracedDims(op)
@@ -41,7 +43,7 @@ def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
     for index in sorted({clash.operand for clash in found}):
         own = [clash for clash in found if clash.operand == index]
         wanted = {clash.axis: clash.condition.size for clash in own}
-        value = _narrow(inputs[index], [clash.axis for clash in own if clash.tie.broadcasts], op)
+        value = _narrow(inputs[index], {clash.axis: wanted[clash.axis] for clash in own if clash.tie.broadcasts}, dims)
         wanted = {axis: size for axis, size in wanted.items() if op.shape(value)[axis] == op.shape(inputs[index])[axis]}
         inputs[index] = stretcher.stretch(value, wanted)
     return op.copy(node, *inputs)
@@ -59,12 +61,12 @@ def _is_learned(value: ir.Value, dims: TracedDims) -> bool:
     return dims.op.fact(value).fixed and not np.isin(traced_contents(value, dims), (0, 1)).all()
 
 
-def _narrow(value: ir.Value | None, axes: list[int], op: Builder) -> ir.Value | None:
+def _narrow(value: ir.Value | None, wanted: Wanted, dims: TracedDims) -> ir.Value | None:
     """A stored tensor that is uniform along an axis can leave that axis to broadcasting."""
-    if op.fact(value).constant is None:
+    op = dims.op
+    if op.fact(value).constant is None or (array := narrowed(op.array(value), wanted)).shape == op.shape(value):
         return value
-    array = narrowed(op.array(value), axes)
-    return value if array.shape == op.shape(value) else op.constant(array, named_after=value)
+    return scaled_filling(array, wanted, dims) or op.constant(array, named_after=value)
 
 
 @dynamic_rule("baked-extent", root=("ConstantOfShape", "Expand", "Range", "Tile"))
@@ -85,7 +87,7 @@ def baked_extent(node: ir.Node, op: Builder) -> ir.Value:
         fitting = {dims.words(size): size for size in dims.freed() if dims.was(size, number) and dims.was_fixed(size)}
         if fitting and _meets_nothing(value, axis, op):
             question = f"What is the {number} in axis {axis} of {node.op_type}'s {dims.listed(dims.shape(value))}?"
-            wanted[axis] = op.guess(question, {**fitting, "that number": number})
+            wanted[axis] = dims.guess(question, {**fitting, "that number": number})
     stretched = Stretcher(dims).stretch(value, wanted)
     require(stretched is not value, "its shape follows the dynamic sizes")
     return stretched

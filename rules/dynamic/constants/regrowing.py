@@ -1,15 +1,29 @@
-"""Stored tensors at other sizes: what their contents show of how they were made."""
+"""Stored tensors at other sizes: the readings that their contents allow, and the guess among them."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, axes_in, require
+from surgery.rulekit import Builder, Size, axes_in, product, require
 
 from ..analysis.contents import Array
-from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
+from ..analysis.levels import levels_of
+from ..analysis.traced_dims import InputSizes, Shape, TracedDims, Wanted, with_sizes
+from ..stored.curves import UNLIKELY
+from ..stored.fitting import Fit, Fitter, together
+from ..stored.masks import band, scaled_filling
+from ..stored.placements import FROM_THE_END, FROM_THE_START, Placement, placements
+
+_FEWEST_TELLING = 3
+
+
+class _Reading(NamedTuple):
+    fit: Fit
+    outcome: Callable[[InputSizes], Hashable]
 
 
 def narrowed(array: Array, axes: Iterable[int]) -> Array:
@@ -26,9 +40,9 @@ def regrown(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Val
     core = narrowed(array, wanted)
     varying = {axis: size for axis, size in wanted.items() if core.shape[axis] > 1}
     if varying:
-        value = _band(core, varying, dims) or _ramp(core, varying, dims) or _rows(core, varying, name, dims)
+        value = band(core, varying, name, dims) or _guessed(core, varying, name, dims)
     else:
-        value = dims.op.constant(core)
+        value = scaled_filling(core, wanted, dims) or dims.op.constant(core)
     return expanded(value, {axis: size for axis, size in wanted.items() if axis not in varying}, dims)
 
 
@@ -41,114 +55,135 @@ def along(positions: ir.Value, axis: int, rank: int, op: Builder) -> ir.Value:
     return op.Unsqueeze(positions, axes=others) if others else positions
 
 
-def _band(array: Array, wanted: Wanted, dims: TracedDims) -> ir.Value | None:
-    """A causal or sliding mask: two values, of which the distance from the diagonal picks one."""
-    op, rank = dims.op, array.ndim
-    if min(wanted) < rank - 2 or not _is_toeplitz(array) or len(np.unique(array)) != 2:
-        return None
-    rows, columns = array.shape[-2:]
-    diagonals = np.concatenate([array[..., :0:-1, 0], array[..., 0, :]], axis=-1)
-    edges = diagonals[..., 1:] != diagonals[..., :-1]
-    if edges.sum(-1).max() > 2:
-        return None
-    height, width = (wanted.get(axis) or _size_like(array.shape[axis], wanted, dims) for axis in (rank - 2, rank - 1))
-    # With a cache, the diagonal ends in the last column instead of starting in the first.
-    starts_in_corner = edges[..., max(rows - 2, 0) : rows].any()
-    shift: Size = rows - 1 if starts_in_corner else columns - 1 + height - width
-    distance = op.Sub(dims.arange(width), op.Unsqueeze(dims.arange(height), axes=[1]))
-    index = op.Clip(op.Add(distance, dims.scalar(shift)), min=0, max=rows + columns - 2)
-    return op.Gather(op.constant(diagonals), index, axis=rank - 2)
+def _guessed(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Value:
+    sizes, stored = list(wanted.values()), ir.DataType.from_numpy(array.dtype)
+    is_traced = all(dims.number(size) == array.shape[axis] for axis, size in wanted.items())
+    require(is_traced, f"{name} does not have the traced size of {dims.listed(sizes)}")
+    readings = [*_as_grids(array, wanted, dims)]
+    for placement in placements(sizes, dims):
+        readings += _as_curves(array, wanted, Fitter(stored, placement, dims), placement, dims)
+    readings += _as_rows(array, wanted, name, dims)
+    require(readings, f"{name} has one entry for each of {dims.listed(sizes)}, and they follow no known pattern")
+    readings.sort(key=lambda reading: round(reading.fit.cost, 3))
+    question = f"What does the stored {name} hold at other sizes of {dims.listed(sizes)}?"
+    is_pinned = _is_counting(array, wanted, dims) and readings[0].fit.words.endswith(FROM_THE_START.words)
+    if len(readings) == 1 and not is_pinned:
+        dims.doubt(question, readings[0].fit.words, sizes)
+    options = {reading.fit.words: reading for reading in readings}
+    chosen = dims.guess(
+        question, options, along=sizes, outcome=lambda each, at: each.outcome(at), is_doubt=not is_pinned
+    )
+    return chosen.fit.draft()
 
 
-def _size_like(number: int, wanted: Wanted, dims: TracedDims) -> Size:
-    return next((size for size in wanted.values() if dims.was(size, number)), number)
+def _is_counting(array: Array, wanted: Wanted, dims: TracedDims) -> bool:
+    """Whether it counts in ones from about zero, for long enough that this is no chance."""
+    if (
+        array.dtype == bool
+        or not np.isfinite(array).all()
+        or min(array.shape[axis] for axis in wanted) < _FEWEST_TELLING
+    ):
+        return False
+    sides = (side for size in wanted.values() for level in levels_of(size, dims) for side in level)
+    steps = [set(np.unique(np.diff(array.astype(np.float64), axis=axis))) for axis in wanted]
+    is_by_ones = all(each <= {0, 1} or each <= {0, -1} for each in steps)
+    is_even = all(np.ptp(np.diff(array.astype(np.float64), axis=axis), axis=axis).max() == 0 for axis in wanted)
+    is_from_zero = abs(float(array.flat[0])) <= 2
+    return is_by_ones and is_even and is_from_zero and not any(dims.was(side, 1) for side in sides)
 
 
-def _ramp(array: Array, wanted: Wanted, dims: TracedDims) -> ir.Value | None:
-    """Positions, indices and linear biases: equal steps along each axis."""
-    is_integer = array.dtype.kind == "i"
-    if not is_integer and (array.dtype.kind != "f" or min(array.shape[axis] for axis in wanted) < 3):
-        return None
-    if _is_shifted_distance(array):
-        return None
-    corner = tuple(slice(0, 1) if axis in wanted else slice(None) for axis in range(array.ndim))
-    with np.errstate(all="ignore"):
-        steps = {axis: np.diff(array, axis=axis)[corner] for axis in wanted}
-        grids = np.indices(array.shape, sparse=True)
-        fitted = array[corner] + sum(steps[axis] * grids[axis] for axis in wanted)
-        if not (np.abs(fitted - array) <= (0 if is_integer else 1e-6 * np.abs(array).max())).all():
-            return None
-    require(is_integer or not _is_normalized(array, steps), "it holds coordinates that were scaled to the traced size")
-    op, total = dims.op, _start(array[corner], array, wanted, dims)
-    for axis, size in wanted.items():
-        term = along(op.cast(dims.arange(size), ir.DataType.from_numpy(array.dtype)), axis, array.ndim, op)
-        if (steps[axis] != 1).any() or steps[axis].size > 1:
-            term = op.Mul(term, _step(steps[axis], size, dims))
-        total = term if total is None else op.Add(total, term)
-    return total
+def _outcome(placement: Placement, sizes: Iterable[Size], dims: TracedDims, at: InputSizes) -> Hashable:
+    return tuple(placement.outcome(size, at, dims) for size in sizes)
 
 
-def _is_toeplitz(array: Array) -> bool:
-    return array.ndim > 1 and min(array.shape[-2:]) > 1 and bool((array[..., 1:, 1:] == array[..., :-1, :-1]).all())
+def _as_curves(
+    array: Array, wanted: Wanted, fitter: Fitter, placement: Placement, dims: TracedDims
+) -> Iterator[_Reading]:
+    outcome = partial(_outcome, placement, wanted.values(), dims)
+    if not (fit := fitter.fit(array, wanted)):
+        return
+    yield _Reading(fit._replace(words=f"{fit.words} {placement.words}"), outcome)
+    axes, exact = tuple(wanted), array.astype(np.float64)
+    is_shared_out = array.dtype.kind == "f" and np.allclose(
+        np.abs(exact).sum(axes), 1, atol=4 * np.finfo(array.dtype).eps
+    )
+    if (
+        is_shared_out
+        and exact.min() >= 0
+        and (fit := fitter.fit(exact / np.abs(exact).max(axes, keepdims=True), wanted))
+    ):
+
+        def draft(fit: Fit = fit) -> ir.Value:
+            return dims.op.Div(value := fit.draft(), dims.op.ReduceSum(value, axes=list(axes)))
+
+        shares = Fit(f"shares of {fit.words} {placement.words}", fit.cost, draft)
+        yield _Reading(shares, lambda at: (outcome(at), *(dims.number(size, at) for size in wanted.values())))
 
 
-def _is_shifted_distance(array: Array) -> bool:
-    """Such distances index a table, and the longer ones may have been clipped or put into buckets."""
-    return _is_toeplitz(array) and bool(array[..., 0, 0].any())
-
-
-def _is_normalized(array: Array, steps: Mapping[int, Array]) -> bool:
-    """Whether the steps add up to 1 or 2 over the axis, as those of `linspace(-1, 1, n)` do."""
-    spans = (np.abs(step).max() * (array.shape[axis] - end) for axis, step in steps.items() for end in (0, 1))
-    is_whole = all((step == np.round(step)).all() for step in steps.values())
-    is_one_ramp = all(np.unique(step[step != 0]).size == 1 for step in steps.values())
-    return is_one_ramp and not is_whole and any(np.isclose(span, (1, 2), rtol=1e-3).any() for span in spans)
-
-
-def _start(corner: Array, array: Array, wanted: Wanted, dims: TracedDims) -> ir.Value | None:
-    """Positions after a cache start at its length, and those that count down at their own."""
-    if corner.size == 1 and corner.item() == 0:
-        return None
+def _as_grids(array: Array, wanted: Wanted, dims: TracedDims) -> Iterator[_Reading]:
+    """An axis that was flattened. All its levels have their sides in one order."""
     (axis, size), *more = wanted.items()
-    if not more and array.dtype.kind == "f" and array.shape[axis] > 2 and not array.take(-1, axis).any():
-        # Distances from the last position, as in ALiBi.
-        question = f"Where is a ramp along {dims.words(size)} that ends at 0 anchored?"
-        if dims.op.guess(question, {"at its end": True, "at its first entry": False}):
-            last = dims.scalar(size - 1, ir.DataType.from_numpy(array.dtype))
-            return dims.op.Mul(last, corner / (array.shape[axis] - 1))
-    counts_down = corner.size == 1 and corner.item() > array.min() and array.min() in (0, 1)
-    others = [size for size in dims.freed() if size not in wanted.values() and min(axes_in(size))[1] > 0]
-    lengths = [size - 1 + int(array.min()) for size in wanted.values()] if counts_down else others
-    return _number_or_size(corner, "first entry", lengths, dims)
+    levels = levels_of(size, dims)
+    if more or (count := max(map(len, levels))) + len(levels) == 2 or count > 4:
+        return
+    parts = np.split(array, np.cumsum([dims.number(product(level)) for level in levels[:-1]], dtype=int), axis)
+    join = partial(_joined, axis=axis, op=dims.op)
+    for rank, order in enumerate(itertools.permutations(range(count))):
+        grids = [tuple(level[at] for at in order if at < len(level)) for level in levels]
+        sides = [side for grid in grids for side in grid if not isinstance(side, int) and dims.number(side) > 1]
+        for placement in placements([*sides, size], dims):
+            fitter = Fitter(ir.DataType.from_numpy(array.dtype), placement, dims)
+            fits = (_as_grid(part, axis, grid, fitter, dims) for part, grid in zip(parts, grids, strict=True))
+            if (fit := together(fits, join)) and fit.words == "constants":  # then no placement or order matters
+                yield _Reading(fit._replace(words="the same in every cell of a grid"), lambda at: None)
+                return
+            if fit:
+                words = f"{fit.words} on a grid of {dims.listed(grids[0])}, {placement.words}"
+                outcome = partial(_grid_outcome, placement, sides, dims)
+                # The half keeps a plain count through the whole axis ahead of the same count by rows.
+                yield _Reading(Fit(words, fit.cost / len(levels) + rank / 10 + 0.5, fit.draft), outcome)
 
 
-def _step(step: Array, size: Size, dims: TracedDims) -> ir.Value:
-    """Indices into a flattened tensor step by the length of its rows."""
-    shapes = (dims.op.fact(value).shape or () for node in dims.op.model.graph for value in node.outputs)
-    lengths = itertools.chain(dims.freed(), (dims.plain(each) for shape in shapes for each in shape))
-    return _number_or_size(step, "step", (each for each in lengths if not axes_in(each) & axes_in(size)), dims)
+def _grid_outcome(placement: Placement, sides: Sequence[Size], dims: TracedDims, at: InputSizes) -> Hashable:
+    return _outcome(placement, sides, dims, at), tuple(dims.number(side, at) for side in sides)
 
 
-def _number_or_size(array: Array, role: str, candidates: Iterable[Size], dims: TracedDims) -> ir.Value:
-    options: dict[str, Size | None] = {}
-    if array.size == 1 and array.item() > 1 and float(array.item()).is_integer():
-        options = {dims.words(size): size for size in dict.fromkeys(candidates) if dims.was(size, int(array.item()))}
-    question = f"What is the {role}, {array.flat[0]}, of a stored list of indices?"
-    size = dims.op.guess(question, {**options, "that number": None})
-    return dims.op.constant(array) if size is None else dims.scalar(size, ir.DataType.from_numpy(array.dtype))
+def _joined(levels: list[ir.Value], axis: int, op: Builder) -> ir.Value:
+    return op.Concat(*levels, axis=axis) if levels[1:] else levels[0]
 
 
-def _rows(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Value:
-    """The first rows of a table, of which the exporter kept no more."""
-    value = dims.op.constant(array)
-    for axis, size in wanted.items():
-        rows, axes = array.shape[axis], axes_in(size)
-        # Rows that stand for a grid, or for distances in both directions, do not start alike at every size.
-        is_a_length = len(axes) == 1 and dims.number(size, dict.fromkeys(axes, 2**20)) < 1.5 * 2**20
-        require(is_a_length, f"{name} has one entry for each of {dims.words(size)}, and they follow no known pattern")
-        dims.state_limit(size, rows, f"the file holds only the {rows} traced rows of {name}")
-        dims.doubt(
-            f"Which of the {rows} stored rows of {name} does a smaller {dims.words(size)} take?", "the first", [size]
-        )
-        value = dims.op.Gather(value, dims.arange(size), axis=axis)
-    return value
+def _as_grid(array: Array, axis: int, sides: Shape, fitter: Fitter, dims: TracedDims) -> Fit | None:
+    before, after = array.shape[:axis], array.shape[axis + 1 :]
+    grid = array.reshape(*before, *map(dims.number, sides), *after)
+    wanted = {at: side for at, side in enumerate(sides, axis) if not isinstance(side, int)}
+    flat = *before, product(sides), *after
+    return together([fitter.fit(grid, wanted)], lambda values: dims.op.Reshape(values[0], shape=dims.vector(flat)))
+
+
+def _as_rows(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> Iterator[_Reading]:
+    """A table of which the exporter kept no more than the traced rows."""
+
+    def is_a_length(size: Size) -> bool:
+        """Rows that stand for a grid, or for distances in both directions, do not start alike at every size."""
+        return len(axes := axes_in(size)) == 1 and dims.number(size, dict.fromkeys(axes, 2**20)) < 1.5 * 2**20
+
+    def draft(placement: Placement) -> ir.Value:
+        value = dims.op.constant(array)
+        for axis, size in wanted.items():
+            rows = array.shape[axis]
+            why = f"the file holds only the {rows} traced rows of {name}, and does not show which a smaller size takes"
+            dims.state_limit(size, rows, why)
+            taken = dims.arange(size)
+            value = dims.op.Gather(
+                value, taken if placement.step > 0 else dims.op.Add(taken, dims.scalar(rows - size)), axis=axis
+            )
+        return value
+
+    def outcome(placement: Placement, at: InputSizes) -> Hashable:
+        is_within = all(dims.number(size, at) <= dims.number(size) for size in wanted.values())
+        return _outcome(placement, wanted.values(), dims, at) if is_within else None
+
+    for end, placement in {"first": FROM_THE_START, "last": FROM_THE_END}.items():
+        if all(map(is_a_length, wanted.values())):
+            fit = Fit(f"its {end} rows", UNLIKELY - 1, partial(draft, placement))
+            yield _Reading(fit, partial(outcome, placement))

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Refusal, Size, label_of, operator_of, require
+from surgery.rulekit import Refusal, Size, label_of, operator_of, product, require
 
 from ..analysis.contents import traced_contents
 from ..analysis.cuts import Cut, cuts_of, sliced_axes
@@ -13,6 +14,7 @@ from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
 from ..analysis.ties import ties_of
 from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
+from ..stored.masks import scaled_filling
 from .assignments import assigned
 from .regrowing import expanded, regrown
 from .reshapes import reshaped
@@ -80,14 +82,18 @@ class Stretcher:
         return self._dims.vector(with_sizes(self._dims.items(value), changes))
 
     def _fill(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
-        return self._op.copy(node, self._entries(node.inputs[0], wanted)).outputs[0]
+        shape, filling = self._entries(node.inputs[0], wanted), self._op.attr(node, "value", [0])
+        scaled = scaled_filling(np.asarray(filling), wanted, self._dims)
+        return self._op.Expand(scaled, shape) if scaled else self._op.copy(node, shape).outputs[0]
 
     def _expand(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         x, shape = node.inputs[0], self._dims.shape(value)
         source = self._dims.shape(x)
         added = len(shape) - len(source)
         own = {axis - added: size for axis, size in wanted.items() if axis >= added and source[axis - added] != 1}
-        return self._op.Expand(self.stretch(x, own), self._dims.vector(with_sizes(shape, wanted)))
+        is_one_number = self._op.fact(x).constant is not None and product(source) == 1
+        scaled = scaled_filling(self._op.array(x), wanted, self._dims) if is_one_number else None
+        return self._op.Expand(scaled or self.stretch(x, own), self._dims.vector(with_sizes(shape, wanted)))
 
     def _tile(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         x, repeats = node.inputs
@@ -136,8 +142,10 @@ class Stretcher:
             if dims.was(length, first):
                 starts[f"those from {dims.words(length)} on"] = length, rows - first
         starts[f"those from {first} on"] = first, rows - first
+        if first > 2:
+            starts[f"those before {last}"] = last - size, last
         question = f"Which of a table's {rows} rows does a Slice take for {dims.words(size)}?"
-        start, most = self._op.guess(question, starts)
+        start, most = dims.guess(question, starts, outcome=lambda each, at: dims.number(each[0], at))
         dims.state_limit(size, most, f"a table has {rows} rows")
         return Cut(start, start + size, 1)
 

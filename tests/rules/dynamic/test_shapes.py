@@ -205,14 +205,7 @@ def test_each_row_reads_its_own_pick(batch):
     assert_freed(model, "batch,seq", lambda x: x.max(1), (3, 7))
 
 
-@pytest.mark.parametrize(
-    ("stored", "shape", "reason"),
-    [
-        (normal(16), "H,W", "follow no known pattern"),
-        (np.linspace(-1, 1, 16, dtype=np.float32), "H,4", "scaled to the traced size"),
-    ],
-)
-def test_a_constant_that_cannot_be_continued_is_refused(stored, shape, reason):
+def test_a_constant_that_cannot_be_continued_is_refused():
     text = "g (float[4,4] x) => (float[16] y) { flat = Reshape(x, all) y = Add(flat, b) }"
-    result = surgery.fix(graph(text, all=[16], b=stored), shapes=[f"x={shape}"], verify=False)
-    assert reason in errors(result, "baked-operand")
+    result = surgery.fix(graph(text, all=[16], b=normal(16)), shapes=["x=H,W"], verify=False)
+    assert "follow no known pattern" in errors(result, "baked-operand")
