@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from surgery.rulekit import Builder, operands_of, reachable, require
+from surgery.rulekit import Builder, Size, operands_of, reachable, require
 
+from ..analysis.traced_dims import TracedDims
 from .model import Unrolled
 from .states import fitted_state
 from .steps import Part, Role
@@ -90,6 +91,7 @@ def draft_loop(
 class _Body:
     def __init__(self, loop: Unrolled, trip: ir.Value, last_trip: ir.Value, op: Builder) -> None:
         self._loop, self._trip, self._last_trip, self._op, self._copier = loop, trip, last_trip, op, Copier(op)
+        self._dims = TracedDims(op)
 
     def draft(
         self, results: Sequence[Part], outer: Mapping[Part, ir.Value], carried: Mapping[Part, ir.Value]
@@ -106,6 +108,10 @@ class _Body:
                 values[part] = self._copier.copy(part.last, [values[each] if each else None for each in part.inputs])
         return values
 
+    def _size(self) -> Size:
+        read = require(self._loop.having(Role.READ)[0].last.read, "its steps read nothing")
+        return self._op.shape(read.source)[read.axis]
+
     def _distance(self, from_last: bool) -> ir.Value:
         return self._op.Sub(self._last_trip, self._trip) if from_last else self._trip
 
@@ -120,13 +126,19 @@ class _Body:
         stride = (exact[-1] - exact[0]) / (len(exact) - 1)
         first, last = (np.abs(end[stride != 0]).max(initial=0) for end in (exact[0], exact[-1]))
         from_last, largest = bool(last < first), np.abs(stride).max()
+        if not largest:  # equal constants that are stored apart
+            return op.constant(values[0])
         steps = len(self._loop.peeled) + len(exact)
         is_share = largest < 1 and np.isclose(largest * np.array([steps - 1, steps]), 1).any()
         require(not is_share, f"the constant {part.last} seems to be the step divided by the length")
-        if min(first, last) > largest * (len(self._loop.peeled) + 1):
-            options = {"from the first step": False, "from the last step": True}
-            question = f"From where does the loop count the constant {part.last}?"
-            from_last = op.guess(question, dict(sorted(options.items(), key=lambda item: item[1] != from_last)))
+        ends = {"from the first step": False, "from the last step": True}
+        from_last = self._dims.guess(
+            f"From where does the loop count the constant {part.last}?",
+            dict(sorted(ends.items(), key=lambda item: item[1] != from_last)),
+            along=[size := self._size()],
+            outcome=lambda is_from_last, at: is_from_last and self._dims.number(size, at) - steps,
+            is_doubt=largest != 1 or min(first, last) > len(self._loop.peeled) + 1,
+        )
         distance = op.Cast(self._distance(from_last), to=op.dtype(part.last.value))
         growth = np.asarray(-stride if from_last else stride).astype(values.dtype)
         return op.Add(op.Mul(distance, growth), np.asarray(values[-1 if from_last else 0]))

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import GRAPH, Builder, Refusal
 
+from ..analysis.traced_dims import InputSizes, TracedDims
 from ..declaration import dynamic_rule
 from .model import Unrolled, find_loop, has_alike_steps
 from .reads import FEWEST_STEPS, Run, find_runs
@@ -36,7 +37,9 @@ def unrolled_loop(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
                 stuck = stuck or (_fault(run, run.traced or run.positions.stop, op), refusal)
             continue
         is_recurrence = not run.traced and loop.having(Role.STATE)
-        if (is_whole or is_long or is_recurrence) and (length := _length(run, loop, op)):
+        is_over_rows = not run.traced and run.axis[1] == 0 == run.positions.start
+        is_likely = bool(is_whole or is_long or is_recurrence or is_over_rows)
+        if (is_likely or op.wants_dynamic) and (length := _length(run, loop, is_likely, op)):
             op.found(_fault(run, length, op))
             Roller(loop, uses, length, op).roll()
             if run.traced is None:
@@ -47,18 +50,24 @@ def unrolled_loop(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
         raise stuck[1]
 
 
-def _length(run: Run, loop: Unrolled, op: Builder) -> int | None:
+def _length(run: Run, loop: Unrolled, is_likely: bool, op: Builder) -> int | None:
     """The length of the axis in the trace, or `None` if the loop does not depend on it."""
-    stop = run.positions.stop
+    stop, dims = run.positions.stop, TracedDims(op)
     question = f"A loop reads positions {run.positions.start} to {stop - 1} of {_words(run)}. How far does it go?"
-    options: dict[str, int | None] = {"to the end": stop}
-    if run.traced and (spare := run.traced - stop):
-        short, fixed = {f"to {spare} before the end": run.traced}, {f"always to position {stop - 1}": None}
-        options = {**short, **fixed} if spare == 1 else {**fixed, **short}
-    elif run.reads_end and not run.traced:
+    spare = run.traced - stop if run.traced else 0
+    options: dict[str, int | None] = {f"to {spare} before the end" if spare else "to the end": stop + spare}
+    if run.reads_end and not run.traced:
         short = {"to 1 before the end, which is read apart": stop + 1}
         options = {**short, **options} if loop.positions.step < 0 else {**options, **short}
-    return op.guess(question, options)
+    # A Split into single entries fails at any other length, so a loop over those had no fixed count.
+    is_unbound = any(part.last.node.op_type == "Split" for part in loop.having(Role.READ))
+    fixed = {} if is_unbound else {f"always to position {stop - 1}": None}
+    options = {**options, **fixed} if is_likely and spare <= 1 else {**fixed, **options}
+
+    def last_stop(length: int | None, at: InputSizes) -> int:
+        return stop if length is None else dims.number(run.size, at) - length + stop
+
+    return dims.guess(question, options, along=[run.size], outcome=last_stop, is_doubt=run.traced != stop)
 
 
 def _words(run: Run) -> str:

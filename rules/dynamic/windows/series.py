@@ -8,6 +8,7 @@ import onnx_ir as ir
 from surgery.rulekit import Builder, Contents, Size, bodies_of, operator_of, require, signature_of
 
 from ..analysis.probes import require_dynamic
+from ..analysis.walks import chain_to
 
 Column = tuple[ir.Value | None, ...]
 """The values that play one part, in each turn of the loop."""
@@ -54,7 +55,7 @@ class Series:
 
     result: ir.Value
     reads: dict[ir.Value, Windows]
-    """By the Slice's output."""
+    """By the output of the Slice or the Split."""
     nodes: list[ir.Node]
     """What is computed from those, in order."""
 
@@ -87,6 +88,9 @@ def series_of(op: Builder, results: Sequence[ir.Value]) -> Series:
         elif column[0] in columns:
             require(columns[column[0]] == column or _is_invariant(op, column), "the parts are wired differently")
         elif not _is_invariant(op, columns.setdefault(column[0], column)):
+            if chunks := _chunks(op, column):
+                reads[require(column[0], "an input is left out")] = chunks
+                continue
             producers = _alike_producers(op, column)
             inputs = list(zip(*(producer.inputs for producer in producers), strict=True))
             if operator_of(producers[0]) == "Slice" and len(set(inputs[0])) == 1 and _moves(op, producers):
@@ -98,7 +102,22 @@ def series_of(op: Builder, results: Sequence[ir.Value]) -> Series:
     return Series(results[0], reads, list(nodes))
 
 
+def _chunks(op: Builder, column: Column) -> Windows | None:
+    """All the parts of `x.split(width)`, of which the last may be shorter."""
+    node = op.producer(column[0])
+    if operator_of(node) != "Split" or tuple(node.outputs) != column:
+        return None
+    source = require(node.inputs[0], "no input")
+    axis = op.attr(node, "axis") % op.rank(source)
+    require_dynamic(size := op.shape(source)[axis], "the split axis")
+    *whole, last = op.attr(node, "split") or [-(-op.traced_size(size) // len(column))] * len(column)
+    require(len(set(whole)) == 1 and last <= whole[0], "the parts are not equally wide")
+    return Windows(source, axis, 0, whole[0], whole[0])
+
+
 def _is_invariant(op: Builder, column: Column) -> bool:
+    # The exporter gives each further use of a weight an Identity.
+    column = tuple(value and [*chain_to(value, ["Identity"])][-1] for value in column)
     if len(set(column)) == 1:
         return True
     tensors, contents = [op.fact(value).constant for value in column], Contents()

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 from harness import operators
-from tracing import assert_acts_like, trace, weight
+from tracing import assert_acts_like, sample, trace, weight
 
 import surgery
 from surgery.rulekit import CORRECTIVE, Keeps, rule
@@ -145,8 +145,32 @@ def test_a_declared_axis_is_reported_and_then_verified_at_its_traced_length():
     (message,) = messages(surgery.check(model))
     assert "holds only where axis 1 of x is 6" in message and "--dynamic" in message
     result = surgery.fix(model, dynamic=True)
-    assert result.verdict == "passed" and any("traced size" in line and "x6x4" in line for line in result.checked)
+    assert result.verdict == "unchecked" and any("traced size" in line and "x6x4" in line for line in result.checked)
     assert messages(surgery.check(result.model)) == []
+    longer = sample(backwards_with_folded_first_step, 2, 9)
+    assert surgery.fix(model, dynamic=True, samples=[longer]).verdict == "passed"
+
+
+def first_five(op, batch, seq):
+    return states(op, [at(op, t) for t in range(5)], at(op, 0))[-1]
+
+
+def test_samples_show_that_a_loop_has_a_fixed_count():
+    samples = [sample(first_five, 2, 9), sample(first_five, 3, 7), sample(first_five, 1, 12)]
+    result = surgery.fix(trace(first_five, 2, 8, dynamic=True), dynamic=True, samples=samples)
+    assert result.verdict == "passed" and "Loop" not in operators(result.model)
+
+
+def row_by_row(op, batch, seq):
+    return op.stack([op.Softmax(op.Gather("x", row, axis=0), axis=0) for row in range(batch)], axis=0)
+
+
+def test_a_loop_over_a_batch_of_two_is_a_guess():
+    model = trace(row_by_row, 2, 5, dynamic=True)
+    result = surgery.fix(model, dynamic=True)
+    assert result.verdict == "unchecked"
+    assert_acts_like(result.model, row_by_row)
+    assert surgery.fix(model, dynamic=True, samples=[sample(row_by_row, 3, 7)]).verdict == "passed"
 
 
 def test_an_initial_state_shows_the_traced_batch_size():

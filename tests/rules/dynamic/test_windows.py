@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import operators, parse, run
+from tracing import assert_acts_like, sample, trace, weight
 
 import surgery
 
@@ -53,25 +54,64 @@ def assert_loops_like(model, compute, *arguments, **options):
     ],
 )
 def test_the_loop_follows_the_length(part, geometry, ragged, has_loop):
-    result = surgery.fix(unrolled(part[0], *geometry), dynamic=True)
-    assert (result.verdict, result.dropped, "Loop" in operators(result.model)) == ("passed", [], has_loop)
+    model = unrolled(part[0], *geometry)
+    result = surgery.fix(model, dynamic=True)
+    assert (result.verdict, result.dropped, "Loop" in operators(result.model)) == ("unchecked", [], has_loop)
     assert_loops_like(result.model, part[1], *geometry, ragged=ragged)
+    samples = [{"x": x, "y": looped(x, part[1], *geometry, ragged=ragged)} for x in map(series, (6, 23))]
+    assert surgery.fix(model, dynamic=True, samples=samples).verdict == "passed"
+
+
+def test_samples_show_that_the_number_of_turns_is_fixed():
+    nodes, compute = POOLED
+    samples = [{"x": x, "y": looped(x[:, :10], compute, 4, 3)} for x in map(series, (14, 23))]
+    result = surgery.fix(unrolled(nodes, 4, 3), dynamic=True, samples=samples)
+    assert result.ok and "Loop" not in operators(result.model)
 
 
 def test_a_sample_settles_what_happens_at_the_end():
     nodes, compute = POOLED
-    sample = {"x": series(11), "y": looped(series(11), compute, 4, 3, ragged=True)}
-    result = surgery.fix(unrolled(nodes, 4, 3), dynamic=True, samples=[sample])
-    guesses = [finding for finding in result.findings if finding.rule == "guess"]
-    assert any("Guessed: it goes on with shorter windows" in guess.message for guess in guesses)
+    given = {"x": series(11), "y": looped(series(11), compute, 4, 3, ragged=True)}
+    result = surgery.fix(unrolled(nodes, 4, 3), dynamic=True, samples=[given])
     assert_loops_like(result.model, compute, 4, 3, ragged=True)
 
 
 def test_a_static_export_is_freed():
     nodes, compute = STACKED
-    result = surgery.fix(unrolled(nodes, 4, 2, length=8), shapes=["x=N,L,2"])
-    assert result.verdict == "passed"
+    model, given = unrolled(nodes, 4, 2, length=8), {"x": series(13), "y": looped(series(13), compute, 4, 2)}
+    result = surgery.fix(model, shapes=["x=N,L,2"])
+    assert result.verdict == "unchecked"
     assert_loops_like(result.model, compute, 4, 2)
+    assert surgery.fix(model, shapes=["x=N,L,2"], samples=[given]).verdict == "passed"
+
+
+def softmax_of_each(op, parts):
+    pieces = op.Split("x", parts, axis=1, outputs=len(parts)) if parts[1:] else ["x"]
+    return op.Concat(*(op.Softmax(op.MatMul(each, op.Identity(weight(0, 4, 4))), axis=1) for each in pieces), axis=1)
+
+
+def chunks_of_four(op, batch, seq):
+    joined = softmax_of_each(op, [min(4, seq - start) for start in range(0, seq, 4)])
+    return op.Reshape(joined, [batch, seq, 2, 2])
+
+
+def three_chunks(op, batch, seq):
+    width = -(-seq // 3)
+    return softmax_of_each(op, [width, width, seq - 2 * width])
+
+
+@pytest.mark.parametrize(("seq", "dynamic"), [(12, False), (10, False), (12, True)])
+def test_a_loop_over_the_chunks_of_a_split(seq, dynamic):
+    options = {"dynamic": True} if dynamic else {"shapes": ["x=batch,seq,4"]}
+    result = surgery.fix(trace(chunks_of_four, 2, seq, dynamic), **options)
+    assert result.verdict == "unchecked"
+    assert_acts_like(result.model, chunks_of_four)
+
+
+@pytest.mark.parametrize("module", [chunks_of_four, three_chunks])
+def test_samples_tell_the_width_of_chunks_from_their_number(module):
+    samples = [sample(module, 3, 17), sample(module, 1, 8)]
+    assert surgery.fix(trace(module, 2, 12), shapes=["x=batch,seq,4"], samples=samples).verdict == "passed"
 
 
 def test_check_says_how_much_is_read():
