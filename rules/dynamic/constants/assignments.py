@@ -1,12 +1,12 @@
 """Assignments to a slice, `x[:, 1:] = y`, which are exported as a ScatterND with every index spelt out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Refusal, Size, require
+from surgery.rulekit import Refusal, Size, axes_in, require
 
 from ..analysis.contents import Array, traced_contents
 from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
@@ -31,16 +31,20 @@ def assigned(node: ir.Node, wanted: Wanted, stretch: Stretch, dims: TracedDims) 
     whole, part = list(with_sizes(shapes[0], wanted)), list(shapes[2])
     sides = _sides(traced_contents(indices, dims))
     for axis, side in enumerate(sides):
-        if (at := side.grid_axis) is not None:
-            written = _dynamic(part[at], shapes[1][at])
-            whole[axis], sides[axis] = _fitted(side, whole[axis], written, dims)
+        at = side.grid_axis
+        written = 1 if at is None else _dynamic(part[at], shapes[1][at])
+        whole[axis], sides[axis] = _guessed(side, whole[axis], written, dims)
+        if at is not None:
             part[at] = sides[axis].length
     for back in range(1, len(whole) - len(sides) + 1):
         whole[-back] = part[-back] = _dynamic(whole[-back], part[-back])
     grid = part[: len(shapes[1]) - 1]
     pairs = zip((*shapes[0], *shapes[1][:-1], *shapes[2]), (*whole, *grid, *part), strict=True)
-    require(any(isinstance(old, int) and old != new for old, new in pairs), "it writes along the dynamic axes")
-    if all(isinstance(old, int) == isinstance(new, int) for old, new in zip(shapes[1], grid, strict=False)):
+    has_moved = not all(isinstance(side.start, int) for side in sides)
+    has_grown = any(isinstance(old, int) and old != new for old, new in pairs)
+    require(has_grown or (has_moved and op.fact(indices).fixed), "it writes along the dynamic axes")
+    is_as_dynamic = (isinstance(old, int) == isinstance(new, int) for old, new in zip(shapes[1], grid, strict=False))
+    if all(is_as_dynamic) and not has_moved:
         tuples = indices
     else:
         coordinates = (op.Expand(_positions(side, grid, dims), dims.vector([*grid, 1])) for side in sides)
@@ -67,15 +71,45 @@ def _sides(indices: Array) -> list[Side]:
     return sides
 
 
-def _fitted(side: Side, size: Size, written: Size, dims: TracedDims) -> tuple[Size, Side]:
-    """The axis of the data, and what is written of it. The shorter of the written and the rest keeps its length."""
-    length, rest = dims.number(side.length), dims.number(size) - dims.number(side.length)
-    if not isinstance(written, int):
-        grows = isinstance(size, int) and rest < length
-        return (written + rest if grows else size), side._replace(length=written)
-    if rest < length:
-        return size, side._replace(length=size - rest)
-    return size, side
+def _guessed(side: Side, size: Size, written: Size, dims: TracedDims) -> tuple[Size, Side]:
+    """The axis of the data, and what is written of it."""
+    if isinstance(size, int) and isinstance(written, int):
+        return size, side
+    start, length, total = map(dims.number, (side.start, side.length, size))
+    if length == total:
+        every = _dynamic(written, size)
+        return _dynamic(size, every), side._replace(length=every if side.grid_axis is not None else 1)
+    options = {
+        f"{dims.words(part)} from {dims.words(first)} on, of {dims.words(whole)}": (whole, first, part)
+        for whole, first, part in _readings(side, size, written, dims)
+    }
+    question = f"What does an assignment to {length} of {total} positions, from {start} on, write?"
+    is_an_end = side.grid_axis is None and start == 0
+    whole, first, part = dims.guess(question, options, along=[size, written], is_doubt=not is_an_end)
+    return whole, side._replace(start=first, length=part)
+
+
+def _readings(side: Side, size: Size, written: Size, dims: TracedDims) -> Iterator[tuple[Size, Size, Size]]:
+    """The size, the start and the length. Of the parts before, in and after the slice, the longest likely grows."""
+    before, length = dims.number(side.start), dims.number(side.length)
+    after = dims.number(size) - before - length
+    if isinstance(size, int):
+        growing, fixed = (before + written + after, before, written), (size, before, written)
+        yield from (growing, fixed) if before + after < length else (fixed, growing)
+        if before and not after:
+            yield size, size - written, written
+        return
+    part = _dynamic(written, length)
+    lengths = (each for each in dims.freed() if before > 1 and dims.was(each, before) and min(axes_in(each))[1] > 0)
+    yield from ((size, each, part) for each in lengths)
+    ranked = [(after, (size, before, part)), (before, (size, size - part - after, part))]
+    if isinstance(written, int) and side.grid_axis is not None:
+        ranked.append((length, (size, before, size - before - after)))
+        if length == dims.number(size // 2) and before == 0:
+            ranked.append((0, (size, 0, size // 2)))
+        if before == dims.number(size // 2) and after == 0:
+            ranked.append((0, (size, size // 2, size - size // 2)))
+    yield from (reading for _, reading in sorted(ranked, key=lambda each: -each[0]))
 
 
 def _positions(side: Side, grid: list[Size], dims: TracedDims) -> ir.Value:

@@ -12,7 +12,7 @@ from ..symbolic.sizes import Size
 # onnx's sizes are not always those of a run, so it sees shapes only for operators that were checked against ONNX's
 # tests, and gives just the types of the rest.
 _TRUSTED = """
-    AffineGrid BlackmanWindow CausalConvWithState CenterCropPad Col2Im Compress DFT Det GridSample GroupedMatMul
+    AffineGrid BlackmanWindow CausalConvWithState CenterCropPad Compress DFT Det GridSample GroupedMatMul
     HammingWindow HannWindow LinearAttention MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss
     NonMaxSuppression RoiAlign SoftmaxCrossEntropyLoss StringSplit Unique
 """

@@ -142,6 +142,11 @@ def _recurrent(site: Site) -> list[Shape | None]:
     return [(first, directions, second, hidden), *[(directions, second, hidden)] * 2]
 
 
+def _col2im(site: Site) -> Shape:
+    batch, channels, _ = site.shape()
+    return batch, channels // math.prod(site.numbers(2)), *site.sizes(1)
+
+
 def _stft(site: Site) -> Shape:
     batch, length, *_ = site.shape()
     (step,) = site.numbers(1)
@@ -157,6 +162,7 @@ SPATIAL_SHAPES: dict[str, ShapeRule] = {
     **dict.fromkeys(("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    "Col2Im": _col2im,
     "ConvTranspose": _conv_transpose,
     "STFT": _stft,
 }
