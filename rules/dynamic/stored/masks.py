@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Size, product
+from surgery.rulekit import Size, axes_in, product
 
 from ..analysis.contents import Array
 from ..analysis.formulas import SCALES, Formula, is_ordinary
@@ -45,7 +45,7 @@ def band(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Value 
     # With a cache, the diagonal ends in the last column instead of starting in the first.
     starts_in_corner = edges[..., max(rows - 2, 0) : rows].any()
     shift: Size = rows - 1 if starts_in_corner else columns - 1 + height - width
-    is_at_diagonal = np.isin(np.nonzero(edges)[-1] - dims.number(shift), (-1, 0)).all()
+    is_at_diagonal = np.isin(np.nonzero(edges)[-1] - (rows if starts_in_corner else columns), (-2, -1)).all()
     is_scaled = any(0 < abs(value) < 1e3 and abs(value) != 1 for value in values.astype(np.float64))
     if is_scaled or not is_at_diagonal:
         question = f"How does the band of the stored {name} follow {dims.listed([height, width])}?"
@@ -56,4 +56,6 @@ def band(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> ir.Value 
 
 
 def _size_like(number: int, wanted: Wanted, dims: TracedDims) -> Size:
-    return next((size for size in wanted.values() if dims.was(size, number)), number)
+    """The other side of a mask may meet its dynamic size only later, and the diagonal depends on both."""
+    lengths = (size for size in dims.freed() if min(axes_in(size))[1] > 0)
+    return next((size for size in (*wanted.values(), *lengths) if dims.was(size, number)), number)

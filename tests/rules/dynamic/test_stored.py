@@ -169,6 +169,19 @@ def test_anchors_follow_the_grids_of_all_levels(traced, sizes, options):
     assert_close(run(result.model, feed), run(detector(28, 8), feed))
 
 
+def test_a_causal_mask_after_a_cache_follows_both_lengths():
+    model = parse(
+        """g (float[1,3,7] x, bool[1,7] seen) => (float[1,3,7] y) <float zero = {0}> {
+            both = And(causal, seen)
+            y = Where(both, x, zero) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.tri(3, 7, 4, bool), "causal"))
+    result = surgery.fix(model, shapes=["x=1,seq,total", "seen=1,total"], verify=False)
+    feed = {"x": np.ones((1, 5, 11), np.float32), "seen": np.ones((1, 11), bool)}
+    assert guesses(result) == []
+    assert_close(run(result.model, feed), [np.tri(5, 11, 6, np.float32)[None]])
+
+
 def test_unfold_and_fold():
     model = parse(
         """g (float[1,1,4,6] x) => (float[?,?,?,?] y) <
