@@ -46,7 +46,8 @@ def test_every_released_name_is_still_offered():
 
 def test_each_group_lists_its_rules_in_the_order_in_which_they_run():
     for group in {rule.group for rule in surgery.rules()}:
-        listed = importlib.import_module(f"surgery_rules.{group}").ORDER.split()
+        package = "dynamic.limits" if group == "limits" else group
+        listed = importlib.import_module(f"surgery_rules.{package}").ORDER.split()
         assert [rule.id for rule in surgery.rules(group) if rule.id in listed] == listed
 
 

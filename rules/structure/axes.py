@@ -139,7 +139,7 @@ class _Ties:
         """Past a target that tracing baked in, nothing shows which axes meet."""
         before, after = (self._op.fact(value).shape for value in (node.inputs[0], node.outputs[0]))
         if before and after is not None and node.outputs[0] not in self._lost:
-            hidden = _axes_of(before) - _axes_of(after) - self._carried(node.inputs[1:])
+            hidden = _axes_of(before) - _axes_of(after) - self._carried(filter(None, node.inputs[1:]))
             for namesakes in self._shared:
                 self._tie(namesakes if hidden & namesakes else set())
 

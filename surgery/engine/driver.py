@@ -22,9 +22,11 @@ from .drafting.builder import Builder
 from .drafting.guesses import Guesses, Reading
 from .editor import Editor
 from .groups import BUILT_IN, in_phase_order
+from .limits import Limit
 from .rule import MODEL, Effect, Rule, Severity, require
+from .rule import rule as declare
 from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
-from .sizing import Sizing
+from .sizing import Sizing, stated_limits
 from .trace import Finding, Step, Subject, Trace
 
 logger = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class Engine:
     ) -> None:
         """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals."""
         self.sizing, self.guesses = sizing or Sizing(), Guesses()
+        self.sizing.limits = stated_limits(model)
         self.model, self.rules, self._explains = model, list(rules), explains
         self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
@@ -94,7 +97,12 @@ class Engine:
                 # Of several errors at one node, the first is the most specific.
                 standing.setdefault((finding.severity is Severity.ERROR or rule_id, subject), finding)
         guesses = [Finding("guess", Severity.WARNING, node, sentence) for node, sentence in self.guesses.in_words()]
-        limits = [Finding("limit", Severity.WARNING, limit.axis[0], str(limit)) for limit in self.sizing.limits]
+        # Nearly every convolution has a least size, so that is no news.
+        limits = [
+            Finding("limit", Severity.INFO if limit.least else Severity.WARNING, limit.axis[0], str(limit))
+            for limit in self.sizing.limits
+            if self.sizing.wants_dynamic or not limit.is_inherited
+        ]
         return [*self._bans, *once_per_cause(standing.values()), *guesses, *limits]
 
     def read_as(self, reading: Reading) -> None:
@@ -103,6 +111,21 @@ class Engine:
         self.guesses.adopt(reading)
         self._start_afresh()
         for _ in self.run():
+            pass
+
+    def state_limits(self, limits: Sequence[Limit]) -> None:
+        """Take a last step for limits that verification has found."""
+
+        @declare("found-limit", root=MODEL, effect=Effect.EXACT, group="dynamic")
+        def found_limit(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
+            """The model fails at some sizes of a dynamic axis.
+
+            The condition that the runs show is stated as a limit, in the report and in the model's metadata.
+            """
+            op._state(limits)
+            yield model
+
+        for _ in self._run_pass(found_limit):
             pass
 
     def _exists(self, subject: Subject) -> bool:

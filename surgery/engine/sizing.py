@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ..errors import UsageError
-from .limits import LARGEST_SIZE, Axis, Limit
+from .limits import LARGEST_SIZE, LIMITS_KEY, Axis, Limit, from_metadata
 
 InputSizes = Mapping[Axis, int]
 Shapes = Mapping[str, tuple[int | str, ...]]
@@ -44,6 +44,12 @@ def namesakes(axis: Axis, graph: ir.Graph) -> list[Axis]:
         if not isinstance(size, int)
     }
     return [other for other, name in names.items() if name and name == names.get(axis)] or [axis]
+
+
+def stated_limits(model: ir.Model) -> tuple[Limit, ...]:
+    """Those in the model's metadata, as far as their axes are still dynamic."""
+    limits = from_metadata(model.metadata_props.get(LIMITS_KEY, ""))
+    return tuple(limit for limit in limits if name_of(limit.axis, model.graph))
 
 
 def name_of(axis: Axis, graph: ir.Graph) -> str:

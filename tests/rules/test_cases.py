@@ -4,6 +4,7 @@
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
 # doubts: PART OF THE GUESS [| OPTIONS]
+# limits: PART OF THE LIMIT [| OPTIONS]
 
 OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are
 those of the file's graph after `# defines: NAME`, for a case whose own graph nothing can run.
@@ -25,7 +26,9 @@ from surgery.testing import assert_fires, assert_refuses, parse
 def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
-        parts = re.split(r"^# (fires|refuses|reports|doubts|defines):(.*)\n", path.read_text(), flags=re.MULTILINE)[1:]
+        parts = re.split(
+            r"^# (fires|refuses|reports|doubts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
+        )[1:]
         blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
         defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
         for index, (kind, line, text) in enumerate(blocks):
@@ -38,7 +41,7 @@ def cases(*kinds):
     return found
 
 
-@pytest.mark.parametrize("kinds", [("fires", "reports", "doubts"), ("refuses",)])
+@pytest.mark.parametrize("kinds", [("fires", "reports", "doubts", "limits"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
     assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
 
@@ -73,6 +76,15 @@ def test_doubts(rule, words, text, options):
         return [each.message for each in findings if each.rule == "guess" and words in each.message]
 
     assert guesses() and not guesses(skip=rule)
+
+
+@pytest.mark.parametrize(("rule", "words", "text", "options"), cases("limits"))
+def test_limits(rule, words, text, options):
+    result = surgery.fix(parse(text), **options)
+    assert result.verdict == "passed" and {step.rule for step in result.steps} & {rule, "found-limit"} == {rule}
+    assert any(words in each.message for each in result.findings if each.rule == "limit"), result.findings
+    assert words in {entry.key: entry.value for entry in result.model.metadata_props}["surgery.limits"]
+    assert surgery.fix(result.model, verify=False, **options).steps == []
 
 
 @pytest.mark.parametrize(("rule", "_", "text", "options"), cases("fires", "refuses"))

@@ -94,12 +94,21 @@ class TracedDims:
             return from_atom(atom)
         operands = [self.plain(operand) for operand in atom.operands]
         if atom.kind == "//":
-            return operands[0] // operands[1]
+            return self._within_limits(operands[0] // operands[1])
         if atom.kind in _CLAMPS and not self.is_traced(from_atom(atom)):
             return from_atom(atom)
         wanted = self._atom_number(atom, {})
         in_force = [operand for operand in operands if self.number(operand) == wanted]
         return min(in_force or operands, key=lambda operand: len(list(atoms_in(operand))))
+
+    def _within_limits(self, size: Size) -> Size:
+        """A number, if the limits on an axis that was not traced leave the size no other."""
+        limits = [each for each in self.op.limits if {each.axis} == axes_in(size) and each.axis not in self.op.traced]
+        if not limits or not is_formula(size):
+            return size
+        ends = max(1, *(each.least for each in limits)), min(each.most for each in limits)
+        first, last = (self.number(size, {limits[0].axis: end}) for end in ends)
+        return first if first == last == 1 else size
 
     def number(self, size: Size, assumed: Mapping[Axis, int] | None = None) -> int:
         """The size where the inputs have the assumed sizes, else their traced ones, else a stand-in."""

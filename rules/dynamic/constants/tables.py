@@ -2,10 +2,12 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, Builder, Keeps, Refusal, Size, axes_in, require, rule, traits
+from surgery.rulekit import CORRECTIVE, Builder, Keeps, Refusal, Size, axes_in, is_derived, require, rule, traits
 
 from ..analysis.cuts import cuts_of
 from ..analysis.traced_dims import TracedDims
+
+_LONGEST = 2**30
 
 
 @rule("table-limit", root=("Gather", "Slice"), effect=CORRECTIVE, keeps=Keeps.TRACED, default=False)
@@ -15,7 +17,11 @@ def table_limit(node: ir.Node, op: Builder) -> None:
     The table's length is stated as a limit on that axis, in the report and in the model's metadata.
     """
     require(op.traced, "no axis was freed")
-    table, dims = node.inputs[0], TracedDims(op)
+    state_table_limit(node, TracedDims(op))
+
+
+def state_table_limit(node: ir.Node, dims: TracedDims) -> None:
+    op, table = dims.op, node.inputs[0]
     require(op.fact(table).fixed, "it reads no stored table")
     if node.op_type == "Gather":
         ends = {op.attr(node, "axis"): _highest(node.inputs[1], dims) + 1}
@@ -23,8 +29,16 @@ def table_limit(node: ir.Node, op: Builder) -> None:
         ends = {axis: cut.end for axis, cut in cuts_of(node, dims).items()}
     for axis, end in ends.items():
         rows = dims.number(op.shape(table)[axis])
-        if dims.is_traced(end) and len(axes_in(end)) == 1 and 0 < dims.number(end) <= rows:
+        if _outgrows(end, rows, dims):
             dims.state_limit(end, rows, f"the table {table and table.name} has {rows} rows")
+
+
+def _outgrows(end: Size, rows: int, dims: TracedDims) -> bool:
+    """It follows one axis, fits at first, and does not stop at the table's end by itself."""
+    if len(axes := axes_in(end)) != 1 or not (dims.is_traced(end) or is_derived(end)):
+        return False
+    first = dims.number(end, {} if dims.is_traced(end) else dict.fromkeys(axes, 1))
+    return 0 < first <= rows < dims.number(end, dict.fromkeys(axes, _LONGEST))
 
 
 def _highest(indices: ir.Value | None, dims: TracedDims) -> Size:
@@ -39,7 +53,9 @@ def _highest(indices: ir.Value | None, dims: TracedDims) -> Size:
         offset, rest = sorted(node.inputs, key=lambda value: not op.fact(value).fixed)
         return _highest(rest, dims) + int(op.array(offset).max())
     if node.op_type == "CumSum":  # counts the tokens that are not padding
-        return dims.shape(indices)[int(op.attr(node, "axis"))]
+        length = dims.shape(indices)[int(op.attr(node, "axis"))]
+        require(dims.is_traced(length) or length in dims.dynamic(), "the model may have added padding of its own")
+        return length
     if node.op_type == "Mul" and any(op.producer(value).op_type == "Cast" for value in node.inputs):
         return _highest(node.inputs[0], dims)
     raise Refusal("its indices do not count along a dynamic axis")

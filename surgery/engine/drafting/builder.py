@@ -228,15 +228,19 @@ class Builder(Drafter):
 
         With `multiple_of`, a division by that must leave one of the `remainders`.
         """
-        alike, before = namesakes(axis, self.model.graph), self._planned("limits")
-        plain = Limit(alike[0], why, name=name_of(axis, self.model.graph))
-        limits = before
-        for limit in (
+        graph = self.model.graph
+        plain = Limit(namesakes(axis, graph)[0], why, name=name_of(axis, graph))
+        parts = (
             dataclasses.replace(plain, most=plain.most if most is None else most),
             dataclasses.replace(plain, least=least),
             dataclasses.replace(plain, multiple_of=multiple_of, remainders=tuple(sorted(remainders))),
-        ):
-            limits = limits if plain.implies(limit) else with_limit(limits, limit, alike)
+        )
+        self._state(part for part in parts if not plain.implies(part))
+
+    def _state(self, new: Iterable[Limit]) -> None:
+        limits = before = self._planned("limits")
+        for limit in new:
+            limits = with_limit(limits, limit, namesakes(limit.axis, self.model.graph))
         if limits != before:
             self._plan.assignments.append((self._sizing, "limits", limits))
             self._plan.metadata[LIMITS_KEY] = in_metadata(limits)

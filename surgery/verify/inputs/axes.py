@@ -78,6 +78,10 @@ class Axes:
             sizes[name] = plan.exact.get(name, self._required.get(name, size))
         return sizes
 
+    def is_dictated(self, name: str) -> bool:
+        """Whether weights are likely to leave it one size."""
+        return name in self._required or self.kinds[name] is Kind.CHANNELS
+
     def shapes(self, sizes: Mapping[str, int]) -> Shapes:
         return {value: tuple(size_of(axis, sizes) for axis in axes) for value, axes in self.of.items()}
 

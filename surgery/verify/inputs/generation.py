@@ -33,7 +33,7 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
     `given` holds the user's samples, which serve as hints and are not returned. No round is empty, and no sample
     comes twice. Raises `SampleError` if an input cannot be generated.
     """
-    sampler = _Sampler(model, given)
+    sampler = Sampler(model, given)
     if not given and (excess := excess_of(model, Facts(model))):  # with samples, the user insists
         raise SampleError(f"{excess}, so the model was not run")
     seen: set[bytes] = set()
@@ -48,7 +48,7 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
             yield samples
 
 
-class _Sampler:
+class Sampler:
     def __init__(self, model: ir.Model, given: Sequence[Sample]) -> None:
         self.model = model
         self.given = [{k: v for k, v in sample.inputs.items() if isinstance(v, np.ndarray)} for sample in given]

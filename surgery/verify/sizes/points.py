@@ -49,8 +49,10 @@ class DynamicAxes:
         return next((self.traced[axis] for axis in group if axis in self.traced), None)
 
     def admitted(self, group: Namesakes, size: int) -> int:
-        """The nearest size that the stated limits allow, above this one if there is any."""
+        """A near size that the stated limits allow, above this one if there is any."""
         limits = [limit for limit in self._limits if limit.axis in group]
+        least = max((limit.least for limit in limits), default=0)
+        size += least * (size < least)  # so that small sizes do not all become one
         sizes = itertools.chain(range(size, size + _FURTHEST_SNAP), range(size - 1, 0, -1))
         return next((each for each in sizes if all(limit.admits(each) for limit in limits)), size)
 

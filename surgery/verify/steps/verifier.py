@@ -6,6 +6,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -17,15 +18,18 @@ from ..baseline import Baseline, Terms
 from ..difference import Tolerance, is_finite
 from ..sample_set import SampleSet
 from ..sizes.doubts import Doubts
-from ..sizes.other_shapes import OtherSizes
+from ..sizes.lifting import may_lift_a_limit
+from ..sizes.other_shapes import OtherSizes, SizeCheck
 from ..sizes.points import DynamicAxes, has_sizes, samples_at
-from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading
+from ..sizes.probing import Prober, failing_node
+from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading, is_stuck
 from ..snapshot import Seeds, Snapshot
 from ..verdict import Verdict, Verification
 from .branches import unreached_rules, untaken_branches
 from .excuses import ONLY_FINITE, excusing
 
 Check = Callable[[SampleSet, Verification], None]
+_PINS = "pin-shape"
 
 
 class WrongStep(Exception):
@@ -49,6 +53,8 @@ class StepVerifier:
         self._baselines: dict[tuple[int, SampleSet], Baseline] = {}
         self._sample_sets: dict[int, SampleSet] = {}
         self._sample_set = self._sample_set_at(0)
+        self._sizes = SizeCheck()
+        self._explains, self._never_runs = True, False
         self.dropped: list[str] = []
 
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
@@ -56,7 +62,15 @@ class StepVerifier:
 
         `further` checks a result whose outputs hold, and may raise `WrongStep` too.
         """
-        return best_reading(self._engine, functools.partial(self._graded, further), self._progress)
+        guesses = self._engine.guesses
+        self._explains = guesses.is_final or not any(map(guesses.rivals, guesses.doubts))
+        outcome = best_reading(self._engine, functools.partial(self._graded, further), self._progress)
+        self._explains = True
+        if self._sizes.is_put_off:  # no reading runs at all sizes, so the best one must do with a limit
+            outcome = self._graded(further)[1]
+        if self._sizes.limits and outcome[0].verdict is not Verdict.FAILED:
+            self._engine.state_limits(self._sizes.limits)
+        return outcome
 
     def examine(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
         """The same for the steps as they are: the first wrong one raises `WrongStep`."""
@@ -75,10 +89,11 @@ class StepVerifier:
             except WrongStep as wrong:
                 self._drop(wrong.step, wrong.objection)
                 continue
-            grade = (
-                REFUTED if verification.verdict is Verdict.FAILED else DOUBTFUL if verification.is_doubtful else SOUND
-            )
-            return grade, (verification, final)
+            if verification.verdict is Verdict.FAILED:
+                # Where not even the file as it stands runs, a reading that happened to run would rest on nothing.
+                is_literal = not self._engine.guesses.reading and not any(s.makes_dynamic for s in self._trace.steps)
+                return SOUND if is_literal and self._never_runs else REFUTED, (verification, final)
+            return DOUBTFUL if verification.is_doubtful else SOUND, (verification, final)
 
     def _forget_all_but_the_original(self) -> None:
         self._snapshots = {position: state for position, state in self._snapshots.items() if not position}
@@ -97,8 +112,9 @@ class StepVerifier:
         """A rule that was wrong once is trusted nowhere, so all its steps go."""
         self.dropped.append(step.rule)
         why = f"Its step here is wrong: {objection}. The rule's steps were dropped, and the rest kept."
-        # Without the rule, a model that was to be dynamic holds at its traced size only.
-        self._engine.ban(step.rule, step.node, why, Severity.ERROR if step.makes_dynamic else Severity.WARNING)
+        # Without the rule, a model that was to be dynamic holds at its traced size only, or one to be pinned is not.
+        was_asked_for = step.makes_dynamic or step.rule == _PINS
+        self._engine.ban(step.rule, step.node, why, Severity.ERROR if was_asked_for else Severity.WARNING)
         self._progress(f"Fixing again without {step.rule}")
         for _ in self._engine.run():
             pass
@@ -125,8 +141,8 @@ class StepVerifier:
         return narrowing_of(self._engine.model, steps)
 
     def _verify_once(self) -> Verification:
-        verification, steps = Verification(), self._trace.steps
-        final, start, self._has_independent_rows = self._state(len(steps)), 0, False
+        verification, steps, self._never_runs = Verification(), self._trace.steps, False
+        final, start, self._sizes = self._state(len(steps)), 0, SizeCheck()
         # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
         dynamic = [step.number for step in steps if step.makes_dynamic] or [0]
         for promise, run in itertools.groupby(steps, lambda s: dynamic[0] <= s.number <= dynamic[-1] or s.promise):
@@ -139,13 +155,23 @@ class StepVerifier:
                     self._check_dynamic(stretch, verification)
                 start = stretch[-1].number
         self._check_equal(start, len(steps), verification)
+        if _PINS in self.dropped:
+            verification.fail("The model does not take the shapes that were asked for. Export it at such a size.")
+        if not dynamic[0] and self._engine.sizing.wants_dynamic and verification.verdict is not Verdict.FAILED:
+            self._check_sizes(len(steps), None, verification)
+        if verification.verdict is Verdict.UNCHECKED and (
+            self._engine.sizing.shapes or self._engine.sizing.wants_dynamic
+        ):
+            self._require_a_run(verification)
         if self._sample_set.expecting:
             self._sample_set.check_expected(final, verification, self._narrowing(0, len(steps)))
         self._sample_set.check_given_run(final, verification)
         if self._engine.guesses.doubts and verification.verdict is not Verdict.FAILED:
             self._trace.go_to(len(steps))
-            axes = DynamicAxes(self._engine.model, self._engine.sizing)
-            doubts = Doubts(self._engine.guesses, axes, self._has_independent_rows)
+            sizing = self._engine.sizing
+            axes = DynamicAxes(self._engine.model, replace(sizing, limits=(*sizing.limits, *self._sizes.limits)))
+            verification.is_doubtful |= not self._sample_set.expecting and may_lift_a_limit(self._engine)
+            doubts = Doubts(self._engine.guesses, axes, self._sizes.has_independent_rows)
             doubts.account([*map(axes.sizes_in, self._sample_set.expecting)], verification)
         verification.checked = list(dict.fromkeys(verification.checked))
         verification.findings = list(dict.fromkeys(verification.findings))
@@ -224,11 +250,10 @@ class StepVerifier:
 
     def _check_dynamic(self, stretch: Sequence[Step], verification: Verification) -> None:
         start, end = stretch[0].number - 1, stretch[-1].number
-        before, after, model = self._state(start), self._state(end), self._engine.model
-        self._progress("Running at the traced size and at others")
+        before, model = self._state(start), self._engine.model
+        self._progress("Running at the traced size")
         self._trace.go_to(end)
-        axes = DynamicAxes(model, self._engine.sizing)
-        traced, others = axes.traced, OtherSizes(model, after, axes, self._given)
+        traced = self._engine.sizing.reference
         samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
         original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
         wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
@@ -240,16 +265,71 @@ class StepVerifier:
             verification.cannot_check(
                 f"the original is no reference: {why}. Give --reference, or --samples with expected outputs."
             )
-        outcome = others.check(original, self._tolerance.allowing(self._narrowing(0, end).reached))
-        self._has_independent_rows = outcome.has_independent_rows
-        if outcome.objection:
-            verification.fail(f"The model is not dynamic: {outcome.objection}.{_left_fixed(model, traced)}")
+        self._check_sizes(end, original, verification)
+
+    def _check_sizes(self, position: int, original: Baseline | None, verification: Verification) -> None:
+        """Run a state at other sizes. The inputs and the limits are those of the last state, which the user gets."""
+        engine, last = self._engine, len(self._trace.steps)
+        self._sample_set, state = self._sample_set_at(last), self._state(position)
+        self._trace.go_to(last)
+        axes = DynamicAxes(engine.model, engine.sizing)
+        if not axes.groups or self._sample_set.no_inputs:
+            return
+        prober = Prober(engine.model, state, axes, engine.sizing.limits, self._given)
+        others = OtherSizes(
+            engine.model, prober, self._given, original, self._tolerance.allowing(self._narrowing(0, position).reached)
+        )
+        self._sizes = outcome = others.result
+
+        def usual_runs() -> Baseline:
+            baseline = self._baseline(position if original else self._last_correction)
+            self._trace.go_to(last)
+            return baseline
+
+        if prober.traced.keys() < prober.axes.keys():
+            if not original and (usual_runs().backend is not Backend.PLAIN or not usual_runs().samples):
+                return  # nothing runs at any size, which is reported as that
+            others.start_from(usual_runs().samples)
+        self._progress("Running at other sizes")
+        self._trace.go_to(last)
+        others.check_trials(self._explains and not is_stuck(engine))
+        outcome.is_put_off &= not is_stuck(engine)  # a rule has named the fault, and no limit excuses that
+        if not outcome.objection:
+            others.check_left_out([sample for sample, _ in usual_runs().failures])
+        for question in () if outcome.objection else outcome.doubts:
+            engine.guesses.answer(question)
+        verification.is_doubtful |= outcome.is_doubtful
+        if outcome.objection and not (outcome.is_put_off and outcome.is_doubtful):
+            hint = _left_fixed(engine.model, axes.traced)
+            verification.fail(f"The model is not dynamic: {outcome.objection}{hint}", outcome.node)
         elif outcome.ran:
             ran = ", ".join(outcome.ran)
-            verification.checked.append(f"With no reference, it runs and is finite at {ran}. {outcome.batch}".strip())
-        for failure in () if outcome.objection else outcome.failures:
-            verification.is_doubtful = True
-            verification.warn(f"The result fails at {failure}")
+            verification.checked.append(f"With no reference, it runs at {ran}. {outcome.batch}".strip())
+        if outcome.unchecked:
+            verification.cannot_check(outcome.unchecked)
+
+    @property
+    def _last_correction(self) -> int:
+        return max((step.number for step in self._trace.steps if step.promise is not None), default=0)
+
+    def _require_a_run(self, verification: Verification) -> None:
+        """The user asked for these shapes, so a result that takes no input of them is of no use."""
+        last = len(self._trace.steps)
+        if self._sample_set.no_inputs or (self._state(last).load_failure and self._state(0).load_failure):
+            return
+        samples = next(self._sample_set.rounds())
+        outcomes = self._state(last).run(samples)
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure) and not outcome.out_of_time]
+        if failures and len(failures) == len(outcomes):
+            baseline = Baseline(self._state(last), self._sample_set.rounds(), Backend.PLAIN, self._tolerance)
+            if not baseline.samples:
+                self._never_runs = True
+                verification.fail(
+                    f"The result {'does not load' if failures[0].at_load else 'runs on no input'} with the shapes that "
+                    f"were asked for: {failures[0].reason.rstrip('.')}. Export the model at such a size, or give "
+                    "--samples if it needs particular values.",
+                    failing_node(failures[0]),
+                )
 
     def _keep_promise(
         self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps
