@@ -19,7 +19,7 @@ Doubt = tuple[str, list[Size]]
 _SMALLEST_TELLING = 3
 _BY_INDEX = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _WITH_WEIGHTS = {*traits.PRODUCTS, *traits.NORMALIZATIONS, "BatchNormalization", "GRU", "LSTM", "MatMulInteger", "RNN"}
-_SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale", "value")
+_SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale")
 
 
 @dynamic_rule("unexplained-constant", root=MODEL, last=True)

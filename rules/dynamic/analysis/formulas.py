@@ -1,187 +1,105 @@
-"""The simple functions of the traced sizes that a stored number may be, and how much each match is worth."""
+"""The simple functions of the dynamic sizes that a stored number may be."""
 
-import functools
-import itertools
+import bisect
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Size, axes_in, operator_of, product, traits, upstream
+from surgery.rulekit import Size
 
-from .traced_dims import InputSizes, TracedDims, is_formula
-from .walks import nearest
+from .customs import follows_from, is_negligible, is_written
+from .traced_dims import InputSizes, TracedDims
 
-_NEAR, _FAR = 12, 200
-_SUMS = traits.REDUCTIONS - {"ReduceMax", "ReduceMin"}
-_POSITIONS = {"ArgMax", "ArgMin", "CumSum", "NonZero", "Range", "TopK"}
-_KEEP_SCALE = traits.ELEMENTWISE | traits.MOVES_DATA
+_LONGEST = 2**20
 
 
 class Form(NamedTuple):
-    """A function of one size."""
+    """A function of one or two sizes."""
 
     words: str
-    compute: Callable[[float], float]
-    draft: Callable[[Builder, ir.Value], ir.Value]
+    compute: Callable[..., float]
+    draft: Callable[..., ir.Value]
+
+    def size_for(self, number: float, tolerance: float) -> int | None:
+        """The whole size at which a function of one size gives the number."""
+        sizes, sign = range(2, _LONGEST), 1 if self.compute(3) > self.compute(2) else -1
+        place = bisect.bisect(sizes, sign * number, key=lambda size: sign * self.compute(size))
+        nearest = min(sizes[max(place - 1, 0) : place + 1], key=lambda size: abs(self.compute(size) - number))
+        return nearest if math.isclose(self.compute(nearest), number, rel_tol=tolerance) else None
 
 
-ITSELF = Form("{}", lambda size: size, lambda op, size: size)
-_RECIPROCAL = Form("1 / ({})", lambda size: 1 / size, lambda op, size: op.Reciprocal(size))
-_ROOT = Form("sqrt({})", math.sqrt, lambda op, size: op.Sqrt(size))
-_RECIPROCAL_ROOT = Form("1 / sqrt({})", lambda size: size**-0.5, lambda op, size: op.Reciprocal(op.Sqrt(size)))
-SCALES = ITSELF, _RECIPROCAL, _ROOT, _RECIPROCAL_ROOT
+ITSELF = Form("{}", lambda n: n, lambda op, n: n)
+RECIPROCAL = Form("1 / ({})", lambda n: 1 / n, lambda op, n: op.Reciprocal(n))
+ROOTS = (
+    Form("sqrt({})", math.sqrt, lambda op, n: op.Sqrt(n)),
+    Form("1 / sqrt({})", lambda n: n**-0.5, lambda op, n: op.Reciprocal(op.Sqrt(n))),
+)
+SCALES = ITSELF, RECIPROCAL, *ROOTS
+LOGARITHM = Form("log({})", math.log, lambda op, n: op.Log(n))
 CORRECTIONS = (
-    Form("n / (n - 1) for n = {}", lambda size: size / (size - 1), lambda op, size: op.Div(size, op.Sub(size, 1))),
-    Form("(n - 1) / n for n = {}", lambda size: (size - 1) / size, lambda op, size: op.Div(op.Sub(size, 1), size)),
+    Form("n / (n - 1) for n = {}", lambda n: n / (n - 1), lambda op, n: op.Div(n, op.Sub(n, 1))),
+    Form("(n - 1) / n for n = {}", lambda n: (n - 1) / n, lambda op, n: op.Div(op.Sub(n, 1), n)),
 )
 """They turn one estimate of a variance into the other."""
 FLOAT_FORMS = (
     *SCALES,
-    Form("2 / ({})", lambda size: 2 / size, lambda op, size: op.Div(2, size)),
-    Form("({}) / 2", lambda size: size / 2, lambda op, size: op.Div(size, 2)),
+    Form("2 / ({})", lambda n: 2 / n, lambda op, n: op.Div(2, n)),
+    Form("({}) / 2", lambda n: n / 2, lambda op, n: op.Div(n, 2)),
     *CORRECTIONS,
-    Form("sqrt(2 / ({}))", lambda size: (2 / size) ** 0.5, lambda op, size: op.Sqrt(op.Div(2, size))),
-    Form("log({})", math.log, lambda op, size: op.Log(size)),
-    Form("1 / log({})", lambda size: 1 / math.log(size), lambda op, size: op.Reciprocal(op.Log(size))),
-    Form("log2({})", math.log2, lambda op, size: op.Div(op.Log(size), math.log(2))),
-    Form("pi / ({})", lambda size: math.pi / size, lambda op, size: op.Div(math.pi, size)),
-    Form("2 pi / ({})", lambda size: math.tau / size, lambda op, size: op.Div(math.tau, size)),
+    Form("sqrt(2 / ({}))", lambda n: (2 / n) ** 0.5, lambda op, n: op.Sqrt(op.Div(2, n))),
+    LOGARITHM,
+    Form("1 / log({})", lambda n: 1 / math.log(n), lambda op, n: op.Reciprocal(op.Log(n))),
+    Form("log2({})", math.log2, lambda op, n: op.Div(op.Log(n), math.log(2))),
+    Form("pi / ({})", lambda n: math.pi / n, lambda op, n: op.Div(math.pi, n)),
+    Form("2 pi / ({})", lambda n: math.tau / n, lambda op, n: op.Div(math.tau, n)),
 )
-
-
-_PARTS: tuple[Callable[[Any], Any], ...] = (
-    lambda n: n,
-    lambda n: n - 1,
-    lambda n: n + 1,
-    lambda n: n // 2,
-    lambda n: 2 * n,
-    lambda n: n * (n + 1) // 2,
-    lambda n: n * n,
-    lambda n: n * (n - 1),
+RATIO = Form("({}) / ({})", lambda a, b: a / b, lambda op, a, b: op.Div(a, b))
+EXTREMES = (
+    Form("max({}, {})", max, lambda op, a, b: op.Where(op.Less(a, b), b, a)),
+    Form("min({}, {})", min, lambda op, a, b: op.Where(op.Less(a, b), a, b)),
+)
+OF_TWO_SIDES = (
+    *EXTREMES,
+    Form("1 / max({}, {})", lambda a, b: 1 / max(a, b), lambda op, a, b: op.Reciprocal(op.Max(a, b))),
+    Form("1 / min({}, {})", lambda a, b: 1 / min(a, b), lambda op, a, b: op.Reciprocal(op.Min(a, b))),
+    Form("hypot({}, {})", math.hypot, lambda op, a, b: op.Sqrt(op.Add(op.Mul(a, a), op.Mul(b, b)))),
 )
 
 
 class Formula(NamedTuple):
     size: Size
     form: Form = ITSELF
-    divisor: Size = 1
-    sign: int = 1
+    factor: float = 1
+    other: Size | None = None
+    """For a form of two sizes."""
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (self.size,) if self.other is None else (self.size, self.other)
 
     def at(self, sizes: InputSizes, dims: TracedDims) -> float:
         try:
-            return self.sign * self.form.compute(dims.number(self.size, sizes) / dims.number(self.divisor, sizes))
+            return self.factor * self.form.compute(*(dims.number(size, sizes) for size in self.sizes))
         except (ValueError, ZeroDivisionError):
             return math.inf
 
     def in_words(self, dims: TracedDims) -> str:
-        ratio = dims.words(self.size) + f" / {dims.words(self.divisor)}" * (self.divisor != 1)
-        return f"-({self.form.words.format(ratio)})" if self.sign < 0 else self.form.words.format(ratio)
+        words = self.form.words.format(*map(dims.words, self.sizes))
+        if self.factor == 1:
+            return words
+        return f"-({words})" if self.factor == -1 else f"{self.factor:.7g} * ({words})"
 
     def drafted(self, dtype: ir.DataType, dims: TracedDims) -> ir.Value:
         op, wide = dims.op, ir.DataType.FLOAT if dtype.is_floating_point() and dtype.bitwidth < 32 else dtype
-        value = dims.scalar(self.size, wide)
-        value = self.form.draft(op, value if self.divisor == 1 else op.Div(value, dims.scalar(self.divisor, wide)))
-        return op.cast(op.Neg(value) if self.sign < 0 else value, dtype)
-
-
-class Surroundings:
-    """The sizes that the code which wrote a node had at hand, going by what its other operands come from."""
-
-    def __init__(self, node: ir.Node, dims: TracedDims) -> None:
-        op, self._dims = dims.op, dims
-        data = [value for value in node.inputs if value and not op.fact(value).fixed]
-        self._before = list(dict.fromkeys(each for value in data for each in nearest(value, _FAR)))
-        self._values = [*data, *(value for each in self._before for value in each.inputs if value)]
-        # As far back as nothing but arithmetic and copying lies between.
-        scaled = [each for each, _ in zip(upstream(data, _keeps_scale), range(_NEAR), strict=False)]
-        self.summed = [count for each in scaled if not isinstance(count := self._terms(each), int)]
-        """How many terms the sums have that the data come from."""
-        factors = [each for each, _ in zip(upstream(data, _multiplies), range(_NEAR), strict=False)]
-        self.totals = [
-            size for each in factors if each.op_type != "ReduceMean" if (size := self._terms(each)) in self.summed
-        ]
-        """Those of the sums that the data are a multiple of, and which still grow with their number of terms."""
-        self.counts_positions = (
-            any(op.dtype(value).is_integer() for value in data if op.fact(value).dtype)
-            or any(each.op_type in _POSITIONS for each in scaled)
-            or any(op.fact(each.inputs[0]).dtype == ir.DataType.INT64 for each in scaled if each.op_type == "Cast")
-        )
-        self.searched = [
-            size for each in scaled if each.op_type in ("ArgMax", "ArgMin", "TopK") for size in self._searched(each)
-        ]
-        """The sizes of the axes that the data are positions along."""
-
-    def _terms(self, node: ir.Node) -> Size:
-        dims, op = self._dims, self._dims.op
-        try:
-            shape = dims.shape(node.inputs[0] if node.inputs else None)
-            if operator_of(node) in _SUMS:
-                return product(shape[axis] for axis in op.attr(node, "axes") or range(len(shape)))
-            if operator_of(node) == "Einsum":
-                kept = op.shape(node.outputs[0])
-                return product(size for size in shape if size not in map(dims.plain, kept))
-            if operator_of(node) in ("DFT", "Gemm", "MatMul"):
-                return shape[-2 if node.op_type == "DFT" or op.attr(node, "transA") else -1]
-        except Refusal:
-            pass
-        return 1
-
-    def _searched(self, node: ir.Node) -> list[Size]:
-        shape = self._dims.op.fact(node.inputs[0]).shape
-        sizes = [self._dims.plain(shape[self._dims.op.attr(node, "axis")])] if shape else []
-        return [size for size in sizes if not isinstance(size, int)]
-
-    def shapes(self) -> Iterator[tuple[Size, ...]]:
-        facts = dict.fromkeys(self._dims.op.fact(value).shape for value in self._values)
-        return (tuple(map(self._dims.plain, shape)) for shape in facts if shape)
-
-    @functools.cached_property
-    def sizes(self) -> list[Size]:
-        """The nearest first: single axes, and then the products of neighbouring ones."""
-        shapes = list(self.shapes())
-        single = [size for shape in shapes for size in reversed(shape)]
-        runs = (shape[start:] for shape in shapes for start in range(len(shape) - 1))
-        joined = [product(run) for run in runs if not any(self._dims.was(size, 1) for size in run)]
-        found = dict.fromkeys([*self.summed, *single, *self._dims.dynamic(), *joined])
-        return [size for size in found if axes_in(size) and is_formula(size)]
-
-    @functools.cached_property
-    def fixed_sizes(self) -> set[int]:
-        return {size for shape in self.shapes() for size in shape if isinstance(size, int)}
-
-
-def _keeps_scale(node: ir.Node) -> bool:
-    return operator_of(node) in _KEEP_SCALE - {"Erf", "Sigmoid", "Tanh"}
-
-
-def _multiplies(node: ir.Node) -> bool:
-    return operator_of(node) in traits.MOVES_DATA | traits.CASTS | {"Abs", "Div", "Mul", "Neg", "Pow", "Sqrt"}
-
-
-def formulas_for(number: float, tolerance: float, near: Surroundings, dims: TracedDims) -> Iterator[Formula]:
-    """Those that give the number at the traced sizes, the simplest first. An integer has no tolerance."""
-    traced = {size: dims.number(size) for size in near.sizes if dims.is_traced(size)}
-    forms = FLOAT_FORMS if tolerance else (ITSELF,)
-    kinds = [*((form, part) for form in forms for part in _PARTS[:2]), *((ITSELF, part) for part in _PARTS[2:])]
-    for form, part in kinds:
-        for size, length in traced.items():
-            if (argument := part(length)) > 1 and math.isclose(form.compute(argument), number, rel_tol=tolerance):
-                yield Formula(part(size), form)
-    lengths = [size for size in dims.freed() if dims.number(size) > 1] if tolerance else []
-    for above, below in itertools.permutations(lengths, 2):
-        if math.isclose(dims.number(above) / dims.number(below), number, rel_tol=tolerance):
-            yield Formula(above, ITSELF, below)
+        value = self.form.draft(op, *(dims.scalar(size, wide) for size in self.sizes))
+        return op.cast(value if self.factor == 1 else op.Mul(value, op.constant(self.factor, dtype=wide)), dtype)
 
 
 def is_ordinary(number: float, fixed_sizes: set[int]) -> bool:
     """Whether people write it, or it follows from a fixed axis: `0.25`, `1e-5`, `1 / 255`, `sqrt(64)`."""
-    if not math.isfinite(number) or not 1e-30 < (size := abs(number)) < 1e30:
-        return True
-    is_short = any(math.isclose(each, float(f"{each:.2g}"), rel_tol=1e-6) for each in (size, 1 / size))
-    known = (255, 2 / math.pi, math.pi, math.tau, 2, *fixed_sizes)
-    return is_short or any(math.isclose(size, form.compute(n), rel_tol=1e-6) for n in known if n for form in SCALES)
+    return is_negligible(number) or is_written(number) or follows_from(number, fixed_sizes)
 
 
 def shares(count: int, size: Size, dims: TracedDims) -> dict[str, Size]:

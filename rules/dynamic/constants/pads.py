@@ -13,6 +13,7 @@ from ..declaration import dynamic_rule
 
 _MULTIPLES = (2, 3, 4, 5, 7, 8, 14, 16, 32, 64, 128, 256, 512)
 _FOLLOWED = 200
+_MOST_DROPPED = 32
 Amounts = dict[int, tuple[Size, Size]]
 """For each axis, the padding before and after."""
 
@@ -83,8 +84,12 @@ def _readings(node: ir.Node, stored: Amounts, dims: TracedDims) -> Iterator[_Rea
                 yield _Reading(words, added, is_likely)
                 return
 
+    is_plain = not _is_for_a_kernel(node, stored, dims) or not any(totals.values())
     partners = {axis: size for axis in stored for size in _partners(node.outputs[0], axis, dims)[:1]}
     yield from fitting(f"up to the {dims.listed(partners.values())} that it meets", partners, dims.op.traced != {})
+    inputs = {axis: size for axis in stored for size in dims.dynamic() if axes_in(size) == axes_in(shape[axis])}
+    shrunk = {axis: size for axis, size in inputs.items() if _falls_short(shape[axis], size, dims)}
+    yield from fitting(f"back to the input's {dims.listed(shrunk.values())}", shrunk, is_plain)
     demanded = _divisors(node, [padded[axis] for axis in stored], dims)
     for step in dict.fromkeys([*sorted(demanded, reverse=True), *_MULTIPLES]):
         is_whole = all(shape[axis] // step * step == shape[axis] for axis in stored)
@@ -103,6 +108,13 @@ def _readings(node: ir.Node, stored: Amounts, dims: TracedDims) -> Iterator[_Rea
         is_round &= dims.was_fixed(sum(shape[axis] for axis in stored))
         is_likely = is_round and max(totals.values()) > 4 and not _is_for_a_kernel(node, stored, dims)
         yield from fitting(f"up to {list(fixed.values())}", fixed, is_likely)
+
+
+def _falls_short(size: Size, original: Size, dims: TracedDims) -> bool:
+    """As a decoder's output does, by what the strides dropped."""
+    lengths = range(1024, 1024 + _MOST_DROPPED)
+    gaps = {dims.number(original - size, dict.fromkeys(axes_in(original), length)) for length in lengths}
+    return len(gaps) > 1 and min(gaps) >= 0 and max(gaps) < _MOST_DROPPED
 
 
 def _partners(value: ir.Value, axis: int, dims: TracedDims) -> list[Size]:

@@ -12,6 +12,9 @@ from ..analysis.walks import nearest
 from ..declaration import dynamic_rule
 
 _FINEST_RATIO = 16
+_USUAL_RATIOS = tuple(map(Fraction, ("2", "4", "1/2", "1/4", "3", "1/3", "1/8", "3/2", "2/3", "3/4", "5/4")))
+_RATE_RATIOS = tuple(Fraction(a, b) for rate in (22050, 44100) for a, b in ((16000, rate), (rate, 16000)))
+"""Between the usual sampling rates of sound."""
 
 
 @dynamic_rule("baked-resize", root="Resize")
@@ -56,14 +59,18 @@ def _readings(x: ir.Value | None, target: dict[int, int], dims: TracedDims) -> l
     # Models that take any image begin by resizing it to a square.
     is_first = 1 not in source[2:] and not any(each.op_type in traits.PRODUCTS for each in nearest(x))
     is_square = len(set(target.values())) == 1
+    factors = [
+        {axis: source[axis] * ratio.numerator // ratio.denominator for axis in target}
+        for ratio in (*_USUAL_RATIOS, *(_RATE_RATIOS if len(target) == 1 else ()))
+    ]
     if not all(source[axis] == 1 or dims.is_traced(source[axis]) for axis in target):
-        factors = [{axis: source[axis] * a // b for axis in target} for a, b in ((2, 1), (4, 1), (1, 2), (1, 4))]
         return [*readings[::-1][: not is_first and not is_square], literal, *readings[::-1], *factors]
     ratios = {axis: Fraction(number, dims.number(source[axis])) for axis, number in target.items()}
     scaled = {axis: source[axis] * ratio.numerator // ratio.denominator for axis, ratio in ratios.items()}
     is_round = all(ratio.denominator <= _FINEST_RATIO and 1 in ratio.as_integer_ratio() for ratio in ratios.values())
     # The earliest tensor is the skip connection, and the later ones may be the decoder's own.
     ranked = [*reversed(readings), *([scaled, literal] if is_round else [literal, scaled])]
+    ranked += [each for each in factors if all(dims.was(each[axis], number) for axis, number in target.items())]
     return [literal, *ranked] if is_first and is_square else ranked
 
 

@@ -1,5 +1,6 @@
 """Slice bounds and Split lengths that were computed from a traced size."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
@@ -53,6 +54,8 @@ def _read(cut: Cut, node: ir.Node, axis: int, dims: TracedDims) -> Cut:
         dims.doubt(f"What is the step {cut.step} of a Slice along {dims.words(size)}?", "that number", [size])
     if dims.number(cut.step) < 0:
         return _backwards(cut, size, dims) if dims.is_traced(size) else cut
+    if isinstance(cut.start, int) and cut.end == -cut.start and size - 2 * cut.start in dims.dynamic():
+        return cut  # it takes off the margins that were added
     if centred := _centred(cut, size, dims):
         return centred
     return Cut(_bound(cut.start, node, axis, dims), _bound(cut.end, node, axis, dims), cut.step)
@@ -100,15 +103,16 @@ def _bound(bound: Size, node: ir.Node, axis: int, dims: TracedDims) -> Size:
     if not isinstance(bound, int) or not 0 < abs(bound) <= (length if is_traced else _LONGEST_AXIS):
         return bound
     meanings = list((_meanings if is_traced else _meanings_at_any_size)(bound, node, axis, dims))
+    seams = list(_seams(bound, node, axis, dims))
     if is_traced and not dims.was_fixed(size):  # an exporter that knew of the axis computes most bounds from it
         meanings = [(words, meaning, False) for words, meaning, _ in meanings]
+    meanings = [*seams, *meanings]
     likely = {words: meaning for words, meaning, is_likely in meanings if is_likely}
     others = {words: meaning for words, meaning, _ in meanings if words not in likely}
     # People write `1:` and `-3:`. A larger distance from the start is as often computed.
     is_short = is_traced and abs(bound) >= length - 1 and length > 1
-    is_doubt = (
-        bound > _NEAR_AN_END or bool(likely) or is_short or (is_traced and -bound > _NEAR_AN_END and bool(others))
-    )
+    is_far = bound > _NEAR_AN_END or (is_traced and -bound > _NEAR_AN_END and bool(others))
+    is_doubt = is_far or bool(likely) or is_short or _is_sorted(node) or (bool(seams) and abs(bound) > 1)
     traced = f", traced as {length}" * is_traced
     question = f"What is the bound {bound} of a Slice along {dims.words(size)}{traced}?"
     options = {**likely, "that number": bound, **others}
@@ -119,6 +123,30 @@ def _bound(bound: Size, node: ir.Node, axis: int, dims: TracedDims) -> Size:
         outcome=lambda each, at: _place(each, size, at, dims),
         is_doubt=is_doubt,
     )
+
+
+def _seams(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterator[Meaning]:
+    """Where dynamic tensors were joined along the axis, and may be parted again."""
+    size = dims.shape(node.inputs[0])[axis]
+    for join in (each for each in nearest(node.inputs[0]) if each.op_type == "Concat"):
+        if (
+            dims.op.fact(join.outputs[0]).shape is None
+            or dims.shape(join.outputs[0])[dims.op.attr(join, "axis")] != size
+        ):
+            continue
+        parts = [dims.shape(value)[dims.op.attr(join, "axis")] for value in join.inputs]
+        if sum(not isinstance(part, int) for part in parts) > 1:
+            for seam in itertools.accumulate(parts[:-1]):
+                place = seam if bound > 0 else seam - size
+                if not isinstance(place, int) and (not dims.is_traced(place) or dims.was(place, bound)):
+                    yield dims.words(place), place, abs(bound) > 1 or axis == 0
+        return
+
+
+def _is_sorted(node: ir.Node) -> bool:
+    """Then a bound may be a quantile."""
+    producer = require(node.inputs[0], "it has no data").producer()
+    return producer is not None and producer.op_type == "TopK"
 
 
 def _meanings(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterator[Meaning]:
@@ -144,7 +172,9 @@ def _meanings(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterato
         is_start_of_rest = cuts_of(node, dims)[axis].start == bound and 2 * bound > length
         is_likely = has_tail or is_start_of_rest or (bound > 1 and length - bound <= max(bound // 4, 1))
         yield f"{length - bound} before the end", bound - length, is_likely and 2 * bound > length
-    for words, share_of in shares(abs(bound), size, dims).items() if abs(bound) > _NEAR_AN_END else ():
+    for words, share_of in (
+        shares(abs(bound), size, dims).items() if abs(bound) > _NEAR_AN_END or _is_sorted(node) else ()
+    ):
         yield f"{words}{' before the end' * (bound < 0)}", share_of if bound > 0 else -share_of, False
 
 
@@ -152,10 +182,18 @@ def _meanings_at_any_size(bound: int, node: ir.Node, axis: int, dims: TracedDims
     size = dims.shape(node.inputs[0])[axis]
     for other in dims.dynamic():
         if other != size and (is_part := axes_in(other) <= axes_in(size)) | (min(axes_in(other))[1] > 0):
-            yield dims.words(other), other, is_part and bound > _NEAR_AN_END and _is_last_crop(node)
+            is_overhang = isinstance(size - other, int) and _is_after_a_convolution(node)
+            yield dims.words(other), other, is_part and bound > _NEAR_AN_END and (is_overhang or _is_last_crop(node))
     if bound > 0:
         yield from (("the end", _TO_THE_END, False), ("the middle", size // 2, False))
         yield from ((f"{back} before the end", -back, False) for back in range(1, 5))
+    if abs(bound) > _NEAR_AN_END or _is_sorted(node):
+        for words, share in shares(abs(bound), size, dims).items():
+            yield f"{words}{' before the end' * (bound < 0)}", share if bound > 0 else -share, False
+
+
+def _is_after_a_convolution(node: ir.Node) -> bool:
+    return any(each.op_type in ("Conv", "ConvTranspose") for each in nearest(node.inputs[0], 1))
 
 
 def _is_last_crop(node: ir.Node) -> bool:
