@@ -65,6 +65,16 @@ def test_a_model_that_runs_at_one_size_is_refused_with_a_node_and_a_remedy():
     assert (result.verdict, node) == ("failed", "dense") and "keep the axis fixed" in message
 
 
+def test_a_result_that_is_not_finite_elsewhere_is_refused_with_a_node():
+    text = """g (float[1,4] x) => (float[1,1] y) <float room = {5}, int64[1] axis = {1}> {
+        one = Equal(x, x)  ones = Cast<to=1>(one)  count = ReduceSum(ones, axis)  left = Sub(room, count)
+        [root] y = Sqrt(left)
+    }"""
+    result = fixed(text, shapes=["x=1,S"], skip="baked-number")
+    ((node, message),) = said(result, "verify")
+    assert (result.verdict, node) == ("failed", "root") and "not finite" in message
+
+
 def test_a_pinned_model_that_does_not_run_has_failed():
     assert fixed(BLOCKS, shapes=["x=1,8"]).verdict == "passed"
     result = fixed(BLOCKS, shapes=["x=1,6"])

@@ -15,9 +15,11 @@ import onnx_ir as ir
 from ...engine import Limit, Question
 from ...files import Sample
 from ...graph import label_of
-from ...runtime import Failure, Outcome, Outputs
+from ...runtime import Backend, Failure, Outcome, Outputs
 from ..baseline import Baseline
 from ..difference import Tolerance, is_finite
+from ..survey import Health, survey
+from ..verdict import Verification
 from .found_limits import explain
 from .probing import Miss, Point, Prober, failing_node, miss_of
 from .rows import Mixers, mixes_in_a_run, row_differences, rows_of
@@ -46,6 +48,15 @@ class SizeCheck:
     is_doubtful: bool = False
     batch: str = ""
     has_independent_rows: bool = False
+
+    def account(self, verification: Verification, hint: str) -> None:
+        verification.is_doubtful |= self.is_doubtful
+        if self.objection and not (self.is_put_off and self.is_doubtful):
+            verification.fail(f"The model is not dynamic: {self.objection}{hint}", self.node)
+        elif self.ran:
+            verification.checked.append(f"With no reference, it runs at {', '.join(self.ran)}. {self.batch}".strip())
+        if self.unchecked or not (self.ran or self.objection):
+            verification.cannot_check(self.unchecked or "its inputs are too large to run it at other sizes.")
 
 
 class OtherSizes:
@@ -127,16 +138,22 @@ class OtherSizes:
             if done := _done(outcomes):
                 result.ran += [] if f"[{samples[0].label}]" in result.ran else [f"[{samples[0].label}]"]
                 if turn != _SMALLEST and not any(map(is_finite, done)) and self._was_finite():
-                    result.objection = (
-                        f"its outputs are not finite at [{samples[0].label}]. "
-                        f"`surgery compare` with such a sample finds the node. {_REMEDY}"
-                    )
+                    result.objection = f"its outputs are not finite at [{samples[0].label}]. {_REMEDY}"
+                    result.node = self._first_not_finite(samples[0])
         for sample, whole, alone in zip(batches, runs[_ODD], runs[len(groups) :], strict=False):
             if result.objection or isinstance(whole, Failure) or len(_done(alone)) < count:
                 continue  # a row alone may be nonsense; a batch of one that never runs shows in the trials
             if not self._check_rows(sample, whole, _done(alone)):
                 break
         return [] if result.objection else list(map(miss_of, points, groups, runs))
+
+    def _first_not_finite(self, sample: Sample) -> str:
+        """The node that makes the first NaN, or else the first infinity, which may be a mask's."""
+        (found,) = survey(self._prober.snapshot, [sample], Backend.PLAIN)
+        health = {} if isinstance(found, Failure) else found.health
+        worst = max(health, key=health.__getitem__, default="")
+        node = self._prober.snapshot.producer(worst) if health.get(worst, Health.FINITE) else None
+        return node.name or worst if node else ""
 
     def _was_finite(self) -> bool:
         return self._original is not None and all(map(is_finite, self._original.outputs))

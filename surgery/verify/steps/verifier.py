@@ -17,11 +17,12 @@ from ...words import some
 from ..baseline import Baseline, Terms
 from ..difference import Tolerance, is_finite
 from ..sample_set import SampleSet
+from ..sizes.asked_shapes import fail_if_it_never_runs
 from ..sizes.doubts import Doubts
 from ..sizes.lifting import may_lift_a_limit
 from ..sizes.other_shapes import OtherSizes, SizeCheck
 from ..sizes.points import DynamicAxes, has_sizes, samples_at
-from ..sizes.probing import Prober, failing_node
+from ..sizes.probing import Prober
 from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading, is_stuck
 from ..snapshot import Seeds, Snapshot
 from ..verdict import Verdict, Verification
@@ -162,7 +163,7 @@ class StepVerifier:
         if verification.verdict is Verdict.UNCHECKED and (
             self._engine.sizing.shapes or self._engine.sizing.wants_dynamic
         ):
-            self._require_a_run(verification)
+            self._never_runs = fail_if_it_never_runs(final, self._state(0), self._sample_set, verification)
         if self._sample_set.expecting:
             self._sample_set.check_expected(final, verification, self._narrowing(0, len(steps)))
         self._sample_set.check_given_run(final, verification)
@@ -273,7 +274,11 @@ class StepVerifier:
         self._sample_set, state = self._sample_set_at(last), self._state(position)
         self._trace.go_to(last)
         axes = DynamicAxes(engine.model, engine.sizing)
-        if not axes.groups or self._sample_set.no_inputs:
+        if not axes.groups:
+            return
+        if why := self._sample_set.no_inputs:
+            if not self._sample_set.expecting:
+                verification.cannot_check(f"it was run at no other size: {why}. Give --samples with expected outputs.")
             return
         prober = Prober(engine.model, state, axes, engine.sizing.limits, self._given)
         others = OtherSizes(
@@ -298,38 +303,11 @@ class StepVerifier:
             others.check_left_out([sample for sample, _ in usual_runs().failures])
         for question in () if outcome.objection else outcome.doubts:
             engine.guesses.answer(question)
-        verification.is_doubtful |= outcome.is_doubtful
-        if outcome.objection and not (outcome.is_put_off and outcome.is_doubtful):
-            hint = _left_fixed(engine.model, axes.traced)
-            verification.fail(f"The model is not dynamic: {outcome.objection}{hint}", outcome.node)
-        elif outcome.ran:
-            ran = ", ".join(outcome.ran)
-            verification.checked.append(f"With no reference, it runs at {ran}. {outcome.batch}".strip())
-        if outcome.unchecked:
-            verification.cannot_check(outcome.unchecked)
+        outcome.account(verification, _left_fixed(engine.model, axes.traced))
 
     @property
     def _last_correction(self) -> int:
         return max((step.number for step in self._trace.steps if step.promise is not None), default=0)
-
-    def _require_a_run(self, verification: Verification) -> None:
-        """The user asked for these shapes, so a result that takes no input of them is of no use."""
-        last = len(self._trace.steps)
-        if self._sample_set.no_inputs or (self._state(last).load_failure and self._state(0).load_failure):
-            return
-        samples = next(self._sample_set.rounds())
-        outcomes = self._state(last).run(samples)
-        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure) and not outcome.out_of_time]
-        if failures and len(failures) == len(outcomes):
-            baseline = Baseline(self._state(last), self._sample_set.rounds(), Backend.PLAIN, self._tolerance)
-            if not baseline.samples:
-                self._never_runs = True
-                verification.fail(
-                    f"The result {'does not load' if failures[0].at_load else 'runs on no input'} with the shapes that "
-                    f"were asked for: {failures[0].reason.rstrip('.')}. Export the model at such a size, or give "
-                    "--samples if it needs particular values.",
-                    failing_node(failures[0]),
-                )
 
     def _keep_promise(
         self, baseline: Baseline, start: int, end: int, verification: Verification, promise: Keeps
