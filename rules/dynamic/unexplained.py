@@ -26,8 +26,8 @@ _SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale")
 def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """A constant may follow from the traced sizes, and no rule can say how.
 
-    These are stored indices into a dynamic axis, stored tensors and attributes that have a traced size, and whatever
-    lies along an axis that was traced at size 1. Each is reported as a guess, and nothing is changed.
+    These are stored indices into a dynamic axis, stored tensors and attributes that have a traced size, stored outputs,
+    and whatever lies along an axis that was traced at size 1. Each is reported as a guess, and nothing is changed.
     """
     require(op.wants_dynamic, "no axis was freed")
     dims = TracedDims(op)
@@ -41,8 +41,9 @@ def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
                 for question, along in find(node, dims):
                     dims.doubt(question, "the same at every size", along, node)
     for value in model.graph.outputs:
-        for question, along in _with_traced_size(value, range(len(op.fact(value).shape or ())), dims):
-            dims.doubt(question, "the same at every size", along, value.producer())
+        if op.fact(value).fixed and dims.dynamic():
+            question = f"What do the shape and the contents of the stored output {value.name} follow?"
+            dims.doubt(question, "nothing", dims.dynamic(), value.producer())
     yield from ()
 
 

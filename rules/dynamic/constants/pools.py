@@ -80,10 +80,10 @@ def _readings_at_any_size(
     after = zip(downstream(node.outputs, lambda each: each.op_type in traits.ELEMENTWISE), range(8), strict=False)
     is_flattened = any(each.op_type in traits.RESHAPES for each, _ in after)
     is_large = max(kernel) > (4 if list(strides) == kernel else 8)
-    is_strip = 1 in kernel and list(strides) == kernel
+    is_strip = 1 in kernel and max(kernel) > 4
     adaptive = [dict.fromkeys(range(len(kernel)), count) for count in range(2, _MOST_BINS) if list(strides) == kernel]
-    is_doubt = is_large or (is_flattened and max(kernel) > 2)
-    return [whole] * (is_large and (is_flattened or is_strip)), [whole, *adaptive], is_doubt
+    is_doubt = is_large or is_strip or (is_flattened and max(kernel) > 2)
+    return [whole] * (is_strip or (is_large and is_flattened)), [whole, *adaptive], is_doubt
 
 
 def _adaptive(x: ir.Value, axis: int, count: int, is_mean: bool, op: Builder) -> ir.Value:

@@ -117,8 +117,12 @@ def _read(array: Array, node: ir.Node, operand: int, is_learned: bool, dims: Tra
 
 
 def _is_trivial(site: Site) -> bool:
-    is_common = abs(site.number) in (0.5, 1) or (abs(site.number) == 2 and site.operator not in ("Div", "Trilu"))
-    return is_common or is_negligible(site.number)
+    """Halves and doubles are in every model, but a sum may have had two terms."""
+    if abs(site.number) not in (0.5, 2):
+        return abs(site.number) == 1 or is_negligible(site.number)
+    if site.operator == "Trilu" or (site.operator == "Div" and abs(site.number) == 2):
+        return False
+    return not site.shrinks or not any(site.may_have_been_two(size) for size in site.near.totals)
 
 
 def _read_number(site: Site, where: str = "", first: Size | None = None) -> Formula | None:

@@ -81,6 +81,8 @@ def likeliest(site: Site, suspects: list[Size], found: list[Formula]) -> Formula
     if near.indexed and near.counted and site.operator in ("Clip", "Min", "Mod", "Mul") and suspects:
         wanted = suspects[0] - (site.operator in ("Clip", "Min"))
         return next((each for each in found if each.size == wanted), None)
+    if site.scales and not site.shrinks and near.normalised:
+        return next(iter(suspected), None)
     is_weight = site.operator == "Mul" and digits_of(site.number) == 1 and is_written(site.number)
     if site.shrinks and near.totals and site.amount >= SMALLEST_TELLING and not is_weight:
         is_norm = "ReduceL2" in near.factors

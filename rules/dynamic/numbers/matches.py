@@ -126,6 +126,9 @@ def is_likely(formula: Formula, site: Site, suspects: list[Size]) -> bool:
     is_term_count = site.shrinks and any(formula.size in (each, *factors_of(each)) for each in near.totals)
     if is_itself and formula.size in suspects[:1] and (near.indexed or site.operator == "Trilu"):
         return True
+    counts = {*near.normalised, *near.averaged, *near.summed_later, *near.totals}
+    if formula.form in (ITSELF, RECIPROCAL) and formula.size in counts.intersection(suspects):
+        return True
     if site.follows_a_fixed_axis:
         return is_itself and (is_term_count or (is_summed(formula, site) and formula.size in near.summed))
     if is_summed(formula, site) or (is_itself and is_term_count) or (site.is_odd and formula.form not in CORRECTIONS):

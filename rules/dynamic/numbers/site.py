@@ -63,6 +63,11 @@ class Site:
     def is_for_a_grid(self) -> bool:
         return not self.near.after.isdisjoint(("GridSample", "RoiAlign"))
 
+    def may_have_been_two(self, size: Size) -> bool:
+        """Only a batch is traced so small by habit."""
+        is_batch = size in self.dims.dynamic() and size not in self.lengths
+        return self.dims.was(size, 2) if self.dims.is_traced(size) else is_batch
+
     def plausible(self, sizes: Iterable[Size], suspects: Iterable[Size]) -> list[Size]:
         """Those that can be computed, and follow no batch size that is not suspected."""
         allowed = {axis for size in (*self.lengths, *suspects) for axis in axes_in(size)}

@@ -70,6 +70,31 @@ class Surroundings:
         """Those of the sums that the data are a multiple of, and which still grow with their number of terms."""
         return _dynamic(self._terms(node) for node in _producers(self._sources(_MULTIPLIES)) if not _is_a_mean(node))
 
+    @cached_property
+    def normalised(self) -> list[Size]:
+        """The sizes of the axes along which the data add up to 1."""
+        return _dynamic(self._along(node) for node in _producers(self._scaled) if node.op_type == "Softmax")
+
+    @cached_property
+    def averaged(self) -> list[Size]:
+        """How many terms the means have that the data are a multiple of."""
+        return _dynamic(map(self._terms, self._means))
+
+    @cached_property
+    def are_variances(self) -> bool:
+        squares = _producers(node.inputs[0] for node in self._means if node.inputs[0])
+        return any(node.op_type == "Pow" or (node.op_type == "Mul" and len(set(node.inputs)) == 1) for node in squares)
+
+    @cached_property
+    def _means(self) -> list[ir.Node]:
+        return [node for node in _producers(self._sources(_MULTIPLIES)) if node.op_type == "ReduceMean"]
+
+    @cached_property
+    def summed_later(self) -> list[Size]:
+        """How many terms the sums have that the result is a factor in."""
+        later = downstream(self._node.outputs, lambda each: operator_of(each) in _MULTIPLIES)
+        return _dynamic(self._terms(node) for node in itertools.islice(later, _NEAR) if not _is_a_mean(node))
+
     def _terms(self, node: ir.Node) -> Size:
         dims, op = self._dims, self._op
         try:

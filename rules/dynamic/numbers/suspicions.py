@@ -8,8 +8,9 @@ from collections.abc import Callable
 from surgery.rulekit import Size, traits
 
 from ..analysis.customs import is_power_of, is_round, is_unit, is_whole, is_written
+from ..analysis.formulas import CORRECTIONS
 from ..analysis.layouts import factors_of
-from .site import Site
+from .site import Site, sides_of
 
 SMALLEST_TELLING = 3
 """Smaller sizes are in every formula."""
@@ -34,8 +35,32 @@ def _is_a_bucket(site: Site) -> bool:
 
 def _meets_a_sum(site: Site) -> list[Size]:
     """It may make a mean of the sum, or be the count at which that is full."""
-    is_telling = site.amount >= SMALLEST_TELLING or (site.scales and abs(site.number) != 0.5)
-    return site.near.totals if is_telling and site.operator != "Pow" and not site.is_learned else []
+    if site.operator == "Pow":
+        return site.near.totals if "ReduceProd" in site.near.factors else []
+    return site.near.totals if (site.scales or site.amount >= SMALLEST_TELLING) and not site.is_learned else []
+
+
+def _scales_the_terms(site: Site) -> list[Size]:
+    """As in `(x / n).sum()`."""
+    return site.near.summed_later if site.shrinks and _is_a_count(site.amount) and not site.is_learned else []
+
+
+def _undoes_a_mean(site: Site) -> list[Size]:
+    """It makes a sum of a mean, weights of mean 1 of a softmax, or another estimate of a variance."""
+    near = site.near
+    is_correction = near.are_variances and any(form.size_for(site.number, site.tolerance) for form in CORRECTIONS)
+    is_growth = not site.shrinks and _is_a_count(site.amount)
+    return [*near.averaged, *near.normalised] if site.scales and (is_growth or is_correction) else []
+
+
+def _is_a_uniform_share(site: Site) -> list[Size]:
+    """Beside a softmax, a small number may be some part of `1 / n`."""
+    is_share = site.operator in ("Add", "Sub", *_CUTS) and 0 < site.number < 0.5 and not site.is_learned
+    return site.near.normalised if is_share else []
+
+
+def _is_a_count(amount: float) -> bool:
+    return amount >= SMALLEST_TELLING and is_whole(amount) and not is_power_of(10, amount) and amount != 255
 
 
 def _splits_an_index(site: Site) -> list[Size]:
@@ -94,7 +119,7 @@ def _looks_like_a_length(site: Site) -> list[Size]:
     if near.are_lengths or is_unit(amount) or is_power_of(10, amount) or (site.scales and site.follows_a_fixed_axis):
         return []
     is_temperature = site.scales and not near.after.isdisjoint(_SQUASHES)
-    is_to_pixels = "Sigmoid" in near.factors
+    is_to_pixels = len(sides_of(site.dims)) == 2 and bool(near.before & {"Sigmoid", "Tanh"}) and not near.counted
     is_size_use = (
         (site.shrinks and not is_temperature)
         or (site.operator == "Mul" and is_to_pixels and not is_temperature)
@@ -110,6 +135,9 @@ def _is_a_lower_bound(site: Site) -> bool:
 
 _TESTS: tuple[Callable[[Site], list[Size]], ...] = (
     _meets_a_sum,
+    _scales_the_terms,
+    _undoes_a_mean,
+    _is_a_uniform_share,
     _splits_an_index,
     _makes_an_index,
     _meets_positions,
