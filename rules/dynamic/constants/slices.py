@@ -10,6 +10,7 @@ from surgery.rulekit import Builder, Size, axes_in, downstream, from_atom, made_
 from ..analysis.conditions import require_unguarded, split_condition
 from ..analysis.cuts import Cut, cuts_of
 from ..analysis.formulas import shares
+from ..analysis.layouts import factors_of
 from ..analysis.traced_dims import InputSizes, TracedDims, is_from_the_trace
 from ..analysis.walks import nearest
 from ..declaration import dynamic_rule
@@ -17,6 +18,8 @@ from ..declaration import dynamic_rule
 _TO_THE_END = 2**63 - 1
 _LONGEST_AXIS = 2**24
 _NEAR_AN_END = 2
+_LONGEST_STRIDE = 4
+_USUAL_COUNTS = (2, 3, 4, 8, 16)
 _AFTER_A_CROP = traits.UNARY | traits.CASTS | {"Clip", "Identity", "Slice", "Transpose"}
 Meaning = tuple[str, Size, bool]
 """A bound in words and as a size, and whether it is likelier than the number itself."""
@@ -50,8 +53,7 @@ def baked_slice(node: ir.Node, op: Builder) -> ir.Value:
 
 def _read(cut: Cut, node: ir.Node, axis: int, dims: TracedDims) -> Cut:
     size = dims.shape(node.inputs[0])[axis]
-    if isinstance(cut.step, int) and abs(cut.step) > _NEAR_AN_END and dims.was_fixed(size):
-        dims.doubt(f"What is the step {cut.step} of a Slice along {dims.words(size)}?", "that number", [size])
+    cut = cut._replace(step=_step(cut.step, size, dims))
     if dims.number(cut.step) < 0:
         return _backwards(cut, size, dims) if dims.is_traced(size) else cut
     if isinstance(cut.start, int) and cut.end == -cut.start and size - 2 * cut.start in dims.dynamic():
@@ -59,6 +61,22 @@ def _read(cut: Cut, node: ir.Node, axis: int, dims: TracedDims) -> Cut:
     if centred := _centred(cut, size, dims):
         return centred
     return Cut(_bound(cut.start, node, axis, dims), _bound(cut.end, node, axis, dims), cut.step)
+
+
+def _step(step: Size, size: Size, dims: TracedDims) -> Size:
+    """It may take a fixed number of elements, or walk down a column or the diagonal of a flattened matrix."""
+    if not isinstance(step, int) or abs(step) <= _NEAR_AN_END:
+        return step
+    parts = factors_of(size)
+    in_rows = [part + more for part in parts for more in (1, 0) if len(parts) > 1 and not isinstance(part, int)]
+    meanings = [*in_rows, *(size // count for count in _USUAL_COUNTS)]
+    meanings = [each for each in meanings if step > 0 and (dims.was(each, step) or not dims.is_traced(size))]
+    question = f"What is the step {step} of a Slice along {dims.words(size)}?"
+    is_doubt = dims.was_fixed(size) or abs(step) > _LONGEST_STRIDE
+    if is_doubt and not meanings:
+        dims.doubt(question, "that number", [size])
+    options = {"that number": step, **{dims.words(each): each for each in meanings}}
+    return dims.guess(question, options, along=[size], is_doubt=is_doubt)
 
 
 def _place(bound: Size, size: Size, at: InputSizes, dims: TracedDims) -> int:

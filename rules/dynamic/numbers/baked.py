@@ -30,7 +30,7 @@ from .candidates import candidates, likeliest
 from .matches import exact_matches, fitted_matches, is_likely, is_resizing, is_telling
 from .site import Site, sides_of
 from .surroundings import FILLS, Surroundings
-from .suspicions import suspected_sizes
+from .suspicions import is_a_threshold, suspected_sizes
 
 _MOST_ENTRIES = 8
 _MOST_READINGS = 32
@@ -120,7 +120,7 @@ def _is_trivial(site: Site) -> bool:
     """Halves and doubles are in every model, but a sum may have had two terms."""
     if abs(site.number) not in (0.5, 2):
         return abs(site.number) == 1 or is_negligible(site.number)
-    if site.operator == "Trilu" or (site.operator == "Div" and abs(site.number) == 2):
+    if abs(site.number) == 2 and (site.operator in ("Div", "Trilu") or is_a_threshold(site)):
         return False
     return not site.shrinks or not any(site.may_have_been_two(size) for size in site.near.totals)
 

@@ -25,6 +25,7 @@ from .suspicions import SMALLEST_TELLING
 
 _NEAREST = 4
 _LONGEST_LIKELY = 1024
+_USUAL_SHARES = (0.25, 0.1, 2)
 _USUAL_LENGTHS = (8, 10, 16, 32, 64, 100, 128)
 
 
@@ -53,8 +54,10 @@ def _further(site: Site, sizes: list[Size]) -> Iterator[Formula]:
         wholes = dict.fromkeys([*sizes[:1], *areas[:2], product(sides_of(site.dims))])
         counts = [*areas[:2], *(size * width for width in widths if not round(whole) % width for size in wholes)]
         yield from (Formula(count, form, sign) for count in (*counts[: 3 * _NEAREST], sizes[0] + 1))
+        yield from (Formula(sizes[0] // parts, form, sign) for parts in (2, 3, 4))
     if not site.is_float:
         return
+    yield from (Formula(sizes[0], ITSELF, sign * share) for share in _USUAL_SHARES if is_whole(site.number / share))
     if len(sides := sides_of(site.dims)) == 2:
         fitting = (each for each in OF_TWO_SIDES if (each.compute(2, 3) < 1) == (abs(site.number) < 1))
         yield from (Formula(sides[0], each, sign, sides[1]) for each in fitting)

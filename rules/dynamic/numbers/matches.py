@@ -19,6 +19,7 @@ from ..analysis.formulas import (
     RECIPROCAL,
     SCALES,
     Formula,
+    shares,
 )
 from ..analysis.layouts import factors_of
 from .site import Site, sides_of
@@ -80,7 +81,13 @@ def fitted_matches(site: Site, suspects: list[Size]) -> list[Formula]:
         multiples = [each for each in multiples if is_whole(each.factor)]
     multiples.sort(key=lambda each: _roughness(each.factor))
     offsets = (size - site.dims.number(size) + round(site.number) for size in sizes[:2] if is_whole(site.number))
-    return [*multiples[:_NEAREST], *map(Formula, offsets), *multiples[_NEAREST:]]
+    parts = (
+        part
+        for size in sizes[:2]
+        if is_whole(site.number)
+        for part in shares(round(site.number), size, site.dims).values()
+    )
+    return [*multiples[:_NEAREST], *map(Formula, parts), *map(Formula, offsets), *multiples[_NEAREST:]]
 
 
 def _roughness(factor: float) -> int:

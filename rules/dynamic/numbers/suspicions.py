@@ -33,8 +33,19 @@ def _is_a_bucket(site: Site) -> bool:
     return site.near.are_distances and not around.isdisjoint({*_CUTS, "Log", "Where"})
 
 
+def is_a_threshold(site: Site) -> bool:
+    """For positions or counts. A share of a short axis comes to as little as 2."""
+    return site.operator in traits.COMPARISONS and site.amount >= 2 and bool(site.near.counted or site.near.totals)
+
+
+def _cuts_off(site: Site) -> list[Size]:
+    return [*site.near.counted, *site.near.totals] if is_a_threshold(site) else []
+
+
 def _meets_a_sum(site: Site) -> list[Size]:
     """It may make a mean of the sum, or be the count at which that is full."""
+    if site.scales and not site.shrinks and "Div" in site.near.factors:
+        return []  # the sum was made a mean already
     if site.operator == "Pow":
         return site.near.totals if "ReduceProd" in site.near.factors else []
     return site.near.totals if (site.scales or site.amount >= SMALLEST_TELLING) and not site.is_learned else []
@@ -134,6 +145,7 @@ def _is_a_lower_bound(site: Site) -> bool:
 
 
 _TESTS: tuple[Callable[[Site], list[Size]], ...] = (
+    _cuts_off,
     _meets_a_sum,
     _scales_the_terms,
     _undoes_a_mean,

@@ -48,6 +48,12 @@ DOUBTED = {
     "like a length": ("float c = {64}", "y = Div(x, c)"),
     "like an upper edge": ("float c = {32}", "y = Min(x, c)"),
     "as a filling": ("float c = {1}", "s = Shape(x)  y = ConstantOfShape<value = int64[1] {14}>(s)"),
+    "as a threshold of positions": ("float c = {2}", f"{POSITIONS}  y = Less(p, c)"),
+    "as a long step": ("int64[1] c = {9}", "y = Slice(x, first, end, a, c)"),
+    "as the length of a filling": (
+        "int64[1] c = {22}",
+        "b = Shape<end = 1>(x)  s = Concat<axis = 0>(b, c)  z = ConstantOfShape(s)  y = Concat<axis = 1>(x, z)",
+    ),
     "as a quantile": ("int64[1] c = {2}", "k = Shape<start = 1>(x)  t, i = TopK(x, k)  y = Slice(t, c, end, a)"),
 }
 LEFT_ALONE = {
