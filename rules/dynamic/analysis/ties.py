@@ -118,7 +118,8 @@ def _unsqueeze(node: ir.Node, op: Builder) -> list[Tie]:
 
 def _removing(node: ir.Node, op: Builder) -> list[Tie]:
     shape = op.shape(node.inputs[0])
-    default = [axis for axis, size in enumerate(shape) if size == 1 or node.op_type != "Squeeze"]
+    removes_all = node.op_type != "Squeeze" and not op.attr(node, "noop_with_empty_axes")
+    default = [axis for axis, size in enumerate(shape) if removes_all or (size == 1 and node.op_type == "Squeeze")]
     axes = [op.attr(node, "axis")] if node.op_type.startswith("Arg") else op.attr(node, "axes") or default
     labels = _all_but(len(shape), axes)
     return _tied([labels], labels if op.attr(node, "keepdims") else [label for label in labels if label is not None])

@@ -46,6 +46,7 @@ class TracedDims:
         self._witnesses: dict[Size, tuple[ir.Value, int]] = {}
         """For a size that is no formula, a tensor and an axis that have it."""
         self._drafted: dict[Size, int | Dim] = {}
+        self._spellings: dict[Size, Size] = {}
 
     @functools.cached_property
     def _inputs(self) -> dict[Axis, tuple[str, Size]]:
@@ -83,7 +84,10 @@ class TracedDims:
     def plain(self, size: Size) -> Size:
         if isinstance(size, int):
             return size
-        return sum(product(map(self._plain_atom, atoms)) * count for atoms, count in terms_of(size))
+        if size not in self._spellings:
+            terms = (product(map(self._plain_atom, atoms)) * count for atoms, count in terms_of(size))
+            self._spellings[size] = sum(terms)
+        return self._spellings[size]
 
     def _plain_atom(self, atom: Atom) -> Size:
         if atom.source in self._inputs:

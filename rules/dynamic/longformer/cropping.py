@@ -17,7 +17,7 @@ def cropped(op: Builder, value: ir.Value, axis: int, length: ir.Value) -> ir.Val
 
 def crop_after_encoder(op: Builder, model: Longformer, length: ir.Value) -> None:
     """Cropping only the outputs would let a head that pools over the tokens see the padding."""
-    encoder = lineage(_last_residual(op, model), through_shapes=True)
+    encoder = lineage(last_residual(op, model), through_shapes=True)
     redrafted: dict[ir.Value | None, ir.Value] = {}
 
     @functools.cache
@@ -50,7 +50,7 @@ def _counts_tokens(size: Size, model: Longformer) -> bool:
     return not axes_in(size).isdisjoint(model.axes)
 
 
-def _last_residual(op: Builder, model: Longformer) -> ir.Value:
+def last_residual(op: Builder, model: Longformer) -> ir.Value:
     """The sum of the last attention's output and its input. From there on, each token is on its own."""
     before, after = lineage(model.scores[-1]), set(downstream(model.scores[-1:], reads_elements))
     for node in (node for node in op.graph if node.op_type == "Add" and node in after):

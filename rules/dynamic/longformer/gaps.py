@@ -10,6 +10,7 @@ from ...common.nodes import operand
 from ..analysis.walks import chain_to, reads_elements
 from ..declaration import dynamic_rule
 from ..windows.grids import grid_of
+from .arithmetic import window_arithmetic
 from .layers import Longformer, lineage, longformer_in
 
 
@@ -54,10 +55,12 @@ def _is_one_chunk(op: Builder, pad: ir.Node) -> bool:
 def unread_chunks(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """This Longformer still cuts its input into chunks as it was traced, in a form that no rule can read.
 
-    There is no repair. It is reported so that a partly repaired model is not taken for a right one.
+    There is no repair. It is reported so that a partly repaired model is not taken for a right one. The bounds and
+    paddings that the windows explain are the model's own, and are not listed as guesses.
     """
+    require(op.wants_dynamic, "no length was freed")
+    op.vouch(window_arithmetic(op, longformer_in(graph, op)))
     require(op.right_at, "no length was freed")
-    longformer_in(graph, op)
     chunks = (value for node in graph if node.op_type == "Einsum" for value in node.inputs)
     node = require(next((op.producer(value) for value in chunks if _is_traced(op, value)), None), "all are repaired")
     op.found(f"This Longformer's chunks at {label_of(node)} hold only at the traced length.")

@@ -17,6 +17,8 @@ class Longformer:
     """For each layer, the masked local scores: `[batch, length, heads, window + 1]`."""
     window: int
     """The largest of any layer."""
+    reaches: frozenset[int]
+    """The half windows of the layers."""
     length: Size
     """As the layers see it."""
     mask: ir.Value
@@ -44,9 +46,8 @@ def longformer_in(graph: ir.Graph, op: Builder) -> Longformer:
     scores = [node.outputs[0] for node in layers]
     length = op.shape(scores[0])[1]
     require(axes_in(length), "its length is fixed")
-    widths = (op.shape(value)[-1] for value in scores)
-    window = max(width for width in widths if isinstance(width, int)) - 1
-    return Longformer(scores, window, length, _mask(op, scores[0]))
+    reaches = frozenset(width // 2 for value in scores if isinstance(width := op.shape(value)[-1], int))
+    return Longformer(scores, 2 * max(reaches), reaches, length, _mask(op, scores[0]))
 
 
 def _masks_scores(op: Builder, node: ir.Node) -> bool:

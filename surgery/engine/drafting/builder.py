@@ -277,6 +277,11 @@ class Builder(Drafter):
         """Note a guess that has no rival which a rule could draft. `taken` says in words what the result assumes."""
         self._ask(question, [taken], node, along, None, True)
 
+    def vouch(self, nodes: Iterable[ir.Node]) -> None:
+        """Withdraw the guesses about nodes whose constants this rule knows to be right at every size."""
+        if self._guesses:
+            self._guesses.vouch(nodes)
+
     def _ask(
         self, text: str, options: list[str], node: ir.Node | None, along: Iterable[Axis] | None, *rest: Any
     ) -> str:

@@ -42,11 +42,17 @@ class Guesses:
         self.is_final = False
         """No other reading is worth a try."""
         self._asked: dict[tuple[str, str], Question] = {}
+        self._vouched: set[ir.Node | None] = set()
 
     def answer(self, question: Question) -> str:
         """A rule may ask again once others have repaired what lies before its node. The latest options count."""
-        self._asked[question.text, question.node] = question
+        if question.origin not in self._vouched:
+            self._asked[question.text, question.node] = question
         return self.taken(question)
+
+    def vouch(self, nodes: Iterable[ir.Node]) -> None:
+        self._vouched.update(map(origin_of, nodes))
+        self._asked = {key: each for key, each in self._asked.items() if each.origin not in self._vouched}
 
     def forget(self, root: ir.Node | None, removed: Iterable[ir.Node], added: Iterable[ir.Node]) -> None:
         """Where a repair does away with nodes, as rolling a loop does, those that it did not copy leave no doubt."""
@@ -62,7 +68,7 @@ class Guesses:
         return [option for option in question.options if option != self.taken(question)]
 
     def adopt(self, reading: Reading) -> None:
-        self.reading, self._asked, self.settled = reading, {}, set()
+        self.reading, self._asked, self.settled, self._vouched = reading, {}, set(), set()
 
     @property
     def asked(self) -> list[Question]:
