@@ -75,7 +75,20 @@ class _Judge:
                     trial.setdefault(name, []).append(int(size or 0))
                 if isinstance(claim, str):
                     self._meanings[claim] = tuple(sizes)
+        self._add_up_sums()
         self._measure = functools.cache(lambda size: tuple(evaluate(size, trial) for trial in self._trials))
+
+    def _add_up_sums(self) -> None:
+        """An axis that is named `past+seq` is as long as those two."""
+        for name, claims in self._claims.items():
+            for axis, claim in enumerate(claims):
+                terms = str(claim).split("+")
+                parts = [(int(term),) * 2 if term.isdecimal() else self._meanings.get(term) for term in terms]
+                known = [part for part in parts if isinstance(part, tuple)]
+                if len(known) == len(terms) > 1:
+                    self._meanings[str(claim)] = sizes = tuple(map(sum, zip(*known, strict=True)))
+                    for trial, size in zip(self._trials, sizes, strict=True):
+                        trial[name][axis] = size
 
     def refutes(self, claim: Claim, size: Size, value: ir.Value) -> bool:
         if isinstance(claim, int):

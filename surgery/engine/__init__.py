@@ -10,6 +10,6 @@ from .parameters import named_parameters, running_statistics, values_to_keep
 from .rebuilding import InterfaceBuilder, rebuilding
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity
-from .sizing import Axis, InputSizes, Shapes, Sizing, declared_as, frees_an_axis, namesakes, read_shapes
+from .sizing import Axis, InputSizes, Shapes, Sizing, check_sums, declared_as, frees_an_axis, namesakes, read_shapes
 from .trace import Finding, Refused, Step, Subject, Tally, Trace
 from .views import NodeView, Operand, StepView, tensor_text, view_node, view_steps

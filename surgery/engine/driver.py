@@ -26,7 +26,7 @@ from .limits import Limit
 from .rule import MODEL, Effect, Rule, Severity, require
 from .rule import rule as declare
 from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
-from .sizing import Sizing, stated_limits
+from .sizing import Sizing, declared_shapes, stated_limits
 from .trace import Finding, Step, Subject, Trace
 
 logger = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ class Engine:
     ) -> None:
         """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals."""
         self.sizing, self.guesses = sizing or Sizing(), Guesses()
+        self.sizing.declared_outputs = declared_shapes(model.graph.outputs)
         self.sizing.limits = stated_limits(model)
         self.model, self.rules, self._explains = model, list(rules), explains
         self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting

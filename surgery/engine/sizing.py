@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from .limits import LARGEST_SIZE, LIMITS_KEY, Axis, Limit, from_metadata
 
 InputSizes = Mapping[Axis, int]
 Shapes = Mapping[str, tuple[int | str, ...]]
+_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Sizing:
     right_at: Mapping[Axis, int] = field(default_factory=dict)
     """The same for axes that were exported as dynamic, so that no constant is taken to hold their size."""
     limits: tuple[Limit, ...] = ()
+    declared_outputs: Mapping[str, tuple[int | str | None, ...]] = field(default_factory=dict)
+    """The outputs' shapes in the original file."""
 
     @property
     def reference(self) -> Mapping[Axis, int]:
@@ -90,9 +94,28 @@ def _size(name: str, given: int | str) -> int | str:
     text = str(given).strip()
     if text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= LARGEST_SIZE:
         return int(text)
-    if text.isidentifier():
-        return text
-    raise UsageError(f"--shape {name}: '{text}' is neither a size from 0 to {LARGEST_SIZE} nor a name such as batch")
+    terms = [term.strip() for term in text.split("+")]
+    if any(map(str.isidentifier, terms)) and all(term.isidentifier() or _NUMBER.fullmatch(term) for term in terms):
+        return "+".join(terms)
+    raise UsageError(
+        f"--shape {name}: '{text}' is neither a size from 0 to {LARGEST_SIZE} nor a name such as batch or a+b"
+    )
+
+
+def check_sums(shapes: Shapes, graph: ir.Graph) -> None:
+    """Each term of a sum must be the size of another axis, and fixed sizes must add up."""
+    before = {(x.name or "", axis): size for x in graph.inputs for axis, size in enumerate(x.shape or ())}
+    asked = {(name, axis): size for name, sizes in shapes.items() for axis, size in enumerate(sizes)}
+    named = {str(asked.get(axis, size)): size for axis, size in before.items()}
+    for axis, text in asked.items():
+        if isinstance(text, str) and "+" in text:
+            terms = {term: int(term) if term.isdigit() else named.get(term) for term in text.split("+")}
+            if unknown := [term for term, size in terms.items() if size is None]:
+                raise UsageError(f"--shape {axis[0]}: {text} needs an axis that is named {unknown[0]}")
+            sizes = [before.get(axis), *(terms[term] for term in text.split("+"))]
+            whole, *parts = (size if isinstance(size, int) else -1 for size in sizes)
+            if min(whole, *parts) >= 0 and whole != sum(parts):
+                raise UsageError(f"--shape {axis[0]}: axis {axis[1]} is {whole}, but {text} is {sum(parts)}")
 
 
 def _check_against(graph: ir.Graph, name: str, rank: int) -> None:
@@ -112,3 +135,7 @@ def frees_an_axis(shapes: Shapes, graph: ir.Graph) -> bool:
         return True
     pairs = (pair for name, sizes in shapes.items() for pair in zip(declared[name], sizes, strict=False))
     return any(isinstance(old, int) and old >= 0 and old != new for old, new in pairs)
+
+
+def declared_shapes(values: Iterable[ir.Value]) -> dict[str, tuple[int | str | None, ...]]:
+    return {x.name or "": tuple(n if isinstance(n, int) else n.value for n in x.shape or ()) for x in values}

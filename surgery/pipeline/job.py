@@ -15,6 +15,7 @@ from ..engine import (
     Finding,
     Severity,
     Sizing,
+    check_sums,
     declared_as,
     frees_an_axis,
     named_parameters,
@@ -40,6 +41,7 @@ class Job:
         self.document, self.options, self.runner = document, options, runner
         model, spec = document.model, find_target(options.target)
         shapes = read_shapes(options.shapes, model.graph)
+        check_sums(shapes, model.graph)
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
         rules = select([*options.rules, *["dynamic"] * is_dynamic], options.skip, spec._trains, options.rule_files)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)

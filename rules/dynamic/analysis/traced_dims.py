@@ -50,7 +50,7 @@ class TracedDims:
 
     @functools.cached_property
     def _inputs(self) -> dict[Axis, tuple[str, Size]]:
-        """For each dynamic input axis: its name, and the size of the first axis with that name."""
+        """For each dynamic input axis: its name, and the size of the first axis with that name, or the sum."""
         found: dict[Axis, tuple[str, Size]] = {}
         firsts: dict[str, Size] = {}
         for value in self.op.model.graph.inputs:
@@ -58,6 +58,10 @@ class TracedDims:
                 if not isinstance(size, int):
                     name = getattr((value.shape or ())[index], "value", None) or str(size)
                     found[value.name or "", index] = name, firsts.setdefault(name, size)
+        for axis, (name, _) in found.items():
+            is_asked = name in self.op.shapes.get(axis[0], ())  # an exporter's own sums are often wrong
+            if is_asked and "+" in name and all(term.isdigit() or term in firsts for term in name.split("+")):
+                found[axis] = name, sum(int(term) if term.isdigit() else firsts[term] for term in name.split("+"))
         return found
 
     def name_of(self, axis: Axis) -> str:
@@ -145,6 +149,8 @@ class TracedDims:
 
     def words(self, size: Size) -> str:
         """The size in the names that the inputs declare."""
+        if sums := [name for name, each in self._inputs.values() if each == size and "+" in name]:
+            return sums[0]
         text = str(size)
         for axis in sorted(axes_in(size), key=lambda axis: -len(axis[0])):
             text = text.replace(f"{axis[0]}[{axis[1]}]", self.name_of(axis))

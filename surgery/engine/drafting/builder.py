@@ -173,6 +173,11 @@ class Builder(Drafter):
         return self._sizing.shapes
 
     @property
+    def declared_outputs(self) -> Mapping[str, tuple[int | str | None, ...]]:
+        """The outputs' shapes in the original file, before any rule corrected them."""
+        return self._sizing.declared_outputs
+
+    @property
     def wants_dynamic(self) -> bool:
         """Whether the user asked for dynamic axes, with `--dynamic` or with a name in `--shape`."""
         return self._sizing.wants_dynamic

@@ -1,6 +1,7 @@
 """What each axis of each input is, and its size under a plan."""
 
 import ast
+import contextlib
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -84,6 +85,17 @@ class Axes:
 
     def shapes(self, sizes: Mapping[str, int]) -> Shapes:
         return {value: tuple(size_of(axis, sizes) for axis in axes) for value, axes in self.of.items()}
+
+    def with_sums(self, sizes: Mapping[tuple[str, int], int]) -> dict[tuple[str, int], int]:
+        """Sizes by input and position, in which an axis such as `past+seq` follows its terms, or is left open."""
+        places = {(value.name or "", index): axis for value, axes in self.of.items() for index, axis in enumerate(axes)}
+        free = {place: axis for place, axis in places.items() if isinstance(axis, str) and axis in self.kinds}
+        named = {axis: sizes[place] for place, axis in free.items() if place in sizes}
+        result = {}
+        for place, size in sizes.items():
+            with contextlib.suppress(ValueError):
+                result[place] = size if place in free else size_of(places.get(place, size), named)
+        return result
 
     def _register(self, x: Input, position: int, axes: Sequence[int | str]) -> int | str:
         axis = axes[position]

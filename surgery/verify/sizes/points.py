@@ -14,7 +14,9 @@ import onnx_ir as ir
 from ...engine import Axis, InputSizes, Sizing, declared_as, namesakes
 from ...errors import SampleError
 from ...files import Sample
+from ..inputs.axes import Axes
 from ..inputs.generation import generate
+from ..inputs.roles import describe
 
 Namesakes = tuple[Axis, ...]
 _BATCH_NAME = re.compile(r"n|b|.*batch.*", re.IGNORECASE)
@@ -36,11 +38,20 @@ class DynamicAxes:
             axis: dim.value or f"axis {axis[1]} of {axis[0]}" for axis, dim in dims.items() if not isinstance(dim, int)
         }
         self.groups: list[Namesakes] = list(dict.fromkeys(tuple(namesakes(axis, model.graph)) for axis in self.names))
+        self._generated: Axes | None = None
+        with contextlib.suppress(SampleError):
+            self._generated = Axes([describe(model, x) for x in model.graph.inputs if x.name in shapes], {}, None)
         self._ranks = {name: len(shape) for name, shape in shapes.items()}
         named = (group for group in self.groups if _BATCH_NAME.fullmatch(self.names[group[0]]))
         # A lone axis with another name is as likely a length.
         leading = (group for group in self.groups if len(self.groups) > 1 and all(index == 0 for _, index in group))
         self.batch: Namesakes = next(itertools.chain(named, leading), ())
+
+    def with_sums(self, sizes: InputSizes) -> InputSizes:
+        """A mask that spans a cache and the new tokens is no size of its own, unless it was traced at another."""
+        if self._generated is None or not self._generated.with_sums(self.traced).items() <= self.traced.items():
+            return sizes
+        return self._generated.with_sums(sizes)
 
     def is_image(self, group: Namesakes) -> bool:
         return self._ranks[group[0][0]] >= 4
@@ -66,7 +77,7 @@ class DynamicAxes:
             for point in (alike[0], alike[4])
             for group in self.groups
         ]
-        return list({tuple(point.values()): point for point in (*apart, *alike, *alone)}.values())
+        return list({tuple(point.values()): point for point in map(self.with_sums, (*apart, *alike, *alone))}.values())
 
     def _point(self, steps: Sequence[int], turn: int) -> InputSizes:
         sizes: dict[Axis, int] = {}
