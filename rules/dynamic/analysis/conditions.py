@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -92,6 +93,8 @@ def _leading_condition(source: Shape, target: Shape) -> Condition | None:
     """`[batch, seq, 32]` into `[2, -1, 4, 8]` runs at other batch sizes too, but mixes the rows."""
     if len(source) < 2 or len(target) < 3 or not isinstance(first := target[0], int) or first < 2:
         return None
+    if isinstance(source[1], int) and math.gcd(first, source[1]) > 1:
+        return None  # it may be `batch * heads`, which `baked-entry` weighs
     (atoms, count), *rest = terms_of(source[0])
     is_input_axis = not rest and count == 1 and len(atoms) == 1 and atoms[0].source is not None
     others = product(size for size in target[1:] if size != -1)

@@ -39,9 +39,12 @@ def read_target(
     raise Refusal("its entries cannot be matched with the dynamic sizes")
 
 
+def question_about(source: Shape, target: Sequence[Size], dims: TracedDims) -> str:
+    return f"What does {dims.listed(target)} mean as the new shape of {dims.listed(source)}?"
+
+
 def choose(source: Shape, target: Sequence[Size], readings: list[Shape], dims: TracedDims) -> Shape:
-    question = f"What does {dims.listed(target)} mean as the new shape of {dims.listed(source)}?"
-    return dims.guess(question, {dims.listed(reading): reading for reading in readings})
+    return dims.guess(question_about(source, target, dims), {dims.listed(reading): reading for reading in readings})
 
 
 class _Placer:
@@ -71,15 +74,24 @@ class _Placer:
             if start < factor.end and factor.start < end and start < end
         ]
         if len(covering) == 1:
-            return [*self._as_one_window(factor, covering[0]), Place(covering[0])]
+            return [*self._as_one_window(factor, covering[0]), Place(covering[0]), *self._open_before(covering[0])]
         if open_entries := [entry for entry in covering if not self._is_literal(entry)]:
-            return [Place(open_entries[0])]
+            rivals = () if self._computed(factor) else self._split(factor, covering)
+            return [Place(open_entries[0]), *rivals]
         return list(self._split(factor, covering))
 
     def _as_one_window(self, factor: Factor, entry: int) -> list[Place]:
         number = factor.end // factor.start
         is_window = self._expects_windows and entry > 1 and tuple(self._target[entry - 1 : entry + 1]) == (1, number)
         return [Place(entry - 1, number)] if is_window else []
+
+    def _open_before(self, entry: int) -> list[Place]:
+        """A -1 that came to 1 may count windows, of which the trace had one."""
+        is_one = entry > 0 and self._target[entry - 1] == -1 and self._numbers[entry - 1] == 1
+        spot = self._edges[entry]
+        ones = sum(each.start == each.end == spot and not isinstance(each.size, int) for each in self._factors)
+        places = sum(start == end == spot for start, end in itertools.pairwise(self._edges))
+        return [Place(entry - 1)] if is_one and places > ones else []
 
     def _split(self, factor: Factor, covering: list[int]) -> Iterator[Place]:
         """One entry grows with the size. The outermost is likeliest, since it counts the windows or the groups."""

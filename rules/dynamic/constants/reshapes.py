@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Size, axes_in, exact_quotient, product, require
+from surgery.rulekit import Builder, Size, axes_in, exact_quotient, product, require
 
+from ..analysis.afterwards import is_fixed_by_weights, is_undone, reshapes_after
 from ..analysis.conditions import Condition, is_open_to_any_size, require_unguarded, reshape_condition, target_of
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
@@ -33,18 +34,18 @@ def baked_reshape(node: ir.Node, op: Builder) -> ir.Value:
         is_open = -1 in target or product(source) != product(target)
         require(is_open and op.traced and is_from_the_trace(node), "its target follows the input's sizes")
     readings = read_target(layout(source, x, dims), target, dims, _makes_windows(node, source, target))
-    if _feeds_weights(node.outputs[0], op):
-        readings = [reading for reading in readings if isinstance(reading[-1], int)] or readings
-    reading = choose(source, target, readings, dims)
+    reading = choose(source, target, _not_ruled_out(readings, node, dims), dims)
     require(reading != target, "its target follows the input's sizes")
     op.found(f"This Reshape's target is {dims.listed(target)}, and should be {dims.listed(reading)}.")
     return reshaped(x, reading, dims)
 
 
-def _feeds_weights(x: ir.Value, op: Builder) -> bool:
-    """Then its last axis cannot be dynamic."""
-    products = (node for node, index in x.uses() if node.op_type in ("Gemm", "MatMul") and not index)
-    return any(op.fact(node.inputs[1]).fixed and not op.attr(node, "transA") for node in products)
+def _not_ruled_out(readings: list[Shape], node: ir.Node, dims: TracedDims) -> list[Shape]:
+    for axis in range(len(readings[0])):
+        fixed = [reading for reading in readings if isinstance(reading[axis], int)]
+        if 0 < len(fixed) < len(readings) and is_fixed_by_weights(node.outputs[0], axis, dims.op):
+            readings = fixed
+    return readings[:1] if readings[1:] and is_undone(node, dims) else readings
 
 
 def _makes_windows(node: ir.Node, source: Shape, target: Shape) -> bool:
@@ -68,15 +69,19 @@ def reshaped(x: ir.Value | None, target: Sequence[Size], dims: TracedDims) -> ir
 
 
 @dynamic_rule("baked-squeeze", root="Squeeze")
-def baked_squeeze(node: ir.Node, op: Builder) -> None:
+def baked_squeeze(node: ir.Node, op: Builder) -> ir.Value | None:
     """This Squeeze removes a dynamic axis that was traced at size 1.
 
-    That cannot be repaired, since the rest of the graph was recorded without the axis. Export at a larger size.
+    The axis is kept if a Reshape follows before anything depends on the shape. Otherwise there is no repair, since the
+    rest of the graph was recorded without the axis: export at a larger size.
     """
     require(op.traced and node.graph is op.model.graph, "no axis was freed, or a condition may guard it")
     dims = TracedDims(op)
     shape = dims.shape(node.inputs[0])
-    lost = [shape[axis] for axis in op.attr(node, "axes") or range(len(shape)) if dims.was(shape[axis], 1)]
+    axes = op.attr(node, "axes") or range(len(shape))
+    lost = [shape[axis] for axis in axes if dims.was(shape[axis], 1)]
     require(lost, "it removes only fixed axes")
     op.found(f"This Squeeze removes an axis, {Condition(lost[0], 1).in_words(dims)}.")
-    raise Refusal("the rest of the graph lacks that axis, so export the model with a size above 1")
+    require(reshapes_after(node, op), "the rest of the graph lacks that axis, so export the model with a size above 1")
+    fixed = [axis for axis in axes if shape[axis] == 1]
+    return op.Squeeze(node.inputs[0], axes=fixed) if fixed else node.inputs[0]
