@@ -4,6 +4,8 @@
 
 FOLDER keeps the exports between runs. NAME.static is TorchScript at one size, NAME.dyn is TorchScript with dynamic
 axes, and NAME.dynamo is dynamo at one size. It needs torch 2.13 and onnxscript.
+The words `sequences/ images/` choose the everyday modules, and the other
+topics hold rarer ways to bake a size in, of which many can be doubted but not repaired.
 
     right      right at every size
     limited    right wherever it runs, and a `limit` finding explains the errors

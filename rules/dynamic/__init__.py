@@ -9,5 +9,5 @@ ORDER = """
     baked-reshape baked-squeeze baked-slice baked-split baked-count traced-size scattered-windows
     baked-strides foreign-strides baked-buffer pin-shape output-shape unread-chunks position-table missing-padding
     missing-patch-padding missing-causal-mask
-    baked-entry baked-number baked-pad contradicted-output unexplained-constant
+    baked-entry baked-number baked-pad baked-filling contradicted-output unexplained-constant
 """

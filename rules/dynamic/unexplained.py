@@ -6,19 +6,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import MODEL, Builder, Refusal, Size, axes_in, nested, operator_of, product, require, traits
+from surgery.rulekit import MODEL, Builder, Refusal, Size, nested, operator_of, product, require, traits
 
 from .analysis.contents import traced_contents
 from .analysis.ties import ties_of
 from .analysis.traced_dims import TracedDims, is_from_the_trace, is_traced_constant
-from .analysis.walks import chain_to
 from .constants.indices import is_a_step
 from .declaration import dynamic_rule
 
 Doubt = tuple[str, list[Size]]
 """A question, and the sizes that its answer may follow."""
 _SMALLEST_TELLING = 3
-_LONGEST_HISTORY = 8
 _BY_INDEX = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _WITH_WEIGHTS = {*traits.PRODUCTS, *traits.NORMALIZATIONS, "BatchNormalization", "GRU", "LSTM", "MatMulInteger", "RNN"}
 _SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale")
@@ -95,25 +93,6 @@ def _with_traced_size(value: ir.Value, axes: range | list[int], dims: TracedDims
             yield f"What is the size {number} of the stored tensor {dims.listed(fact.shape or ())}?", matches
 
 
-def _padding(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
-    """A filling before the data is usually a kernel's history, or a delay."""
-    require(node.op_type == "Concat" and dims.op.fact(node.outputs[0]).items is None, "it joins no data")
-    axis = dims.op.attr(node, "axis")
-    joined = dims.shape(node.outputs[0])[axis]
-    for place, value in enumerate(node.inputs if axes_in(joined) else ()):
-        length = dims.shape(value)[axis]
-        is_telling = place or dims.was_fixed(joined) or dims.number(length) > _LONGEST_HISTORY
-        if value and isinstance(length, int) and length > 1 and is_telling and _is_uniform(value, dims):
-            yield f"How long is the filling of {length} that a Concat adds to {dims.words(joined - length)}?", [joined]
-
-
-def _is_uniform(value: ir.Value, dims: TracedDims) -> bool:
-    *_, core = chain_to(value, traits.CARRIES_ALL)
-    if dims.op.fact(core).fixed:
-        return len(np.unique(traced_contents(core, dims))) == 1
-    return (producer := core.producer()) is not None and producer.op_type == "ConstantOfShape"
-
-
 def _attributes(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     require(is_from_the_trace(node) and node.op_type != "Constant", "a rule wrote it")
     for name in node.attributes.keys() & {*_SCALE_ATTRIBUTES, "output_shape"}:
@@ -149,7 +128,6 @@ def _unseen(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
 _FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
     _stored_indices,
     _stored_tensors,
-    _padding,
     _attributes,
     _scales,
     _unseen,

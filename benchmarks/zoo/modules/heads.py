@@ -31,7 +31,7 @@ CLIPS = sizes("batch frames height width", (1, 8, 6, 6), (2, 5, 7, 9), (3, 11, 4
 
 @case(FEATURES, seq(2, 14), ALL_MODES, linear=linear())
 def output_lengths(m, x):
-    return m.linear(x), torch.full((x.shape[0],), int(x.shape[1]))
+    return m.linear(x), torch.full((x.shape[0],), int(x.shape[1]), dtype=torch.long)
 
 
 @case(FEATURES, seq(1, 16), linear=linear())

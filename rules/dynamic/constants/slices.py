@@ -190,9 +190,7 @@ def _meanings(bound: int, node: ir.Node, axis: int, dims: TracedDims) -> Iterato
         is_start_of_rest = cuts_of(node, dims)[axis].start == bound and 2 * bound > length
         is_likely = has_tail or is_start_of_rest or (bound > 1 and length - bound <= max(bound // 4, 1))
         yield f"{length - bound} before the end", bound - length, is_likely and 2 * bound > length
-    for words, share_of in (
-        shares(abs(bound), size, dims).items() if abs(bound) > _NEAR_AN_END or _is_sorted(node) else ()
-    ):
+    for words, share_of in shares(abs(bound), size, dims).items() if abs(bound) > 1 or _is_sorted(node) else ():
         yield f"{words}{' before the end' * (bound < 0)}", share_of if bound > 0 else -share_of, False
 
 
@@ -205,7 +203,7 @@ def _meanings_at_any_size(bound: int, node: ir.Node, axis: int, dims: TracedDims
     if bound > 0:
         yield from (("the end", _TO_THE_END, False), ("the middle", size // 2, False))
         yield from ((f"{back} before the end", -back, False) for back in range(1, 5))
-    if abs(bound) > _NEAR_AN_END or _is_sorted(node):
+    if abs(bound) > 1 or _is_sorted(node):
         for words, share in shares(abs(bound), size, dims).items():
             yield f"{words}{' before the end' * (bound < 0)}", share if bound > 0 else -share, False
 

@@ -33,7 +33,7 @@ from .surroundings import FILLS, Surroundings
 from .suspicions import is_a_threshold, suspected_sizes
 
 _MOST_ENTRIES = 8
-_MOST_READINGS = 32
+_MOST_READINGS = 40
 _SMALLEST_SIDE = 8
 # Other rules read the constants of the first row. Those of the second are weights, or say which axes are meant.
 _NOT_NUMBERS = {

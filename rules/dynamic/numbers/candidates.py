@@ -34,11 +34,11 @@ def candidates(site: Site, suspects: list[Size]) -> list[Formula]:
     parts = (part for size in suspects for part in factors_of(size))
     found = dict.fromkeys([*suspects, *parts, *site.lengths[::-1], *(site.near.sizes if suspects else ())])
     sizes = [size for size in site.plausible(found, suspects) if not site.dims.is_traced(size)]
-    forms = [form for form in (FLOAT_FORMS if suspects else SCALES) if _length_for(form, site)]
+    forms = [form for form in FLOAT_FORMS if _length_for(form, site)]
     sign = math.copysign(1, site.number)
-    plain = [Formula(size + more, form, sign) for form in forms for more in (0, -1) for size in sizes[:_NEAREST]]
-    plain.sort(key=lambda each: each.form not in (*forms[:1], *SCALES))
-    return [*plain[: 3 * _NEAREST], *(_further(site, sizes) if suspects and sizes else ()), *plain[3 * _NEAREST :]]
+    simplest = [Formula(size + more, form, sign) for form in forms[:1] for more in (0, -1) for size in sizes[:_NEAREST]]
+    others = [Formula(size + more, form, sign) for more in (0, -1) for form in forms[1:] for size in sizes[:2]]
+    return [*simplest, *others[: 3 * _NEAREST], *(_further(site, sizes) if suspects and sizes else ())]
 
 
 def _length_for(form: Form, site: Site) -> int | None:

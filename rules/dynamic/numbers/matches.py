@@ -19,7 +19,6 @@ from ..analysis.formulas import (
     RECIPROCAL,
     SCALES,
     Formula,
-    shares,
 )
 from ..analysis.layouts import factors_of
 from .site import Site, sides_of
@@ -81,12 +80,7 @@ def fitted_matches(site: Site, suspects: list[Size]) -> list[Formula]:
         multiples = [each for each in multiples if is_whole(each.factor)]
     multiples.sort(key=lambda each: _roughness(each.factor))
     offsets = (size - site.dims.number(size) + round(site.number) for size in sizes[:2] if is_whole(site.number))
-    parts = (
-        part
-        for size in sizes[:2]
-        if is_whole(site.number)
-        for part in shares(round(site.number), size, site.dims).values()
-    )
+    parts = [size // count for size in sizes[:2] for count in (3, 4) if site.dims.number(size // count) == site.number]
     return [*multiples[:_NEAREST], *map(Formula, parts), *map(Formula, offsets), *multiples[_NEAREST:]]
 
 

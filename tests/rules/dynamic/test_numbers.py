@@ -66,6 +66,10 @@ LEFT_ALONE = {
     "learned": ("float logit_scale = {14.285713}", "y = Mul(x, logit_scale)"),
     "stride": ("float c = {8}", f"{POSITIONS}  y = Mul(p, c)"),
     "window": ("float c = {12}", f"{DISTANCES}  y = Min(d, c)"),
+    "a kernel's history": (
+        "int64[1] c = {3}",
+        "b = Shape<end = 1>(x)  s = Concat<axis = 0>(b, c)  z = ConstantOfShape(s)  y = Concat<axis = 1>(z, x)",
+    ),
     "margins that were added": (
         "int64[4] pads = {0, 3, 0, 3}, int64[1] c = {3}, int64[1] e = {-3}",
         't = Pad<mode = "edge">(x, pads)  y = Slice(t, c, e, a)',
@@ -93,6 +97,12 @@ REPAIRED_AT_ONCE = {
 REPAIRED_BY_A_SAMPLE = {
     "share of a reciprocal": ("float c = {0.009375}", "y = Add(x, c)", "2,16", lambda x: x + 0.15 / 11),
     "the same, traced size unknown": ("float c = {0.009375}", "y = Add(x, c)", None, lambda x: x + 0.15 / 11),
+    "filling up to a length": (
+        "float[2,3] c = {0, 0, 0, 0, 0, 0}",
+        "y = Concat<axis = 1>(x, c)",
+        "2,13",
+        lambda x: np.pad(x, [(0, 0), (0, 5)]),
+    ),
     "share of a count": (
         "float c = {7.5}",
         "t = ReduceSum(x, a)  y = Sub(t, c)",
