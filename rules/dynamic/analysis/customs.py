@@ -47,7 +47,8 @@ def is_written(number: float) -> bool:
     """As `0.97`, `1.702` and `1 / 30` are. A longer decimal that ends like `0.4375` came from a division."""
     digits = digits_of(number)
     is_quotient = digits > 3 and f"{number:.{digits - 1}e}".partition("e")[0].endswith(("25", "75"))
-    return (digits <= _MOST_DIGITS and not is_quotient) or digits_of(1 / number) <= 2 or is_unit(number)
+    is_reciprocal = digits_of(1 / number) <= 2 and (abs(number) < 1 or not is_quotient)
+    return (digits <= _MOST_DIGITS and not is_quotient) or is_reciprocal or is_unit(number)
 
 
 def is_round(number: float) -> bool:

@@ -110,7 +110,8 @@ def is_telling(formula: Formula, site: Site) -> bool:
         return False
     if site.amount == 2 or site.is_learned:
         return False
-    is_plain = formula.size in dims.dynamic() and formula.form in SCALES
+    is_length = formula.size in dims.dynamic() or (formula.size + 1 in site.lengths and site.amount > SMALLEST_TELLING)
+    is_plain = (is_length and formula.form in SCALES) or (formula.form is RATIO and {*formula.sizes} <= {*site.lengths})
     is_hard_swish = number == 3 or math.isclose(site.amount, 6, rel_tol=1e-3)
     is_rare = number >= _SMALLEST_RARE or site.is_odd
     return (is_plain and not is_hard_swish) or is_rare or _deals_in_positions(site)

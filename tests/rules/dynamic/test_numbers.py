@@ -45,6 +45,7 @@ DOUBTED = {
     "on distances": ("float c = {12}", f"{DISTANCES}  y = Div(d, c)"),
     "written by nobody": ("float c = {39.115215}", "y = Div(x, c)"),
     "like a quotient": ("float c = {0.009375}", "y = Add(x, c)"),
+    "like a large quotient": ("float c = {31.25}", "y = Mul(x, c)"),
     "like a length": ("float c = {64}", "y = Div(x, c)"),
     "like an upper edge": ("float c = {32}", "y = Min(x, c)"),
     "as a filling": ("float c = {1}", "s = Shape(x)  y = ConstantOfShape<value = int64[1] {14}>(s)"),
@@ -137,6 +138,13 @@ def test_a_sample_finds_a_multiple_of_a_size(constant, body, traced, meant):
     result = freed(constant, body, traced, samples={"x": x, "y": meant(x)})
     assert result.ok
     assert_close(run(result.model, {"x": x}), [meant(x)])
+
+
+@pytest.mark.parametrize(("number", "reading"), [(1.5, "(width) / (height)"), (5, "width-1")])
+def test_a_small_number_is_in_doubt_if_the_traced_sides_give_it(number, reading):
+    text = f"g (float[2,4,6] x) => (y) <float c = {{{number}}}> {{ y = Mul(x, c) }}"
+    (guess,) = guesses(surgery.fix(parse(text, 18), shapes=["x=2,height,width"], verify=False))
+    assert reading in guess
 
 
 def test_a_list_that_repeats_two_lengths_is_a_width_and_a_height():
