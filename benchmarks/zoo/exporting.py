@@ -7,7 +7,7 @@ import warnings
 
 import torch
 
-warnings.filterwarnings("ignore", module="torch|benchmarks|copyreg")  # the modules bake sizes in on purpose
+warnings.filterwarnings("ignore")  # the modules bake sizes in on purpose
 logging.getLogger("torch.onnx").setLevel(logging.ERROR)
 torch.set_num_threads(1)
 torch.backends.mha.set_fastpath_enabled(False)
