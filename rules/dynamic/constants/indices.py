@@ -13,7 +13,7 @@ from ..analysis.formulas import shares
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
 from ..analysis.traced_dims import InputSizes, TracedDims, is_from_the_trace, with_sizes
-from ..analysis.walks import nearest
+from ..analysis.walks import nearest, reads_elements
 from ..declaration import dynamic_rule
 from .assignments import assigned
 from .regrowing import along, narrowed
@@ -170,12 +170,13 @@ def _one_position(node: ir.Node, array: Array, size: Size, dims: TracedDims) -> 
         meanings, is_likely = meanings | {"the one before the last": -2}, index > 2
     options = {**dict(list(meanings.items())[:is_likely]), "that number": index, **meanings}
     question = f"What is the index {index} along {dims.words(size)}{f', traced as {length}' * dims.is_traced(size)}?"
+    is_read = node.outputs[0].is_graph_output() or any(map(reads_elements, node.outputs[0].consumers()))
     meaning = dims.guess(
         question,
         options,
         along=[size],
         outcome=lambda each, at: dims.number(each, at) + dims.number(size, at) * (dims.number(each, at) < 0),
-        is_doubt=abs(index) > 2 or (dims.is_traced(size) and length <= 2 * abs(index) + 1),
+        is_doubt=is_read and (abs(index) > 2 or (dims.is_traced(size) and length <= 2 * abs(index) + 1)),
     )
     require(meaning != index, "its index is taken as it is")
     if isinstance(meaning, int):

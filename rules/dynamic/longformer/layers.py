@@ -50,6 +50,11 @@ def longformer_in(graph: ir.Graph, op: Builder) -> Longformer:
     return Longformer(scores, 2 * max(reaches), reaches, length, _mask(op, scores[0]))
 
 
+def is_longformer(op: Builder) -> bool:
+    scatters = (node for node in op.model.graph if node.op_type == "ScatterND")
+    return any(_masks_scores(op, consumer) for node in scatters for consumer in node.outputs[0].consumers())
+
+
 def _masks_scores(op: Builder, node: ir.Node) -> bool:
     return operator_of(node) == "Add" and all(value and _is_band(op, value) for value in node.inputs)
 

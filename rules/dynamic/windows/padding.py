@@ -23,6 +23,7 @@ from ..analysis.cuts import cuts_of
 from ..analysis.traced_dims import TracedDims, is_formula, is_from_the_trace, with_sizes
 from ..analysis.walks import nearest, reads_elements
 from ..declaration import dynamic_rule
+from ..longformer.layers import is_longformer
 
 _FOLLOWED = 400
 _PROBES = (211, 322, 423)
@@ -72,6 +73,7 @@ def missing_block_padding(node: ir.Node, op: Builder) -> ir.Value:
         if not isinstance(width, int) or width < 2 or not axes_in(size) or target[axis] != size // width:
             continue
         if exact_quotient(size, width) is None and _is_cropped(node, size, dims):
+            require(not is_longformer(op), "a Longformer pads its inputs, which `missing-padding` sees to")
             question = f"How is {dims.words(size)} padded to blocks of {width}?"
             require(_asks_to_pad(question, {size: width}, dims), "it is taken to need whole blocks")
             _note_unpadded(size - size // width * width, dims)
