@@ -29,7 +29,7 @@ def _past_and_new(dims: TracedDims) -> tuple[Size, Size]:
     raise Refusal("no cache was traced with one new token")
 
 
-@dynamic_rule("baked-step", root=("Gather", *traits.COMPARISONS))
+@dynamic_rule("baked-step", root=("Gather", *sorted(traits.COMPARISONS)))
 def baked_step(node: ir.Node, op: Builder) -> ir.Node:
     """This number is the position of the one new token with which a decoder was traced.
 
