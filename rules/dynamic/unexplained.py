@@ -6,11 +6,24 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import MODEL, Builder, Refusal, Size, nested, operator_of, product, require, traits
+from surgery.rulekit import (
+    MODEL,
+    Builder,
+    Refusal,
+    Size,
+    axes_in,
+    nested,
+    operator_of,
+    product,
+    require,
+    traits,
+    upstream,
+)
 
 from .analysis.contents import traced_contents
 from .analysis.ties import ties_of
 from .analysis.traced_dims import TracedDims, is_from_the_trace, is_traced_constant
+from .analysis.walks import nearest
 from .constants.indices import is_a_step
 from .declaration import dynamic_rule
 
@@ -59,6 +72,41 @@ def _stored_indices(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     is_asked_already = node.op_type == "Gather" and array.size == 1 and not is_a_step(node, op)
     if (moving := [size for size in moving if not isinstance(size, int)]) and not is_asked_already:
         yield f"Which positions along {dims.listed(moving)} does a {node.op_type} with stored indices mean?", moving
+
+
+def _combined_indices(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """`x[:, rows, columns]` with stored lists becomes one Gather at `rows * width + columns`."""
+    op, indices = dims.op, node.inputs[1] if operator_of(node) == "Gather" else None
+    size = dims.shape(node.inputs[0])[op.attr(node, "axis")] if indices and not op.fact(indices).fixed else 0
+    if not isinstance(size, int) and not axes_in(product(op.shape(indices))):
+        sums = upstream([indices], lambda each: each.op_type in traits.ARITHMETIC | traits.CASTS)
+        lists = [x for each in sums for x in each.inputs if x and is_traced_constant(x, each, op)]
+        if any(dims.number(product(op.shape(x))) >= _SMALLEST_TELLING for x in lists):
+            yield f"Which positions along {dims.words(size)} do the stored lists behind a Gather mean?", [size]
+
+
+def _sliding_kernel(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """People centre an odd window, and pad for it. `baked-pool` reads the kernels that tile their input."""
+    require(operator_of(node) in ("AveragePool", "MaxPool") and is_from_the_trace(node), "it is no pool")
+    op, kernel = dims.op, dims.op.attr(node, "kernel_shape")
+    is_padded = any(op.attr(node, "pads", ())) or any(
+        each.op_type in ("Concat", "Pad") for each in nearest(node.inputs[0], 3)
+    )
+    steps = op.attr(node, "strides") or [1] * len(kernel)
+    for size, length, step in zip(dims.shape(node.inputs[0])[2:], kernel, steps, strict=True):
+        is_tiled = dims.number(size) % length == 0 and step == length if dims.is_traced(size) else step == length
+        if not isinstance(size, int) and length > _SMALLEST_TELLING and not is_tiled and not (is_padded and length % 2):
+            yield f"What is the window of {length} that a pool slides along {dims.words(size)}?", [size]
+
+
+def _output_padding(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """`output_size=` leaves only the padding that the traced size needed, which may be none."""
+    require(operator_of(node) == "ConvTranspose" and is_from_the_trace(node), "it is no ConvTranspose")
+    before, after = (dims.shape(value)[2:] for value in (node.inputs[0], node.outputs[0]))
+    for size, result, step in zip(before, after, dims.op.attr(node, "strides") or (), strict=False):
+        alike = [each for each in dims.freed() if each != result and dims.was(result, dims.number(each))]
+        if alike and step > 1 and result != size * step:
+            yield f"Is a ConvTranspose meant to give {dims.words(alike[0])}, and not {dims.words(result)}?", [size]
 
 
 def _stored_tensors(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
@@ -127,6 +175,9 @@ def _unseen(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
 
 _FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
     _stored_indices,
+    _combined_indices,
+    _sliding_kernel,
+    _output_padding,
     _stored_tensors,
     _attributes,
     _scales,

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Size, atoms_in, axes_in, downstream, from_atom, require
+from surgery.rulekit import Builder, Size, atoms_in, axes_in, downstream, from_atom, require, traits
 
 from ..analysis.ties import ties_at
 from ..analysis.traced_dims import TracedDims, is_from_the_trace
 from ..declaration import dynamic_rule
 
 _MULTIPLES = (2, 3, 4, 5, 7, 8, 14, 16, 32, 64, 128, 256, 512)
+_WIDEST_BORDER = 4
 _FOLLOWED = 200
 _MOST_DROPPED = 32
 Amounts = dict[int, tuple[Size, Size]]
@@ -156,4 +157,16 @@ def _is_for_a_kernel(node: ir.Node, stored: Amounts, dims: TracedDims) -> bool:
             return max(strides) == 1 or all(before == after or not after for before, after in pairs)
     is_even = all(before == after for before, after in pairs)
     is_small = all(abs(before) <= 1 and after <= 0 for before, after in pairs)
-    return (is_even and dims.op.attr(node, "mode") != "constant") or (is_even and max(pairs)[0] <= 1) or is_small
+    is_mirrored = dims.op.attr(node, "mode") != "constant"
+    is_border = max(pairs)[0] <= (_WIDEST_BORDER if is_mirrored else 1)
+    return is_small or (is_even and (is_border or _centres_frames(node, max(pairs)[0], dims.op)))
+
+
+def _centres_frames(node: ir.Node, margin: int, op: Builder) -> bool:
+    """Whether the padding is half of the frames that the signal is then cut into."""
+    for consumer in downstream(node.outputs, lambda each: each.op_type in traits.CARRIES_ALL):
+        window = op.input(consumer, "window" if consumer.op_type == "STFT" else "W")
+        frames = [op.attr(consumer, "frame_length")] if consumer.op_type == "STFT" else []
+        if any(size and size // 2 == margin for size in (*frames, *(op.shape(window)[-1:] if window else ()))):
+            return True
+    return False

@@ -18,7 +18,7 @@ from ..declaration import dynamic_rule
 _TO_THE_END = 2**63 - 1
 _LONGEST_AXIS = 2**24
 _NEAR_AN_END = 2
-_LONGEST_STRIDE = 4
+_SHORT_TAIL = 4
 _USUAL_COUNTS = (2, 3, 4, 8, 16)
 _AFTER_A_CROP = traits.UNARY | traits.CASTS | {"Clip", "Identity", "Slice", "Transpose"}
 Meaning = tuple[str, Size, bool]
@@ -72,11 +72,10 @@ def _step(step: Size, size: Size, dims: TracedDims) -> Size:
     meanings = [*in_rows, *(size // count for count in _USUAL_COUNTS)]
     meanings = [each for each in meanings if step > 0 and (dims.was(each, step) or not dims.is_traced(size))]
     question = f"What is the step {step} of a Slice along {dims.words(size)}?"
-    is_doubt = dims.was_fixed(size) or abs(step) > _LONGEST_STRIDE
-    if is_doubt and not meanings:
+    if not meanings:
         dims.doubt(question, "that number", [size])
     options = {"that number": step, **{dims.words(each): each for each in meanings}}
-    return dims.guess(question, options, along=[size], is_doubt=is_doubt)
+    return dims.guess(question, options, along=[size])
 
 
 def _place(bound: Size, size: Size, at: InputSizes, dims: TracedDims) -> int:
@@ -129,7 +128,7 @@ def _bound(bound: Size, node: ir.Node, axis: int, dims: TracedDims) -> Size:
     others = {words: meaning for words, meaning, _ in meanings if words not in likely}
     # People write `1:` and `-3:`. A larger distance from the start is as often computed.
     is_short = is_traced and abs(bound) >= length - 1 and length > 1
-    is_far = bound > _NEAR_AN_END or (is_traced and -bound > _NEAR_AN_END and bool(others))
+    is_far = bound > _NEAR_AN_END or -bound > (_NEAR_AN_END if is_traced and others else _SHORT_TAIL)
     is_doubt = is_far or bool(likely) or is_short or _is_sorted(node) or (bool(seams) and abs(bound) > 1)
     traced = f", traced as {length}" * is_traced
     question = f"What is the bound {bound} of a Slice along {dims.words(size)}{traced}?"
@@ -201,11 +200,18 @@ def _meanings_at_any_size(bound: int, node: ir.Node, axis: int, dims: TracedDims
             is_overhang = isinstance(size - other, int) and _is_after_a_convolution(node)
             yield dims.words(other), other, is_part and bound > _NEAR_AN_END and (is_overhang or _is_last_crop(node))
     if bound > 0:
-        yield from (("the end", _TO_THE_END, False), ("the middle", size // 2, False))
+        # An axis is cut at its own length only to fit another tensor, which a reduction has no need of.
+        if size not in dims.dynamic() or not _is_reduced(node):
+            yield "the end", _TO_THE_END, False
+        yield "the middle", size // 2, False
         yield from ((f"{back} before the end", -back, False) for back in range(1, 5))
     if abs(bound) > 1 or _is_sorted(node):
         for words, share in shares(abs(bound), size, dims).items():
             yield f"{words}{' before the end' * (bound < 0)}", share if bound > 0 else -share, False
+
+
+def _is_reduced(node: ir.Node) -> bool:
+    return all(each.op_type in traits.REDUCTIONS for each in node.outputs[0].consumers())
 
 
 def _is_after_a_convolution(node: ir.Node) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import heapq
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ...engine import Engine, InputSizes, Question, Reading, Sizing
+from ...engine import Engine, InputSizes, Reading, Sizing
 from ...files import Sample
 from ...graph import nodes_of
 from ...runtime import Failure, Outcome, Outputs, Runner
@@ -27,6 +28,7 @@ _EFFORT = 60_000  # nodes, summed over the readings that are tried
 _FEWEST_READINGS, _MOST_READINGS = 32, 250
 _FEWEST_POINTS, _MOST_POINTS = 4, 10
 _ROUNDS = 3
+_UNLIKELY = 3
 _RIGHT = 4.0
 _CLEARLY = 0.25  # where no reading fits, as in a model that amplifies rounding, a small gain may be chance
 _FAILING_NODE = re.compile(r"Name:'([^']*)'")
@@ -38,6 +40,34 @@ class _Fit(NamedTuple):
     missed: list[InputSizes]
     met: list[InputSizes]
     loads: bool = True
+
+
+class _Frontier:
+    """The readings to try. A nearer one may be a dead end, so those that are likelier take turns with those."""
+
+    def __init__(self) -> None:
+        self._queues: deque[list[tuple[tuple[float, ...], int, Reading]]] = deque([[], []])
+        self._nearest, self._likeliest = self._queues
+        self._ranks: dict[frozenset[tuple[str, str]], int] = {}
+        self._tried: set[frozenset[tuple[str, str]]] = set()
+        self._rank = 0
+
+    def add(self, reading: Reading, score: float, rank: int) -> None:
+        """`score` is that of the reading last taken, and `rank` how far down its list the one new answer is."""
+        if (key := frozenset(reading.items())) not in self._ranks:
+            self._ranks[key] = total = self._rank + rank
+            heapq.heappush(self._nearest, ((-score,), len(self._ranks), reading))
+            heapq.heappush(self._likeliest, ((total, -score), len(self._ranks), reading))
+
+    def pop(self) -> Reading | None:
+        self._queues.rotate()
+        while self._queues[0]:
+            reading = heapq.heappop(self._queues[0])[-1]
+            if (key := frozenset(reading.items())) not in self._tried:
+                self._tried.add(key)
+                self._rank = self._ranks[key]
+                return reading
+        return None
 
 
 def answers_at_several_sizes(reference: Reference, model: ir.Model, given: Sequence[Sample]) -> list[Sample]:
@@ -96,39 +126,30 @@ class Evidence:
             return False
         most = min(max(_EFFORT // max(len(nodes_of(engine.model)), 1), _FEWEST_READINGS), _MOST_READINGS)
         start = best = guesses.reading
-        best_score, arrivals = -np.inf, itertools.count()
-        waiting: list[tuple[float, int, Reading]] = []
-        seen = set()
+        best_score, frontier = -np.inf, _Frontier()
         for tried in range(most):
             fit = self._fit()
             if not fit.missed or (not tried and not fit.loads):
                 return guesses.reading is not start
             if fit.score > best_score + _CLEARLY:
                 best, best_score = guesses.reading, fit.score
-            # An earlier answer may be revised too, since it was chosen on fewer samples.
-            revisions = [{q: a for q, a in start.items() if q != text} for text in start] * (not tried)
-            changes = guesses.neighbours(guesses.asked)
-            for reading in (
-                *(r for question, rival, r in changes if self._may_explain(question, rival, fit)),
-                *revisions,
-            ):
-                if (key := frozenset(reading.items())) not in seen:
-                    seen.add(key)
-                    heapq.heappush(waiting, (-fit.score, next(arrivals), reading))
-            if not waiting:
+            for text in () if tried else start:  # an earlier answer was chosen on fewer samples
+                frontier.add({each: answer for each, answer in start.items() if each != text}, fit.score, 0)
+            for question, rival, reading in guesses.neighbours(guesses.asked):
+                taken = guesses.taken(question)
+                if any(question.tells_apart(taken, rival, sizes) for sizes in fit.missed):
+                    # One that also differs where the outputs are right can be right only if that is within tolerance.
+                    spoils = bool(question.outcome) and any(question.tells_apart(taken, rival, at) for at in fit.met)
+                    rank = guesses.rivals(question).index(rival) + _UNLIKELY * (spoils + (not question.is_doubt))
+                    frontier.add(reading, fit.score - _RIGHT * spoils, rank)
+            if (following := frontier.pop()) is None:
                 break
             self._progress(f"Fitting the guesses to the expected outputs: reading {tried + 2}")
-            engine.read_as(heapq.heappop(waiting)[-1])
+            engine.read_as(following)
         if guesses.reading is not best:
             engine.read_as(best)
         guesses.is_final = True
         return False
-
-    def _may_explain(self, question: Question, rival: str, fit: _Fit) -> bool:
-        """It must make a difference where the outputs are wrong, and none where they are right."""
-        taken = self._engine.guesses.taken(question)
-        differs = [any(question.tells_apart(taken, rival, at) for at in points) for points in (fit.missed, fit.met)]
-        return question.outcome is None or differs == [True, False]
 
     def _fit(self) -> _Fit:
         model, samples = self._engine.model, [sample for sample in self.samples if sample.outputs]
