@@ -32,7 +32,7 @@ def test_a_sound_model_is_run_at_odd_sizes_and_row_by_row():
 @pytest.mark.parametrize(
     ("text", "skip", "limit", "verdict"),
     [
-        (BLOCKS, "size-limit", "S must be a multiple of 4 (axis 1 of x)", "passed"),
+        (BLOCKS, ["size-limit", "baked-entry"], "S must be a multiple of 4 (axis 1 of x)", "passed"),
         (
             "g (float[N,1,S] x) => (float[N,1,M] y) <float[1,1,3] w = ?> { y = Conv(x, w) }",
             "size-limit",
@@ -87,10 +87,10 @@ def test_a_stated_limit_refuses_a_later_pin():
 
 
 def test_rows_that_only_a_reshape_mixes_are_a_doubt():
-    result = fixed(PAIRS)
+    result = fixed(PAIRS, dynamic=True, skip="baked-entry")  # which would repair it
     assert result.verdict == "unchecked" and "run alone differs" in said(result, "guess")[0][1]
     samples = [{"x": np.zeros((n, 3, 2), "f"), "y": np.full((2, 3 * n), 1 / (3 * n), "f")} for n in (2, 3)]
-    assert fixed(PAIRS, dynamic=True, samples=samples).verdict == "passed"
+    assert fixed(PAIRS, dynamic=True, skip="baked-entry", samples=samples).verdict == "passed"
 
 
 @pytest.mark.parametrize(

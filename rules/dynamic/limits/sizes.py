@@ -50,7 +50,9 @@ def size_limit(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     `--dynamic`, or a name in `--shape`, the condition is stated as a limit, in the report and in the model's metadata.
     """
     require(op.wants_dynamic, "no axis was freed")
-    axes = [(value.name or "", index) for value in model.graph.inputs for index in range(len(value.shape or ()))]
+    axes = [
+        (value.name or "", index) for value in model.graph.inputs for index in range(len(op.fact(value).shape or ()))
+    ]
     leaders = {axis: namesakes(axis, model.graph)[0] for axis in axes}
     _state_multiples(model, leaders, op)
     _state_windows(model, leaders, op)

@@ -46,15 +46,19 @@ def test_the_first_reading_is_right(body, meant):
 @pytest.mark.parametrize(
     ("body", "meant"),
     [
-        (f"<{AXIS}, float d = {{4}}> {{ s = ReduceSum(x, a)  y = Div(s, d) }}", lambda x: x.sum(1, keepdims=True) / 8),
+        (
+            f"<{AXIS}, float d = {{4}}> {{ s = ReduceSum(x, a)  y = Div(s, d) }}",
+            lambda x: x.sum(1, keepdims=True) / (x.shape[1] - 1),
+        ),
         ("<int64[2] i = {0, 4}> { y = Gather <axis = 1> (x, i) }", lambda x: x[:, [0, -1]]),
     ],
     ids=["length less one", "first and last"],
 )
-def test_a_doubtful_constant_is_a_guess_that_a_sample_settles(body, meant):
+def test_a_doubtful_constant_is_a_guess_that_samples_settle(body, meant):
     assert "guess" in [finding.rule for finding in freed(body).findings]
-    x = data(3, 9, 6)
-    assert freed(body, samples={"x": x, "y": meant(x)}).verdict == "passed"
+    # An answer that was fitted to one size must hold at a second.
+    samples = [{"x": x, "y": meant(x)} for x in (data(3, 9, 6), data(2, 12, 6))]
+    assert freed(body, samples=samples).verdict == "passed"
 
 
 def test_a_baked_permutation_is_refused():
