@@ -30,6 +30,7 @@ from .declaration import dynamic_rule
 Doubt = tuple[str, list[Size]]
 """A question, and the sizes that its answer may follow."""
 _SMALLEST_TELLING = 3
+_FEW_COLUMNS = 6
 _BY_INDEX = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _WITH_WEIGHTS = {*traits.PRODUCTS, *traits.NORMALIZATIONS, "BatchNormalization", "GRU", "LSTM", "MatMulInteger", "RNN"}
 _SCALE_ATTRIBUTES = ("alpha", "scale", "spatial_scale")
@@ -109,6 +110,25 @@ def _output_padding(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
             yield f"Is a ConvTranspose meant to give {dims.words(alike[0])}, and not {dims.words(result)}?", [size]
 
 
+def _repeats(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """As often as it takes to fill a fixed length."""
+    require(operator_of(node) == "Tile" and is_from_the_trace(node), "it is no Tile")
+    for size, count in zip(dims.shape(node.inputs[0]), dims.op.items(node.inputs[1]), strict=False):
+        if not isinstance(size, int) and isinstance(count, int) and count >= _SMALLEST_TELLING - dims.was_fixed(size):
+            yield f"How often does a Tile repeat {dims.words(size)}, which it did {count} times?", [size]
+
+
+def _rows_as_weights(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """Rows that were cut from a table look like weights, but for their number. Layers have round widths."""
+    weights = node.inputs[1] if operator_of(node) == "MatMul" else None
+    if weights and is_traced_constant(weights, node, dims.op) and (width := dims.number(dims.shape(weights)[-1])) % 8:
+        for size in dims.freed():
+            if width > _FEW_COLUMNS and any(
+                dims.was(each, width) for each in (size, size + 1, 2 * size - 1, 2 * size + 1)
+            ):
+                yield f"What are the {width} columns of the stored operand of a MatMul?", [size]
+
+
 def _stored_tensors(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     """An axis that is tied to one of the data has been checked against that. Any other is the constant's own."""
     op = dims.op
@@ -178,6 +198,8 @@ _FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
     _combined_indices,
     _sliding_kernel,
     _output_padding,
+    _repeats,
+    _rows_as_weights,
     _stored_tensors,
     _attributes,
     _scales,

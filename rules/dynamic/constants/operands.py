@@ -16,6 +16,7 @@ from ..stored.masks import scaled_filling
 from .regrowing import narrowed
 from .stretching import Stretcher
 
+_FEW_COPIES = 4
 _PRODUCTS = traits.PRODUCTS | {"MatMulInteger"}
 
 
@@ -81,13 +82,16 @@ def baked_extent(node: ir.Node, op: Builder) -> ir.Value:
     if node.op_type == "Expand" and (target := _expand_target(node, dims)):
         return op.Expand(node.inputs[0], dims.vector(target))
     may_be_baked = is_from_the_trace(node) or made_by(node) == "baked-extent"  # one step may have freed only the batch
-    require(op.traced and may_be_baked, "its shape follows the dynamic sizes")
+    require((op.traced or op.wants_dynamic) and may_be_baked, "its shape follows the dynamic sizes")
     value, wanted = node.outputs[0], {}
     for axis, number in _new_axes(node, dims):
         fitting = {dims.words(size): size for size in dims.freed() if dims.was(size, number) and dims.was_fixed(size)}
-        if fitting and _meets_nothing(value, axis, op):
+        # Where the traced size is unknown, any number but a small one may have been that.
+        lengths = (size for size in dims.dynamic() if number > _FEW_COPIES and not dims.was_fixed(size))
+        possible = {dims.words(size): size for size in lengths if dims.was(size, number) or not dims.is_traced(size)}
+        if (fitting or (possible and not op.fact(value).fixed)) and _meets_nothing(value, axis, op):
             question = f"What is the {number} in axis {axis} of {node.op_type}'s {dims.listed(dims.shape(value))}?"
-            wanted[axis] = dims.guess(question, {**fitting, "that number": number})
+            wanted[axis] = dims.guess(question, {**fitting, "that number": number, **possible})
     stretched = Stretcher(dims).stretch(value, wanted)
     require(stretched is not value, "its shape follows the dynamic sizes")
     return stretched

@@ -129,7 +129,9 @@ def _bound(bound: Size, node: ir.Node, axis: int, dims: TracedDims) -> Size:
     # People write `1:` and `-3:`. A larger distance from the start is as often computed.
     is_short = is_traced and abs(bound) >= length - 1 and length > 1
     is_far = bound > _NEAR_AN_END or -bound > (_NEAR_AN_END if is_traced and others else _SHORT_TAIL)
-    is_doubt = is_far or bool(likely) or is_short or _is_sorted(node) or (bool(seams) and abs(bound) > 1)
+    # A share of a short axis, or of a batch, comes to as little as 2.
+    is_share = abs(bound) > 1 and ((dims.was_fixed(size) and len(others) > 1) or (not axis and size in dims.dynamic()))
+    is_doubt = is_far or is_share or bool(likely) or is_short or _is_sorted(node) or (bool(seams) and abs(bound) > 1)
     traced = f", traced as {length}" * is_traced
     question = f"What is the bound {bound} of a Slice along {dims.words(size)}{traced}?"
     options = {**likely, "that number": bound, **others}

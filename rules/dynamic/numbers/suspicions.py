@@ -125,7 +125,13 @@ def _is_odd(site: Site) -> list[Size]:
 def _looks_like_a_length(site: Site) -> list[Size]:
     """Models hold few whole numbers other than those of units, strides, temperatures and their own widths."""
     amount, near = site.amount, site.near
-    if amount < _SMALLEST_ALONE or not is_whole(amount) or site.is_learned or site.operator in ("Pow", "Trilu"):
+    is_half_length = site.scales and is_whole(2 * amount)  # as in `x / ((w - 1) / 2)`
+    if (
+        amount < _SMALLEST_ALONE
+        or not (is_whole(amount) or is_half_length)
+        or site.is_learned
+        or site.operator in ("Pow", "Trilu")
+    ):
         return []
     if near.are_lengths or is_unit(amount) or is_power_of(10, amount) or (site.scales and site.follows_a_fixed_axis):
         return []
