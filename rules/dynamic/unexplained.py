@@ -21,11 +21,13 @@ from surgery.rulekit import (
 )
 
 from .analysis.contents import traced_contents
+from .analysis.customs import has_written_base, is_block_size
 from .analysis.ties import ties_of
 from .analysis.traced_dims import TracedDims, is_from_the_trace, is_traced_constant
 from .analysis.walks import nearest
 from .constants.indices import is_a_step
 from .declaration import dynamic_rule
+from .loops.repeats import repeated_steps
 
 Doubt = tuple[str, list[Size]]
 """A question, and the sizes that its answer may follow."""
@@ -41,7 +43,7 @@ def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """A constant may follow from the traced sizes, and no rule can say how.
 
     These are stored indices into a dynamic axis, stored tensors and attributes that have a traced size, stored outputs,
-    and whatever lies along an axis that was traced at size 1. Each is reported as a guess, and nothing is changed.
+    repeated steps, and whatever lies along an axis that was traced at size 1. Each is reported as a guess.
     """
     require(op.wants_dynamic, "no axis was freed")
     dims = TracedDims(op)
@@ -54,6 +56,8 @@ def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
             with contextlib.suppress(Refusal):
                 for question, along in find(node, dims):
                     dims.doubt(question, "the same at every size", along, node)
+    for node, count, along in repeated_steps(model.graph, dims):
+        dims.doubt(f"How often does a step repeat, which it did about {count} times?", "always so often", along, node)
     for value in model.graph.outputs:
         if op.fact(value).fixed and dims.dynamic():
             question = f"What do the shape and the contents of the stored output {value.name} follow?"
@@ -129,6 +133,43 @@ def _rows_as_weights(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
                 yield f"What are the {width} columns of the stored operand of a MatMul?", [size]
 
 
+def _blocks(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    require(operator_of(node) in ("Div", "Mod") and is_from_the_trace(node), "it divides no size")
+    for size, block in zip(*map(dims.items, node.inputs), strict=False):
+        if axes_in(size) and isinstance(block, int) and block > 0 and not is_block_size(block):
+            yield f"Into blocks of what size is {dims.words(size)} divided, which were {block} long?", [size]
+
+
+def _features(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """A layer that is told of a length or a rate computes only with constants, and looks like a bias."""
+    op = dims.op
+    require(operator_of(node) in traits.PRODUCTS and op.fact(node.outputs[0]).fixed, "it is no layer on constants")
+    x = require(node.inputs[0], "it has no data")
+    sources = [x, *(value for each in upstream([x]) for value in each.inputs if value)]
+    is_learned = any(value.is_initializer() and op.rank(value) > 1 for value in sources)
+    has_weights = any(value and value.is_initializer() for value in node.inputs[1:])
+    if has_weights and not is_learned and not np.isin(traced_contents(x, dims), (0, 1)).all():
+        yield "What are the stored numbers that a layer is given?", dims.dynamic()
+
+
+def _frequencies(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """Rotary embeddings may grow their base with the length."""
+    op = dims.op
+    require(operator_of(node) in ("Div", "Einsum", "Expand", "MatMul", "Mul"), "it scales nothing")
+    require(not op.fact(node.outputs[0]).fixed, "a later node reads the result")
+    for value in filter(None, node.inputs):
+        if is_traced_constant(value, node, op) and op.dtype(value) == ir.DataType.FLOAT and _is_a_row(value, op):
+            terms = np.unique(traced_contents(value, dims)).astype(float)
+            steps = np.diff(np.log(terms)) if len(terms) > _SMALLEST_TELLING and terms[0] > 0 else None
+            ratio = steps is not None and np.ptp(steps) < 1e-4 * steps.mean() and float(np.exp(steps.mean()))
+            if ratio and not has_written_base(ratio, len(terms)):
+                yield f"What is the base {ratio ** len(terms):g} of stored frequencies?", dims.dynamic()
+
+
+def _is_a_row(value: ir.Value, op: Builder) -> bool:
+    return sum(size != 1 for size in op.shape(value)) == 1
+
+
 def _stored_tensors(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     """An axis that is tied to one of the data has been checked against that. Any other is the constant's own."""
     op = dims.op
@@ -200,6 +241,9 @@ _FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
     _output_padding,
     _repeats,
     _rows_as_weights,
+    _blocks,
+    _features,
+    _frequencies,
     _stored_tensors,
     _attributes,
     _scales,

@@ -298,7 +298,8 @@ class Engine:
         if step.makes_dynamic:
             self.guesses.forget(root, nested(edit.removed), nested(edit.added))
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
-        self._descent.update(dict.fromkeys(nested(edit.added), descent))
+        survivors = [root] if root and root in self._live else []  # the rule may match it again
+        self._descent.update(dict.fromkeys((*nested(edit.added), *survivors), descent))
         if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:
             self._stop_unsettled(descent, label)
         return step

@@ -4,6 +4,7 @@
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
 # doubts: PART OF THE GUESS [| OPTIONS]
+# trusts: [| OPTIONS]
 # limits: PART OF THE LIMIT [| OPTIONS]
 
 OPTIONS are keywords of `surgery.fix`, such as `opset=13, forbid=["Gelu"]`. With `like=NAME`, the right outputs are
@@ -27,7 +28,7 @@ def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
         parts = re.split(
-            r"^# (fires|refuses|reports|doubts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
+            r"^# (fires|refuses|reports|doubts|trusts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
         )[1:]
         blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
         defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
@@ -76,6 +77,12 @@ def test_doubts(rule, words, text, options):
         return [each.message for each in findings if each.rule == "guess" and words in each.message]
 
     assert guesses() and not guesses(skip=rule)
+
+
+@pytest.mark.parametrize(("rule", "_", "text", "options"), cases("trusts"))
+def test_trusts(rule, _, text, options):
+    findings = surgery.fix(parse(text), verify=False, **options).findings
+    assert [each.message for each in findings if each.rule in ("guess", rule)] == []
 
 
 @pytest.mark.parametrize(("rule", "words", "text", "options"), cases("limits"))

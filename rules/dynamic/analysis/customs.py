@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 _PRECISION = 3e-7  # of float32, after a rounding or two
+_PRECISION_OF_POWERS = 2e-5
 _MOST_DIGITS = 5
 _OF_MATHEMATICS = (
     *(math.pi * times for times in (1, 2, 4, 0.5, 1 / 180)),
@@ -36,7 +37,9 @@ def is_power_of(base: int, number: float) -> bool:
 
 def is_negligible(number: float) -> bool:
     """An epsilon, or a stand-in for infinity."""
-    return not 1e-12 < abs(number) < 1e9 or (not 1e-4 < abs(number) < 1e4 and is_power_of(10, abs(number)))
+    size = abs(number)
+    is_nines = size >= 999 and number < 0 and is_power_of(10, size + 1)
+    return not 1e-12 < size < 1e9 or (not 1e-4 < size < 1e4 and is_power_of(10, size)) or is_nines
 
 
 def is_unit(number: float) -> bool:
@@ -54,6 +57,21 @@ def is_written(number: float) -> bool:
 def is_round(number: float) -> bool:
     """Of a whole number."""
     return round(number) % 5 == 0 or is_power_of(2, abs(number))
+
+
+def is_block_size(number: int) -> bool:
+    """Windows, strides and patches have small factors only, as 12, 14 and 160 do."""
+    return pow(2 * 3 * 5 * 7, number.bit_length(), number) == 0
+
+
+def has_written_base(ratio: float, terms: int) -> bool:
+    """Of a geometric series, such as the frequencies `10000 ** (-i / n)` or the decay `0.95 ** i`."""
+    bases = (ratio ** (sign * power) for power in (1, terms - 1, terms, 2 * terms) for sign in (1, -1))
+    return any(
+        math.isclose(base, near, rel_tol=_PRECISION_OF_POWERS)
+        for base in bases
+        for near in (float(f"{base:.2g}"), 2 ** round(math.log2(base)))
+    )
 
 
 def follows_from(number: float, fixed_sizes: Iterable[int]) -> bool:

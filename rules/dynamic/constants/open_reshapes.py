@@ -40,6 +40,8 @@ def baked_entry(node: ir.Node, op: Builder) -> ir.Value:
     dims, x = TracedDims(op), node.inputs[0]
     source, target = dims.shape(x), target_of(node, dims)
     require(-1 in target and any(map(axes_in, source)), "its target has no -1, or its input no dynamic axis")
+    is_an_operator = sum(size == 0 for size in op.fact(node.inputs[-1]).items or ()) > 1
+    require(not is_an_operator, "the exporter wrote its target, as for `pixel_unshuffle`")
     factors = [factor.size for factor in layout(source, x, dims) if factor.size != 1]
     middle = target.index(-1)
     sides = (

@@ -47,7 +47,7 @@ def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
         value = _narrow(inputs[index], {clash.axis: wanted[clash.axis] for clash in own if clash.tie.broadcasts}, dims)
         wanted = {axis: size for axis, size in wanted.items() if op.shape(value)[axis] == op.shape(inputs[index])[axis]}
         inputs[index] = stretcher.stretch(value, wanted)
-    return op.copy(node, *inputs)
+    return stretcher.reduce_anew(op.copy(node, *inputs))
 
 
 def _is_a_fault(node: ir.Node, clash: Clash, dims: TracedDims) -> bool:

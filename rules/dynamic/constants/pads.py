@@ -33,6 +33,9 @@ def baked_pad(node: ir.Node, op: Builder) -> ir.Value:
     The file does not tell `-n % 8` from the number that it came to, so this is a guess.
     """
     require(op.wants_dynamic and is_from_the_trace(node), "no axis was freed")
+    # Its replacement may take a size from it, and so keep it alive.
+    is_read = any(each.op_type not in traits.MEASURES for each in node.outputs[0].consumers())
+    require(is_read or node.outputs[0].is_graph_output(), "it is only measured")
     dims, x = TracedDims(op), node.inputs[0]
     shape, given = dims.shape(x), op.input(node, "pads")
     entries = dims.items(given) if given else list(op.attr(node, "pads"))

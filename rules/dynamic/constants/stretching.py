@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Refusal, Size, label_of, operator_of, product, require
+from surgery.rulekit import Refusal, Size, label_of, operator_of, product, reachable, require, traits
 
 from ..analysis.contents import traced_contents
 from ..analysis.cuts import Cut, cuts_of, sliced_axes
 from ..analysis.layouts import layout
 from ..analysis.readings import choose, read_target
-from ..analysis.ties import ties_of
+from ..analysis.ties import ties_at, ties_of
 from ..analysis.traced_dims import TracedDims, Wanted, with_sizes
 from ..stored.masks import scaled_filling
 from .assignments import assigned
@@ -28,7 +28,7 @@ class Stretcher:
 
     def __init__(self, dims: TracedDims) -> None:
         self._dims, self._op = dims, dims.op
-        self._done: dict[object, ir.Value] = {}
+        self._done: dict[tuple[ir.Value, frozenset[tuple[int, Size]]], ir.Value] = {}
         self._depth = 0
 
     def stretch(self, value: ir.Value | None, wanted: Wanted) -> ir.Value:
@@ -42,6 +42,36 @@ class Stretcher:
             self._require_no_input(value, wanted)
             self._done[key] = expanded(self._remake(value, longer) if longer else value, ones, self._dims)
         return self._done[key]
+
+    def reduce_anew(self, root: ir.Node) -> ir.Node:
+        """A mask that was made again must also be counted again, as in `(x * mask).sum() / mask.sum()`.
+
+        `root` is the draft that reads the stretched values.
+        """
+        drafts = {root, *(value.producer() for (_, wanted), value in self._done.items() if wanted)}
+        for node, wanted in self._reductions().items():
+            again = self._op.copy(node, self.stretch(node.inputs[0], wanted), *node.inputs[1:]).outputs[0]
+            self._op.replace(node.outputs[0], again)
+            for draft, index in [use for use in node.outputs[0].uses() if use.node in drafts]:
+                draft.replace_input_with(index, again)
+        return root
+
+    def _reductions(self) -> dict[ir.Node, dict[int, Size]]:
+        """Those along the stretched axes of computed values. A stored one may be shared by chance."""
+        op = self._op
+        found: dict[ir.Node, dict[int, Size]] = {}
+
+        def onward(place: tuple[ir.Value, int]) -> list[tuple[ir.Value, int]]:
+            ties = ((node, tie) for node, _, tie in ties_at(*place, op) if tie and len(tie.members) == 1)
+            return [(node.outputs[0], tie.result) for node, tie in ties if tie.result is not None]
+
+        for first, axis, size in [(value, *each) for value, wanted in self._done for each in sorted(wanted)]:
+            is_remade = not op.fact(first).fixed and op.shape(first)[axis] != 1
+            for value, along in reachable([(first, axis)], onward) if is_remade else ():
+                for node, index, tie in ties_at(value, along, op):
+                    if node.op_type in traits.REDUCTIONS and not index and not tie:
+                        found[node] = found.get(node, {}) | {along: size}
+        return found
 
     def _require_no_input(self, value: ir.Value, wanted: Wanted) -> None:
         if wanted and value in self._op.model.graph.inputs and not self._op.fact(value).fixed:

@@ -140,11 +140,15 @@ def _read_number(site: Site, where: str = "", first: Size | None = None) -> Form
     return _choose(site, where, best, [*exact, *unknown, *fitted], suspects, is_matched)
 
 
+def _is_a_pair(sites: Sequence[Site]) -> bool:
+    """As for a point or a box in an image."""
+    numbers = [site.number for site in sites]
+    return len(numbers) in (2, 4) and numbers[:2] == numbers[-2:] and len(sides_of(sites[0].dims)) == 2
+
+
 def _is_a_size(sites: Sequence[Site]) -> bool:
     """As `[w, h]`, `[w, h, w, h]` and `[2 / w, 2 / h]` are."""
-    numbers = [site.number for site in sites]
-    is_paired = len(numbers) in (2, 4) and numbers[:2] == numbers[-2:] and len(sides_of(sites[0].dims)) == 2
-    return is_paired and all(
+    return _is_a_pair(sites) and all(
         site.number > 0 and site.amount >= _SMALLEST_SIDE / 2 and is_whole(2 * site.amount) for site in sites
     )
 
@@ -154,6 +158,8 @@ def _read_list(sites: Sequence[Site]) -> list[Formula | None]:
     if _is_a_size(sites):
         places = zip(sites[:2], ("even", "odd"), sides_of(dims), strict=True)
         return [_read_number(site, f" in the {kind} entries", side) for site, kind, side in places] * (len(sites) // 2)
+    if _is_a_pair(sites) and any(site.is_odd for site in sites):  # a scale for each side
+        return [_read_number(site, f" in entry {index}") for index, site in enumerate(sites[:2])] * (len(sites) // 2)
     if sites[0].is_learned or (len(set(numbers)) > 2 and len(set(np.diff(numbers))) == 1):
         return [None] * len(sites)  # weights, or positions, of which the last is always some size less one
     matches = [[] if _is_trivial(site) else [m for m in exact_matches(site) if is_telling(m, site)] for site in sites]

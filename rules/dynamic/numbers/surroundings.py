@@ -51,6 +51,13 @@ class Surroundings:
         return {node.op_type for node in _producers(self._sources(_MULTIPLIES))}
 
     @cached_property
+    def strides(self) -> set[float]:
+        """The numbers by which the data were just multiplied."""
+        factors = (x for node in _producers(self._sources(_COPIES)) if node.op_type == "Mul" for x in node.inputs)
+        stored = (x for x in factors if self._op.fact(x).constant is not None and self._shape(x) in ((), (1,)))
+        return {float(self._op.array(x).flat[0]) for x in stored}
+
+    @cached_property
     def _later(self) -> list[ir.Node]:
         later = downstream(self._node.outputs, lambda each: operator_of(each) in _KEEPS_SCALE)
         return list(itertools.islice(later, 2 * _NEAR))

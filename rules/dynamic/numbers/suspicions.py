@@ -3,6 +3,7 @@
 Each test gives the sizes that the number may then follow. One that passes them all is taken to be the author's own.
 """
 
+import math
 from collections.abc import Callable
 
 from surgery.rulekit import Size, traits
@@ -92,9 +93,12 @@ def _meets_positions(site: Site) -> list[Size]:
     is_stride = site.operator == "Mul" and not site.shrinks
     is_stride = is_stride and (is_power_of(2, site.amount) or site.follows_a_fixed_axis)
     is_block = site.operator in ("Div", "Mod") and not site.is_float and site.amount <= _LARGEST_BLOCK
-    is_length = site.amount >= SMALLEST_TELLING and is_whole(2 * site.amount) and not is_stride and not is_block
+    is_centre = site.operator == "Add" and 2 * site.number in site.near.strides
+    is_length = site.amount >= SMALLEST_TELLING and is_whole(2 * site.amount)
+    is_length = is_length and not (is_stride or is_block or is_centre)
     along = [*site.near.searched, *site.near.counted]
-    is_telling = along and not site.is_learned and (is_length or not is_written(site.number))
+    is_step = site.shrinks and is_unit(site.number) and site.amount > math.tau  # as `2 * pi / 360` is
+    is_telling = along and not site.is_learned and (is_length or is_step or not is_written(site.number))
     return [*along, *site.lengths] if is_telling else []
 
 
