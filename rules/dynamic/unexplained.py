@@ -20,6 +20,7 @@ from surgery.rulekit import (
     upstream,
 )
 
+from .analysis.afterwards import is_fixed_by_weights
 from .analysis.contents import traced_contents
 from .analysis.customs import has_written_base, is_block_size
 from .analysis.ties import ties_of
@@ -124,13 +125,30 @@ def _repeats(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
 
 def _rows_as_weights(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     """Rows that were cut from a table look like weights, but for their number. Layers have round widths."""
-    weights = node.inputs[1] if operator_of(node) == "MatMul" else None
-    if weights and is_traced_constant(weights, node, dims.op) and (width := dims.number(dims.shape(weights)[-1])) % 8:
-        for size in dims.freed():
-            if width > _FEW_COLUMNS and any(
-                dims.was(each, width) for each in (size, size + 1, 2 * size - 1, 2 * size + 1)
-            ):
+    op, weights = dims.op, node.inputs[1] if operator_of(node) == "MatMul" else None
+    if weights and is_traced_constant(weights, node, op) and (width := dims.number(dims.shape(weights)[-1])):
+        result = node.outputs[0]
+        has_bias = any(each.op_type == "Add" for each in result.consumers())
+        is_a_layer = has_bias or is_fixed_by_weights(result, op.rank(result) - 1, op)
+        for size in dims.freed() if width > _FEW_COLUMNS else ():
+            counts = (size, size + 1, 2 * size - 1, 2 * size + 1) if width % 8 else (size,) * (not is_a_layer)
+            if any(dims.was(each, width) for each in counts):
                 yield f"What are the {width} columns of the stored operand of a MatMul?", [size]
+
+
+def _long_kernel(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
+    """A state-space layer computes a kernel as long as its input, from a stored range."""
+    require(operator_of(node) == "Conv" and is_from_the_trace(node), "it is no Conv")
+    op, kernel = dims.op, node.inputs[1]
+    parts = [value for each in nearest(kernel, 30) for value in each.inputs if value]
+    stored = [
+        op.array(value).ravel() for value in parts if op.fact(value).constant is not None and _is_a_row(value, op)
+    ]
+    for size, length in zip(dims.shape(node.inputs[0])[2:], dims.shape(kernel)[2:], strict=True):
+        if axes_in(size) and isinstance(length, int) and length > _FEW_COLUMNS:
+            is_counted = any(np.array_equal(np.sort(array), np.arange(length)) for array in stored)
+            if is_counted or any(dims.was(each, length) for each in dims.freed() if axes_in(each) <= axes_in(size)):
+                yield f"What is the length {length} of a kernel along {dims.words(size)}?", [size]
 
 
 def _blocks(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
@@ -241,6 +259,7 @@ _FINDERS: tuple[Callable[[ir.Node, TracedDims], Iterator[Doubt]], ...] = (
     _output_padding,
     _repeats,
     _rows_as_weights,
+    _long_kernel,
     _blocks,
     _features,
     _frequencies,

@@ -38,7 +38,7 @@ def is_power_of(base: int, number: float) -> bool:
 def is_negligible(number: float) -> bool:
     """An epsilon, or a stand-in for infinity."""
     size = abs(number)
-    is_nines = size >= 999 and number < 0 and is_power_of(10, size + 1)
+    is_nines = -1e9 < number <= -999 and is_power_of(10, size + 1)
     return not 1e-12 < size < 1e9 or (not 1e-4 < size < 1e4 and is_power_of(10, size)) or is_nines
 
 
