@@ -151,6 +151,7 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     check = command("check", "list a model's faults, and write no model", *_CHOOSING, "--strict", "--report")
+    check.add_argument("--all", dest="lists_all", action="store_true", help="list every finding, tidying too")
     check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
     fix = command("fix", "apply the rules, verify and write", *_CHOOSING, *_RUNNING, *_VERIFYING, "--report")

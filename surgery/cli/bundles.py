@@ -11,17 +11,17 @@ from ..bundles.bundle import Bundle, R, require_folder
 from ..bundles.command import run_on
 from ..bundles.layout import find_models
 from ..pipeline.options import Options
-from ..pipeline.results import Result
+from ..pipeline.results import Report, Result
 from ..words import counted, some
 from . import summary
 from .summary import Lines, indented
 from .terminal import Terminal, text
 
 
-def check(terminal: Terminal, models: list[str], **options: Any) -> tuple[dict[str, Any], Lines]:
+def check(terminal: Terminal, models: list[str], lists_all: bool, **options: Any) -> tuple[dict[str, Any], Lines]:
     with terminal.progress() as progress:
         bundle = run_on(find_models(models), commands.run_check, Options(**options, progress=progress))
-    return bundle.to_json(), _of_each(bundle, summary.of_check)
+    return bundle.to_json(), _of_check(bundle, lists_all)
 
 
 def fix(
@@ -49,10 +49,15 @@ def _of_each(bundle: Bundle[R], describe: Callable[[R], Lines]) -> Lines:
     yield text(f"{len(failed)} of {total} failed: {some(failed)}." if failed else f"{total}, all ok.", "bold")
 
 
+def _of_check(bundle: Bundle[Report], lists_all: bool) -> Lines:
+    yield summary.of_faults([finding for report in bundle.results.values() for finding in report.findings])
+    yield from _of_each(bundle, lambda report: summary.of_check(report, lists_all))
+
+
 def _of_fix(bundle: Bundle[Result], written: str | None, carried: list[str]) -> Lines:
     def describe(result: Result) -> Lines:
         yield from summary.of_steps(result)
-        yield from summary.of_comparison(result)
+        yield from summary.of_comparison(result, is_held_back=not written)
 
     yield from _of_each(bundle, describe)
     yield summary.of_writing(written)

@@ -48,14 +48,14 @@ def _is_bundle(models: list[str]) -> bool:
     return len(models) > 1 or Path(models[0]).is_dir()
 
 
-def _check(terminal: Terminal, models: list[str], **options: Any) -> Answer:
+def _check(terminal: Terminal, models: list[str], lists_all: bool = False, **options: Any) -> Answer:
     if _is_bundle(models):
         from . import bundles
 
-        return bundles.check(terminal, models, **options)
+        return bundles.check(terminal, models, lists_all, **options)
     with terminal.progress() as progress:
         report = commands.check(models[0], **options, progress=progress)
-    return report.to_json(), summary.of_check(report)
+    return report.to_json(), summary.of_check(report, lists_all)
 
 
 def _fix(terminal: Terminal, models: list[str], **options: Any) -> Answer:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
-from ..pipeline.results import Comparison, Report, Result
+from ..pipeline.results import REPAIRED, Comparison, Report, Result
 from ..pipeline.target_checks.memcpy import MEMCPY, Memcpy
 from ..words import counted, some
 from .terminal import text
@@ -29,17 +29,37 @@ _EXAMPLES = 3
 _CAUSES = 10  # each finding about copies is a whole group already
 
 
-def of_check(report: Report) -> Lines:
-    yield from of_findings(report.findings)
+def of_check(report: Report, lists_all: bool = False) -> Lines:
+    yield of_faults(report.findings)
+    yield from of_findings([each for each in report.findings if lists_all or not _is_tidying(each)], lists_all)
     yield from _memcpy(report.memcpy)
-    counts = Counter(finding.severity for finding in report.findings)
-    totals = [counted(counts[Severity.ERROR], "error"), counted(counts[Severity.WARNING], "warning")]
-    yield text(f"{', '.join(totals)}, {counts[Severity.INFO]} to tidy.", "bold")
+    rules = Counter(finding.rule for finding in report.findings if _is_tidying(finding))
+    if rules and not lists_all:
+        names = some([rule for rule, _ in rules.most_common()], 2)
+        yield text(f"`surgery fix` would tidy {counted(rules.total(), 'place')} ({names}); --all lists them.", "dim")
 
 
-def of_comparison(comparison: Comparison) -> Lines:
+def of_faults(findings: Sequence[Finding]) -> Text:
+    """Whether anything is wrong, in one line."""
+    faults = [finding for finding in findings if finding.severity is not Severity.INFO]
+    if not faults:
+        return text("Found nothing wrong.", "bold green")
+    counts = Counter(fault.severity for fault in faults)
+    found = " and ".join(counted(counts[severity], severity) for severity in Severity if counts[severity])
+    return text(f"Found {found}.", f"bold {_COLOURS['error' if counts[Severity.ERROR] else 'warning']}")
+
+
+def _is_tidying(finding: Finding) -> bool:
+    return finding.severity is Severity.INFO and finding.message.endswith(REPAIRED)
+
+
+def of_comparison(comparison: Comparison, is_held_back: bool = False) -> Lines:
+    """`is_held_back`: it was not written, since another model of its folder failed."""
     yield from of_findings(comparison.findings)
-    yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
+    if is_held_back and comparison.verdict == "passed":
+        yield text("Verified, but held back with the models that failed.", "bold")
+    else:
+        yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
     yield from (indented(text(sentence)) for sentence in comparison.checked)
 
 
@@ -105,7 +125,7 @@ def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:
         yield indented(text(f"The default count is an estimate: {memcpy.estimate}."))
 
 
-def of_findings(findings: Sequence[Finding]) -> Lines:
+def of_findings(findings: Sequence[Finding], lists_all: bool = False) -> Lines:
     groups: defaultdict[tuple[str, str], defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
         groups[finding.severity, finding.rule][finding.message].append(finding.node)
@@ -114,12 +134,12 @@ def of_findings(findings: Sequence[Finding]) -> Lines:
         total = sum(map(len, messages.values()))
         count = f" x{total}" if total > 1 else ""
         yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
-        most = _CAUSES if rule == MEMCPY else _EXAMPLES
+        most = len(messages) if lists_all else _CAUSES if rule == MEMCPY else _EXAMPLES
         for message, nodes in list(messages.items())[:most]:
             yield indented(text(message))
             yield from (indented(indented(text(line, "dim"))) for line in tracebacks.get((rule, message), ()))
             if places := list(dict.fromkeys(filter(None, nodes))):
-                yield indented(text(f"at {some(places)}", "dim"))
+                yield indented(text(f"at {some(places, len(places) if lists_all else _EXAMPLES)}", "dim"))
         if len(messages) > most:
             yield indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))
 

@@ -51,7 +51,8 @@ def _holds(result: Result) -> bool:
     """It gave the outputs of every trace. Guesses that those leave open are the user's to settle."""
     has_guesses = any(finding.rule == "guess" for finding in result.findings)
     is_sound = all(finding.severity is not Severity.ERROR for finding in result.findings)
-    return result.verdict is Verdict.PASSED or (result.verdict is Verdict.UNCHECKED and has_guesses and is_sound)
+    has_passed = result.verdict is Verdict.PASSED or result._is_overruled
+    return has_passed or (result.verdict is Verdict.UNCHECKED and has_guesses and is_sound)
 
 
 def _longest(job: Job) -> TraceFile:

@@ -30,10 +30,8 @@ from ..runtime import Failure, Runner, clashing_builds
 from ..targets import find_target, make_target
 from ..verify import Evidence, Reference, SampleSet, StepVerifier, Verification, excess_of, settle_unverified
 from .options import Options
-from .results import Report, Result
+from .results import REPAIRED, Report, Result
 from .target_checks import check_for
-
-_REPAIRED = "`surgery fix` repairs it."
 
 
 class Job:
@@ -79,11 +77,11 @@ class Job:
         self.apply_rules()
         target_check.guard()
         steps = self.engine.trace.steps
-        findings = self.findings + [Finding(s.rule, s.severity, s.node, f"{s.fault} {_REPAIRED}") for s in steps]
+        findings = self.findings + [Finding(s.rule, s.severity, s.node, f"{s.fault} {REPAIRED}") for s in steps]
         if excess := excess_of(model, self.engine.facts):
             findings.append(Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
         explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
-        findings += [replace(f, message=f"{f.message} {_REPAIRED}") for f in faults if f.node not in explained]
+        findings += [replace(f, message=f"{f.message} {REPAIRED}") for f in faults if f.node not in explained]
         fields = target_check.report_fields()
         findings += [*_unforeseen(failure, findings), *fields.pop("findings", ())]
         return Report(findings=for_report(findings), _strict=self.options.strict, **fields)

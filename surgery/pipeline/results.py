@@ -16,6 +16,8 @@ from ..files import Document, write_folder, written_after
 from ..verify import Verdict
 from .target_checks.memcpy import Memcpy
 
+REPAIRED = "`surgery fix` repairs it."
+
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     return {name: value for name, value in asdict(finding).items() if name != "traceback" or value}
@@ -55,8 +57,18 @@ class Comparison(Report):
     """The verdict of `compare`."""
 
     verdict: Verdict
+    """Never `passed` for a result that is not `ok`."""
     checked: list[str]
     """What was run, in sentences."""
+    _is_overruled: bool = field(default=False, repr=False)
+    """The runs alone would have passed it."""
+
+    def __post_init__(self) -> None:
+        if self.verdict is Verdict.PASSED and not self.ok:
+            has_errors = any(finding.severity is Severity.ERROR for finding in self.findings)
+            why = "an error remains" if has_errors else "--strict counts a warning as failure"
+            self.verdict, self._is_overruled = Verdict.FAILED, True
+            self.checked = [*self.checked, f"These runs showed no fault, but {why}."]
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"verdict": self.verdict, "checked": self.checked}

@@ -15,6 +15,7 @@ from .regions import Regions
 from .sensitivity import Sensitivity, Spread
 from .snapshot import Snapshot
 
+BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
 _ENOUGH_SAMPLES = 2
 _SHORT = Tolerance().computed_in(["float16"]).floor
 
@@ -158,8 +159,8 @@ class Baseline:
             return f"on the input [{parting.sample}], fed with the original's values, {parting.description}"
         if objection:
             ruling.notes.append(
-                f"This model amplifies rounding: {self.amplified(misses)}. So each rewritten region was also run "
-                f"alone on the original's inner values, and all {len(regions.edges)} values at their edges agree."
+                f"Each rewritten region was run alone on the original's inner values, and all {len(regions.edges)} "
+                f"values at their edges agree. The model amplifies rounding: {self.amplified(misses)}."
             )
         return None
 
@@ -199,7 +200,8 @@ class Baseline:
     def amplified(self, misses: Sequence[Difference]) -> str:
         worst = max(misses, key=lambda miss: miss.distance)
         off, own = _share(worst.distance), _share(self.sensitivity.spread.by_output[worst.output])
-        return f"{worst.output} is off by {off}, and rounding noise alone moves it by {own}"
+        meaning = "says nothing either way" if worst.distance > BEYOND_TELLING else "is no sign of a fault"
+        return f"noise in the last bits alone moves {worst.output} by {own}, so its difference ({off}) {meaning}"
 
 
 def misses_of(

@@ -99,7 +99,11 @@ def _examine(model: ir.Model, snapshot: Snapshot, sample_set: SampleSet, verific
     if baseline.samples:
         verification.checked.append(f"Ran {len(baseline.samples)} inputs on {baseline.backend.value}.")
     diagnose(model, snapshot, baseline.samples, baseline, verification)
+    if baseline.samples and not verification.findings and all(map(is_finite, baseline.outputs)):
+        verification.checked.append("Found no NaN or overflow.")
     if not baseline.samples:
         verification.cannot_check(sample_set.why_no_reference(baseline, "the model"))
     elif not sample_set.expecting and verification.verdict is not Verdict.FAILED:
-        verification.cannot_check("there is no second model and no expected output.")
+        verification.cannot_check(
+            "whether the outputs are right. Give a second model, or --samples with expected outputs."
+        )

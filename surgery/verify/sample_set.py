@@ -11,15 +11,13 @@ from ..engine import Narrowing
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
-from .baseline import Baseline, beyond_short_type, misses_of
+from .baseline import BEYOND_TELLING, Baseline, beyond_short_type, misses_of
 from .diagnosis.precision import explain_by_rounding
 from .difference import Tolerance, differences
 from .inputs.generation import generate
 from .padding import Padding
 from .snapshot import Snapshot
 from .verdict import Verification
-
-_BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
 
 
 class SampleSet:
@@ -118,7 +116,7 @@ class SampleSet:
                 why = explain_by_rounding(snapshot, samples, self.padding) if backend is Backend.PLAIN else ""
                 verification.fail(f"The expected outputs are missed on {backend.value}: {objection}. {why}".strip())
                 return
-            if max(miss.distance for miss in misses) > _BEYOND_TELLING:
+            if max(miss.distance for miss in misses) > BEYOND_TELLING:
                 verification.cannot_check(
                     f"the model is too sensitive to hold to expected outputs: {own.amplified(misses)}."
                 )

@@ -74,6 +74,37 @@ def test_check_fails_on_a_model_that_does_not_load(surgery):
     assert (status, "Nonsense" in out) == (1, True)
 
 
+def test_check_leads_with_whether_anything_is_wrong(surgery):
+    tidying = "`surgery fix` would tidy 2 places (identity); --all lists them."
+    assert surgery("check m.onnx")[1].splitlines() == ["Found nothing wrong.", tidying]
+    assert surgery("check m.onnx --all")[1].splitlines()[:2] == ["Found nothing wrong.", "info identity x2"]
+    onnx.save(parse(MODEL.replace("Relu", "Nonsense")), "bad.onnx")
+    first, second, *_, last = surgery("check bad.onnx")[1].splitlines()
+    assert (first, second.split()[0], last) == ("Found 1 error.", "error", tidying)
+    assert surgery("check m.onnx bad.onnx")[1].splitlines()[:3] == [first, "m.onnx", "  Found nothing wrong."]
+
+
+@pytest.mark.parametrize(("severity", "why"), [("ERROR", "an error remains"), ("WARNING", "--strict counts a warning")])
+def test_what_is_not_written_has_not_passed(surgery, severity, why):
+    Path("picky.py").write_text(
+        "from surgery.rulekit import *\n@rule('picky', root='Relu', effect=EXACT)\ndef picky(node, op):\n 'Ours.'\n"
+        f" op.found('No Relu.', {severity})\n require(False, 'no other will do')"
+    )
+    onnx.save(parse(MODEL.replace("Relu", "Abs")), "good.onnx")
+    for models in ("m.onnx -o out.onnx", "good.onnx m.onnx -o out"):
+        status, out, _ = surgery(f"fix {models} --rules picky.py --strict")
+        assert status == 1 and "Nothing was written" in out and why in out and "passed" not in out
+    assert "Verified, but held back" in out
+    document = json.loads(surgery("fix m.onnx -o out.onnx --rules picky.py --strict --json")[1])
+    assert (document["verdict"], document["ok"], document["written"]) == ("failed", False, None)
+
+
+def test_compare_says_that_one_model_is_clean_only_if_it_is(surgery):
+    assert "Found no NaN or overflow." in surgery("compare m.onnx")[1]
+    onnx.save(parse(MODEL.replace("y = Relu(b)", "z = Sub(a, b)  y = Div(z, z)")), "nan.onnx")
+    assert "Found no NaN" not in surgery("compare nan.onnx")[1]
+
+
 def test_compare(surgery):
     onnx.save(parse(MODEL.replace("Relu", "Abs")), "other.onnx")
     assert surgery("compare m.onnx m.onnx")[0] == 0
@@ -90,7 +121,7 @@ def test_text_from_a_model_stays_text(surgery):
     model = parse(MODEL)
     model.graph.node[0].name = "[red]x\x1b[2J\n:smile:"
     onnx.save(model, "m.onnx")
-    assert r"[red]x\x1b[2J\n:smile:" in surgery("check m.onnx")[1]
+    assert r"[red]x\x1b[2J\n:smile:" in surgery("check m.onnx --all")[1]
 
 
 def make_bad_inputs():
