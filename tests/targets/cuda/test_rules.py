@@ -1,20 +1,13 @@
 """The placement rules together: the copies that are left, and the inputs that the rules' own cases do not draw."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest
 from harness import feeds, parse, run
-from paths import ROOT
+from placement_cases import CASES
 
 import surgery
 
-CASES = {
-    text.split(" (")[0].split()[-1]: (text, target)
-    for path in sorted((ROOT / "tests/rules/placement").glob("*.onnxtxt"))
-    for target, text in re.findall(r'^# fires:.*target="(.*)"\n([^#]*)', path.read_text(), flags=re.MULTILINE)
-}
 UNAVOIDABLE = {"size_from_data": 1}
 LARGEST = 2**63 - 1
 
