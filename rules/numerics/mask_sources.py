@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
-from surgery.rulekit import Builder, bodies_of, operator_of, traits
+from surgery.rulekit import Builder, bodies_of, operator_of, require, traits
 
 _FIRST, _EVERY = slice(1), slice(None)
 # The inputs whose elements may end up in the output unchanged.
@@ -25,6 +26,7 @@ FOLLOWED = CARRYING | dict.fromkeys((*ADDING, "Mul"), _EVERY) | {"Div": _FIRST}
 _SMALLEST_MASK = 1e3
 _DEEPEST = 64
 _SIZES: weakref.WeakKeyDictionary[ir.TensorProtocol, tuple[float, float]] = weakref.WeakKeyDictionary()
+_LEVELS: weakref.WeakKeyDictionary[ir.TensorProtocol, NDArray[np.float64]] = weakref.WeakKeyDictionary()
 
 
 class Mask(NamedTuple):
@@ -85,6 +87,15 @@ def sizes_of(tensor: ir.TensorProtocol) -> tuple[float, float]:
         sizes = np.abs(tensor.numpy())
         _SIZES[tensor] = (float(sizes.min()), float(sizes.max())) if sizes.size else (0.0, 0.0)
     return _SIZES[tensor]
+
+
+def levels_of(mask: Mask, op: Builder) -> NDArray[np.float64]:
+    """The distinct entries that are large enough to mask. A table may hold biases beside its mask."""
+    tensor = require(tensor_of(mask.value, op), "it is not a constant")
+    if tensor not in _LEVELS:
+        array = tensor.numpy()
+        _LEVELS[tensor] = np.unique(array[np.abs(array) >= _SMALLEST_MASK]).astype(np.float64)
+    return _LEVELS[tensor]
 
 
 class Sources:

@@ -1,5 +1,6 @@
 """Mask constants that are infinite, or become so."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,25 +9,28 @@ import onnx_ir as ir
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Refusal, in_order, require, rule
 
 from .mask_consumers import SOFTMAXES, fate_of, is_guarded, scores_of
-from .mask_sources import Mask, Route, Routes, Sources, tensor_of
+from .mask_sources import Mask, Route, Routes, Sources, levels_of, tensor_of
 
 # For float16 and for wider types: the size of a mask, and the most that all the masks of one row may add up to.
 _SIZE = {True: 1e4, False: 1e30}
 _TOTAL = {True: 5e4, False: 1e37}
 _LEAST_EFFECT = 200.0  # exp(-104) is already 0 in float32
 
-Fault = Callable[[Route, Routes], bool]
-"""Whether a constant is at fault, among those that reach one Softmax."""
+Fault = Callable[[Mask, Routes, Builder], float | None]
+"""For a constant among those that reach one Softmax: the magnitude from which its entries are at fault, if any are."""
+Faulty = dict[Mask, float]
+"""The constants to change, each with that magnitude. Smaller entries stay as they are."""
 
 
 @rule("infinite-mask", root=SOFTMAXES, effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING)
 def infinite_mask(node: ir.Node, op: Builder) -> None:
     """This Softmax's mask constant is infinite, or overflows in a cast, so a fully masked row or `0 * inf` gives NaN.
 
-    It becomes -1e4 in float16 and -1e30 in wider types, which mask as well and leave room for sums. A `-inf` stays
-    if it also reaches an output, a maximum or a comparison, or if the model tests the result for NaN.
+    It becomes -1e4 in float16 and -1e30 in wider types, which mask as well and leave room for sums. The finite
+    entries of a table stay, and the new value outweighs them. A `-inf` stays if it also reaches an output, a maximum
+    or a comparison, or if the model tests the result for NaN.
     """
-    _shrink(node, op, lambda route, _: route.is_infinite, infinite_mask.summary)
+    _shrink(node, op, _infinite_from, infinite_mask.summary)
 
 
 @rule("mask-at-limit", root=SOFTMAXES, effect=CORRECTIVE, keeps=Keeps.UNPADDED, severity=WARNING)
@@ -35,21 +39,39 @@ def mask_at_limit(node: ir.Node, op: Builder) -> None:
 
     It becomes -1e4. Only fully masked rows change, and those belong to padding.
     """
+    _shrink(node, op, _at_limit_from, mask_at_limit.summary)
 
-    def overflows(route: Route, row: Routes) -> bool:
-        total = _total({mask: each for mask, each in row.items() if not each.is_infinite})
-        return not route.is_infinite and route.added_in_half and total > _TOTAL[True]
 
-    _shrink(node, op, overflows, mask_at_limit.summary)
+def _infinite_from(mask: Mask, row: Routes, op: Builder) -> float | None:
+    return math.nextafter(row[mask].room, math.inf) if row[mask].is_infinite else None
+
+
+def _at_limit_from(mask: Mask, row: Routes, op: Builder) -> float | None:
+    if not row[mask].added_in_half or _finite_total(row, op) <= _TOTAL[True]:
+        return None
+    top = _finite_size(mask, row[mask], op)
+    return top if top > 2 * _largest_below(top, mask, op) else None  # else it is a table of graded biases
+
+
+def _largest_below(limit: float, mask: Mask, op: Builder, same_side: bool = False) -> float:
+    """The largest magnitude under `limit`. With `same_side`, only of entries that have the sign of one beyond it."""
+    levels = levels_of(mask, op)
+    is_below = np.abs(levels) < limit
+    counts = np.isin(np.sign(levels), np.sign(levels[~is_below])) if same_side else True
+    return float(np.abs(levels[is_below & counts]).max(initial=0))
+
+
+def _finite_size(mask: Mask, route: Route, op: Builder) -> float:
+    return _largest_below(math.nextafter(route.room, math.inf), mask, op) if route.is_infinite else route.size
+
+
+def _finite_total(routes: Routes, op: Builder) -> float:
+    return sum(_finite_size(mask, route, op) * route.weight for mask, route in routes.items())
 
 
 def _is_bare_product(route: Route) -> bool:
     """Whether a `0 * inf` arrives, with no Where to drop it."""
     return route.gate is not None and any(consumer.op_type != "Where" for consumer in route.gate.successors())
-
-
-def _total(routes: Routes) -> float:
-    return sum(route.size * route.weight for route in routes.values())
 
 
 def _shrink(softmax: ir.Node, op: Builder, fault: Fault, summary: str) -> None:
@@ -64,67 +86,80 @@ def _shrink(softmax: ir.Node, op: Builder, fault: Fault, summary: str) -> None:
     _replace(masks, _size(list(rows.values()), masks, op, summary), op)
 
 
-def _connected(softmax: ir.Node, op: Builder, fault: Fault) -> tuple[dict[ir.Node, Routes], list[Mask], str | None]:
+def _connected(softmax: ir.Node, op: Builder, fault: Fault) -> tuple[dict[ir.Node, Routes], Faulty, str | None]:
     """All that shares a faulty constant with this Softmax, since masks that were equal must stay equal.
 
     Gives what reaches each Softmax, the constants to change, and why that is not proved harmless.
     """
     sources, queue = Sources(op), [softmax]
     rows: dict[ir.Node, Routes] = {}
-    masks: dict[Mask, None] = {}
+    masks: Faulty = {}
     unknown, meant = None, None
     for sink in queue:
         if sink not in rows:
             row = rows[sink] = sources.read_by(sink, scores_of(sink))
-            for mask in [mask for mask, route in row.items() if mask not in masks and fault(route, row)]:
-                fate = fate_of(mask, op)
-                meant = meant or fate.meant
-                if not fate.meant:
-                    masks[mask], unknown = None, unknown or fate.unknown
-                    queue += fate.sinks
+            for mask in row:
+                if (start := fault(mask, row, op)) and mask in masks:
+                    masks[mask] = min(masks[mask], start)
+                elif start:
+                    fate = fate_of(mask, op)
+                    meant = meant or fate.meant
+                    if not fate.meant:
+                        masks[mask], unknown = start, unknown or fate.unknown
+                        queue += fate.sinks
     require(masks, meant or "no mask that overflows reaches it")
-    return rows, list(masks), unknown
+    return rows, masks, unknown
 
 
-def _size(rows: list[Routes], masks: list[Mask], op: Builder, summary: str) -> float:
+def _size(rows: list[Routes], masks: Faulty, op: Builder, summary: str) -> float:
     """A magnitude that masks as well as before in every row, and whose sums stay in range."""
     own = [route for row in rows for mask, route in row.items() if mask in masks]
     in_half = any(route.in_half for route in own)
     least, most = _LEAST_EFFECT / min(route.scale for route in own), np.inf
+    has_biases = any(_largest_below(start, mask, op) for mask, start in masks.items())
     for row in rows:
-        changed = [route for mask, route in row.items() if mask in masks]
-        others = _total({mask: route for mask, route in row.items() if mask not in masks and not route.is_infinite})
+        changed = {mask: route for mask, route in row.items() if mask in masks}
+        others = _finite_total({mask: route for mask, route in row.items() if mask not in masks}, op)
         if changed:
-            # Infinity outweighs the finite masks of its row, and so must what replaces it.
-            least = max(least, 2 * others / min(route.scale for route in changed))
-            most = min(most, (_TOTAL[in_half] - others) / sum(route.weight for route in changed))
-    if least <= most or any(_is_bare_product(route) or not route.is_infinite for route in own):
+            # Infinity outweighs all that is finite in its row, and so must what replaces it. The entries of one table
+            # are never added to each other, so there only those of its own sign compete with it.
+            is_alone = sum(route.times for route in changed.values()) == 1
+            kept = (_largest_below(masks[mask], mask, op, is_alone) * route.weight for mask, route in changed.items())
+            rivals = others + sum(kept)
+            lead = min(rivals, _SIZE[True]) if in_half else rivals
+            least = max(least, (rivals + lead) / min(route.scale for route in changed.values()))
+            most = min(most, (_TOTAL[in_half] - others) / sum(route.weight for route in changed.values()))
+    if least <= most or has_biases or any(_is_bare_product(route) or not route.is_infinite for route in own):
         op.found(summary)  # else the finite mask is the one that covers whole rows
     require(least <= most, "no finite value outweighs the other masks and leaves room for their sum")
     require(not (in_half and any(route.unknown_scale for route in own)), "the masked scores are scaled by an unknown")
     return float(np.clip(_SIZE[in_half], least, most))
 
 
-def _replace(masks: list[Mask], size: float, op: Builder) -> None:
+def _replace(masks: Faulty, size: float, op: Builder) -> None:
     """Only these consumers get the new constant; others may mean the old one."""
     for graph in op.graphs():
         drafts: dict[ir.Value | None, ir.Value] = {}
         consumers = {mask.consumer for mask in masks if mask.consumer and mask.consumer.graph is graph}
-        values = (mask.value for mask in masks if (mask.consumer or mask.value).graph is graph)
-        clipped = {value: _clipped(value, size, op) for value in dict.fromkeys(values)}
+        here = {
+            mask: (mask.value, start) for mask, start in masks.items() if (mask.consumer or mask.value).graph is graph
+        }
+        made = {key: _clipped(*key, size, op) for key in dict.fromkeys(here.values())}
+        clipped = {mask: made[key] for mask, key in here.items()}
         for consumer in filter(consumers.__contains__, in_order(graph) if consumers else ()):
-            inputs = [clipped[x] if x and Mask(x, consumer) in masks else drafts.get(x, x) for x in consumer.inputs]
+            inputs = [(x and clipped.get(Mask(x, consumer))) or drafts.get(x, x) for x in consumer.inputs]
             for old, new in zip(consumer.outputs, op.copy(consumer, *inputs).outputs, strict=True):
                 drafts[old] = new
                 op.replace(old, new)
-        for value in clipped:
-            if Mask(value, None) in masks:
-                op.replace(value, clipped[value], readers=False)
+        for mask, new in clipped.items():
+            if mask.consumer is None:
+                op.replace(mask.value, new, readers=False)
 
 
-def _clipped(value: ir.Value, size: float, op: Builder) -> ir.Value:
+def _clipped(value: ir.Value, start: float, size: float, op: Builder) -> ir.Value:
     array = require(tensor_of(value, op), "it is not a constant").numpy()
-    array = np.asarray(np.clip(array, -size, size)).astype(array.dtype)
+    is_faulty = np.abs(array) >= np.float64(start)
+    array = np.where(is_faulty, np.clip(array, -size, size), array).astype(array.dtype)
     producer = value.producer()
     if producer and producer.op_type == "ConstantOfShape":
         return op.copy(producer, *producer.inputs, value=ir.tensor(array)).outputs[0]

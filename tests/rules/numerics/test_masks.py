@@ -115,3 +115,32 @@ def test_a_guarded_model_gets_no_warning():
     model = half(f"""{HEAD} <half low = {{-inf}}, {ZERO}> {{
         m = Where(keep, x, low)  p = Softmax(m)  bad = IsNaN(p)  y = Where(bad, zero, p) }}""")
     assert surgery.check(model).findings == []
+
+
+def with_table(dtype, entries):
+    text = f"g (half[N,4] x) => (half[N,4] y) <{dtype}[4] table = {{{entries}}}> {{ k = Cast <to = 10> (table)"
+    return half(text + " m = Add(x, k)  y = Softmax(m) }")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "entries", "rules"),
+    [
+        ("half", "0, 12000, 16000, -inf", ["infinite-mask"]),
+        ("half", "-30000, -12000, -16000, -inf", ["infinite-mask"]),
+        ("float", "-24000, -12000, -16000, -1e9", ["infinite-mask"]),
+        ("half", "-20000, -12000, -16000, -65504", ["mask-at-limit"]),
+        ("half", "-65504, -65504, -65504, -inf", ["mask-at-limit", "infinite-mask"]),
+        ("half", "0, 59968, 60000, 30000", []),
+    ],
+)
+def test_only_the_masking_entries_of_a_table_change(dtype, entries, rules):
+    model = with_table(dtype, entries)
+    result = surgery.fix(model, verify=False)
+    assert [step.rule for step in result.steps if "mask" in step.rule] == rules
+    feed = {"x": np.zeros((1, 4), np.float16)}
+    np.testing.assert_array_equal(run(result.model, feed), run(model, feed))
+
+
+def test_a_table_whose_biases_leave_no_room_is_reported():
+    (finding,) = surgery.fix(with_table("half", "-45000, -44000, 0, -inf"), verify=False).findings
+    assert finding.rule == "infinite-mask" and "no finite value outweighs" in finding.message
