@@ -2,6 +2,7 @@
 
 from .fact import Fact
 from .facts import Facts
+from .scalars import PROVED
 from .schemas import Revision, Slot, attribute, dtypes_in, revision_of
 from .symbolic.sizes import (
     Atom,

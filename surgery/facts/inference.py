@@ -12,6 +12,7 @@ from ..graph import bodies_of, dependency_order, in_order, sources_of
 from .fact import UNKNOWN, Fact
 from .operators.control import CONTROL, exported
 from .operators.infer import infer_operator
+from .scalars import doubtful_scalars
 from .schemas import latest_revision, opsets
 from .site import Site, Symbols, attempt
 from .sources import input_fact, tensor_fact
@@ -70,8 +71,8 @@ class Inference:
         return [self.fact(value) for value in graph.outputs]
 
     def run_model(self) -> None:
-        graph = self.model.graph
-        self.run(graph, _OUTERMOST, [input_fact(value, self.serials) for value in graph.inputs])
+        graph, doubtful = self.model.graph, doubtful_scalars(self.model)
+        self.run(graph, _OUTERMOST, [input_fact(x, self.serials, x not in doubtful) for x in graph.inputs])
         for function in self.model.functions.values():
             self.run(function.graph, Scope(function=function), ())
 

@@ -20,14 +20,14 @@ _LITERALS = {
 }
 
 
-def input_fact(value: ir.Value, serials: Iterator[int]) -> Fact:
+def input_fact(value: ir.Value, serials: Iterator[int], trusts_shape: bool = True) -> Fact:
     """The runtime enforces the declared type, rank and fixed sizes, but not that equal names mean equal sizes."""
     if isinstance(value.type, ir.SequenceType) and isinstance(value.type.elem_type, ir.TensorType):
         return Fact(element_dtype=value.dtype or None)
     if not isinstance(value.type, ir.TensorType):
         return UNKNOWN
     dtype = value.dtype or None
-    if value.shape is None or len(value.shape) > MAX_ITEMS:
+    if not trusts_shape or value.shape is None or len(value.shape) > MAX_ITEMS:
         return Fact(dtype)
     name = value.name or ""
     shape = tuple(d if isinstance(d, int) and d >= 0 else axis(name, i) for i, d in enumerate(value.shape))

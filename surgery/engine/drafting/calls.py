@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ...errors import ModelError
-from ...facts import Fact, Facts, revision_of
+from ...facts import PROVED, Fact, Facts, revision_of
 from ...files import load
 from ...graph import functions_called, protos
 from ...targets import body_version
@@ -38,7 +38,10 @@ def call_as_model(
         graph.input.append(ir.serde.serialize_value(declared(f"{name} " if name in settled else name, fact)))
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
     _bind(graph, {each.name: each for each in function.attribute_proto} | dict(attributes), absent, trim)
-    return load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
+    model = load(onnx.ModelProto(ir_version=10, graph=graph, opset_import=function.opset_import)).model
+    for value in model.graph.inputs:
+        value.meta[PROVED] = True
+    return model
 
 
 def function_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.FunctionProto:
