@@ -16,10 +16,11 @@ _SIZE = {True: 1e4, False: 1e30}
 _TOTAL = {True: 5e4, False: 1e37}
 _LEAST_EFFECT = 200.0  # exp(-104) is already 0 in float32
 
-Fault = Callable[[Mask, Routes, Builder], float | None]
-"""For a constant among those that reach one Softmax: the magnitude from which its entries are at fault, if any are."""
-Faulty = dict[Mask, float]
-"""The constants to change, each with that magnitude. Smaller entries stay as they are."""
+Span = tuple[float, float]
+"""The least and the largest magnitude of the entries that are at fault. A table's other entries stay as they are."""
+Fault = Callable[[Mask, Routes, Builder], Span | None]
+"""Whether a constant is at fault, among those that reach one Softmax."""
+Faulty = dict[Mask, Span]
 
 
 @rule("infinite-mask", root=SOFTMAXES, effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING)
@@ -30,7 +31,7 @@ def infinite_mask(node: ir.Node, op: Builder) -> None:
     entries of a table stay, and the new value outweighs them. A `-inf` stays if it also reaches an output, a maximum
     or a comparison, or if the model tests the result for NaN.
     """
-    _shrink(node, op, _infinite_from, infinite_mask.summary)
+    _shrink(node, op, _infinite_entries, infinite_mask.summary)
 
 
 @rule("mask-at-limit", root=SOFTMAXES, effect=CORRECTIVE, keeps=Keeps.UNPADDED, severity=WARNING)
@@ -39,18 +40,18 @@ def mask_at_limit(node: ir.Node, op: Builder) -> None:
 
     It becomes -1e4. Only fully masked rows change, and those belong to padding.
     """
-    _shrink(node, op, _at_limit_from, mask_at_limit.summary)
+    _shrink(node, op, _entries_at_limit, mask_at_limit.summary)
 
 
-def _infinite_from(mask: Mask, row: Routes, op: Builder) -> float | None:
-    return math.nextafter(row[mask].room, math.inf) if row[mask].is_infinite else None
+def _infinite_entries(mask: Mask, row: Routes, op: Builder) -> Span | None:
+    return (math.nextafter(row[mask].room, math.inf), math.inf) if row[mask].is_infinite else None
 
 
-def _at_limit_from(mask: Mask, row: Routes, op: Builder) -> float | None:
+def _entries_at_limit(mask: Mask, row: Routes, op: Builder) -> Span | None:
     if not row[mask].added_in_half or _finite_total(row, op) <= _TOTAL[True]:
         return None
     top = _finite_size(mask, row[mask], op)
-    return top if top > 2 * _largest_below(top, mask, op) else None  # else it is a table of graded biases
+    return (top, top) if top > 2 * _largest_below(top, mask, op) else None  # else it is a table of graded biases
 
 
 def _largest_below(limit: float, mask: Mask, op: Builder, same_side: bool = False) -> float:
@@ -99,13 +100,13 @@ def _connected(softmax: ir.Node, op: Builder, fault: Fault) -> tuple[dict[ir.Nod
         if sink not in rows:
             row = rows[sink] = sources.read_by(sink, scores_of(sink))
             for mask in row:
-                if (start := fault(mask, row, op)) and mask in masks:
-                    masks[mask] = min(masks[mask], start)
-                elif start:
+                if (span := fault(mask, row, op)) and mask in masks:
+                    masks[mask] = min(masks[mask], span)
+                elif span:
                     fate = fate_of(mask, op)
                     meant = meant or fate.meant
                     if not fate.meant:
-                        masks[mask], unknown = start, unknown or fate.unknown
+                        masks[mask], unknown = span, unknown or fate.unknown
                         queue += fate.sinks
     require(masks, meant or "no mask that overflows reaches it")
     return rows, masks, unknown
@@ -116,7 +117,7 @@ def _size(rows: list[Routes], masks: Faulty, op: Builder, summary: str) -> float
     own = [route for row in rows for mask, route in row.items() if mask in masks]
     in_half = any(route.in_half for route in own)
     least, most = _LEAST_EFFECT / min(route.scale for route in own), np.inf
-    has_biases = any(_largest_below(start, mask, op) for mask, start in masks.items())
+    has_biases = any(_largest_below(start, mask, op) for mask, (start, _) in masks.items())
     for row in rows:
         changed = {mask: route for mask, route in row.items() if mask in masks}
         others = _finite_total({mask: route for mask, route in row.items() if mask not in masks}, op)
@@ -124,7 +125,7 @@ def _size(rows: list[Routes], masks: Faulty, op: Builder, summary: str) -> float
             # Infinity outweighs all that is finite in its row, and so must what replaces it. The entries of one table
             # are never added to each other, so there only those of its own sign compete with it.
             is_alone = sum(route.times for route in changed.values()) == 1
-            kept = (_largest_below(masks[mask], mask, op, is_alone) * route.weight for mask, route in changed.items())
+            kept = (_largest_below(masks[x][0], x, op, is_alone) * route.weight for x, route in changed.items())
             rivals = others + sum(kept)
             lead = min(rivals, _SIZE[True]) if in_half else rivals
             least = max(least, (rivals + lead) / min(route.scale for route in changed.values()))
@@ -142,7 +143,7 @@ def _replace(masks: Faulty, size: float, op: Builder) -> None:
         drafts: dict[ir.Value | None, ir.Value] = {}
         consumers = {mask.consumer for mask in masks if mask.consumer and mask.consumer.graph is graph}
         here = {
-            mask: (mask.value, start) for mask, start in masks.items() if (mask.consumer or mask.value).graph is graph
+            mask: (mask.value, span) for mask, span in masks.items() if (mask.consumer or mask.value).graph is graph
         }
         made = {key: _clipped(*key, size, op) for key in dict.fromkeys(here.values())}
         clipped = {mask: made[key] for mask, key in here.items()}
@@ -156,9 +157,9 @@ def _replace(masks: Faulty, size: float, op: Builder) -> None:
                 op.replace(mask.value, new, readers=False)
 
 
-def _clipped(value: ir.Value, start: float, size: float, op: Builder) -> ir.Value:
+def _clipped(value: ir.Value, span: Span, size: float, op: Builder) -> ir.Value:
     array = require(tensor_of(value, op), "it is not a constant").numpy()
-    is_faulty = np.abs(array) >= np.float64(start)
+    is_faulty = (np.abs(array) >= np.float64(span[0])) & (np.abs(array) <= np.float64(span[1]))
     array = np.where(is_faulty, np.clip(array, -size, size), array).astype(array.dtype)
     producer = value.producer()
     if producer and producer.op_type == "ConstantOfShape":

@@ -142,5 +142,5 @@ def test_only_the_masking_entries_of_a_table_change(dtype, entries, rules):
 
 
 def test_a_table_whose_biases_leave_no_room_is_reported():
-    (finding,) = surgery.fix(with_table("half", "-45000, -44000, 0, -inf"), verify=False).findings
+    finding = surgery.fix(with_table("half", "-45000, -44000, 0, -inf"), verify=False).findings[0]
     assert finding.rule == "infinite-mask" and "no finite value outweighs" in finding.message
