@@ -2,4 +2,5 @@
 
 ORDER = """
     float16-exp infinite-mask mask-at-limit float16-sum float16-norm mask-product hidden-mask-product
+    inline-for-repair
 """

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ..errors import Refusal, WriteError
 from ..facts import Facts
-from ..graph import label_of, nested, nodes_of
+from ..graph import label_of, nested, nodes_of, origin_of
 from ..runtime import Runner
 from ..signals import Stopped
 from ..targets import Target
@@ -23,6 +23,7 @@ from .drafting.guesses import Guesses, Reading
 from .editor import Editor
 from .groups import BUILT_IN, in_phase_order
 from .limits import Limit
+from .rehearsal import rehearse
 from .rule import MODEL, Effect, Rule, Severity, require
 from .rule import rule as declare
 from .rule_errors import Meddled, call_watched, crash, is_stranger, once_per_cause, original_watched
@@ -73,6 +74,8 @@ class Engine:
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self.kept)
         self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
+        self._op._rehearse = self._calls_hiding_faults
+        self._sees_all_faults = False
         self._faults.clear()
         self._spent: set[str] = set()
 
@@ -87,6 +90,22 @@ class Engine:
         if body.opset_imports.get("", opset) != opset:
             causes = " ".join(finding.message for finding in inner.findings[:1])
             raise Refusal(f"its function body does not convert to opset {opset} ({causes.rstrip('.')})")
+
+    def _calls_hiding_faults(self) -> list[ir.Node]:
+        """Faults that inlining would not mend become findings at their calls. After that, no call is looked into."""
+
+        def engine_for(model: ir.Model, rules: Sequence[Rule], kept: Collection[ir.Value]) -> Engine:
+            return Engine(model, rules, replace(self._target, trained=None), self._runner, kept, replace(self.sizing))
+
+        if self._sees_all_faults:
+            return []
+        hidden = rehearse(self.model, self.rules, self.kept, engine_for)
+        self._sees_all_faults = not hidden.calls
+        shown = {(rule_id, origin_of(place)) for rule_id, place in self._faults if isinstance(place, ir.Node)}
+        for (rule_id, origin), (call, finding) in hidden.faults.items():
+            if (rule_id, origin) not in shown:
+                self._faults[rule_id, call] = replace(finding, node=label_of(call))
+        return hidden.calls
 
     @property
     def findings(self) -> list[Finding]:
@@ -209,7 +228,9 @@ class Engine:
                 continue
             for rule in dispatch.rules_for(node):
                 if step := self._try(rule, node):
-                    touched = [each for each in dict.fromkeys(self._touched) if each not in waiting]
+                    # What a last resort has made waits for the next sweep, in which the usual rules see it first.
+                    later = set(nested(step._edit.added)) if rule.last else ()
+                    touched = [x for x in dict.fromkeys(self._touched) if x not in waiting and x not in later]
                     worklist.extendleft(reversed(touched))
                     waiting.update(touched)
                     yield step

@@ -54,7 +54,7 @@ def test_fires(rule, left, text, options):
     helpers = {"structure", "legalize", group} if group in ("structure", "dynamic", "legalize", "trainable") else ()
     opt_in = [each.id for each in surgery.rules() if not each.default and each.group != "dynamic"]
     skip = ["all", *(each for each in opt_in if each != rule)]
-    assert_fires(rule, text, leaves=left.split(), skip=skip, rules=helpers, **options)
+    assert_fires(rule, text, leaves=left.split(), skip=skip, **{"rules": helpers, **options})
 
 
 @pytest.mark.parametrize(("rule", "reason", "text", "options"), cases("refuses"))

@@ -58,6 +58,7 @@ class Builder(Drafter):
         self._guesses: Guesses | None = None
         self._node: ir.Node | None = None
         self._legalize = legalize
+        self._rehearse: Callable[[], list[ir.Node]] = list
         self._fault: str | None = None
         self._severity: Severity | None = None
 
@@ -115,6 +116,10 @@ class Builder(Drafter):
         require(operator_of(node) not in map(operator_of, nested(model.graph)), "no rule writes it in other operators")
         results = iter(self.inline(model.graph, [value for value in node.inputs if value is not None]))
         return [None if value.name == "" else next(results) for value in node.outputs]
+
+    def calls_hiding_faults(self) -> list[ir.Node]:
+        """The calls of local functions after whose inlining a repair would apply. Ask once no other repair does."""
+        return self._rehearse()
 
     def with_outputs(self, node: ir.Node, count: int) -> ir.Node:
         """The node with its first `count` outputs present. If that takes a new node, drafts will read that one too."""
