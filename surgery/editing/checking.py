@@ -14,12 +14,13 @@ from ..runtime import Backend, Runner
 from ..verify import SampleSet, Tolerance, Verification
 from ..verify.baseline import Baseline, Terms
 from ..verify.diagnosis.weights import weights_not_finite
+from ..verify.optimizer.inquiry import Inquiry
 from ..verify.sensitivity import Sensitivity
 from ..verify.snapshot import Seeds, Snapshot
 from ..verify.survey import Health
 from ..words import counted, some
 from .draft import Draft
-from .reference import Reference, SettledSampleSet, Translation, converted, for_values
+from .reference import Reference, SettledSampleSet, Translation, converted
 from .weights import offered_by
 
 
@@ -40,7 +41,7 @@ def verify_edits(
     whole, edited = Snapshot(source, runner, Seeds()), Snapshot(draft.document.model, runner, Seeds())
     with declared_as(source.graph, _pinned_shapes(draft, source.graph)):
         sample_set = SettledSampleSet(source, given, tolerance, translation)
-        first = sample_set.baseline(for_values(whole, [*translation.outputs, *draft.inner]))
+        first = sample_set.baseline(whole.for_values([*translation.outputs, *draft.inner]))
     reference = Reference(whole, first, translation)
     baseline = Baseline(reference, [reference.samples], first.backend, first.tolerance)
     baseline.sensitivity = Sensitivity(edited, baseline.samples, baseline.outputs)
@@ -59,8 +60,8 @@ def verify_edits(
             verification.cannot_check(f"every input left {some(baseline.unseen)} empty or NaN. Give --samples.")
     if ruling.doubt:
         verification.cannot_check(ruling.doubt)
-    for warning in ruling.warnings:
-        verification.warn(warning)
+    if ruling.blames_optimizer:
+        Inquiry(edited, baseline.samples, tolerance).account(verification, is_fatal=False)
     if first.backend is not Backend.PLAIN and (failure := edited.load_failure):
         verification.warn(f"onnxruntime loads neither {subject} nor the result: {failure.reason}")
     _check_given(sample_set, first, reference.samples, draft, edited, verification)

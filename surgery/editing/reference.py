@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from ..files import Sample
-from ..graph import by_name, protos, reachable
+from ..graph import by_name
 from ..runtime import Backend, Failure, Outcome, Outputs
 from ..verify import SampleSet, Tolerance
 from ..verify.baseline import Baseline
@@ -78,30 +76,6 @@ class SettledSampleSet(SampleSet):
             yield samples
 
 
-def for_values(snapshot: Snapshot, names: Collection[str], fed: Collection[str] = ()) -> Snapshot:
-    """The model with other outputs, and with the inner values `fed` as inputs.
-
-    Nodes that the outputs do not need go, since a part may have been cut away because it does not load.
-    """
-    proto = copy.deepcopy(snapshot.proto)
-    graph = proto.graph
-    producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
-    read = reachable(names, lambda name: protos.sources_of(graph.node[producers[name]]) if name in producers else ())
-    needed = {producers[name] for name in read if name in producers}
-    for index in sorted(set(range(len(graph.node))) - needed, reverse=True):
-        del graph.node[index]
-    for node in graph.node if fed else ():
-        node.output[:] = [f"{name} (replaced)" if name in fed else name for name in node.output]
-    listed = {value.name for value in graph.input}
-    for name in (name for name in fed if name not in listed):
-        graph.input.append(onnx.helper.make_tensor_value_info(name, snapshot.all_types[name], None))
-        proto.ir_version = max(proto.ir_version, 4)
-    declared = {value.name: value for value in snapshot.proto.graph.output}
-    del graph.output[:]
-    graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in dict.fromkeys(names))
-    return snapshot.variant(proto)
-
-
 class Reference(Snapshot):
     """Takes the edited model's samples, and answers in its terms."""
 
@@ -111,7 +85,7 @@ class Reference(Snapshot):
         draft, self._translation, self._source = translation.draft, translation, first.snapshot
         replaced = [name for name in draft.inner if name in whole.all_types]
         if is_changed := any(name in draft.constants or name in draft.retyped for name in replaced):
-            self._source = for_values(whole, translation.outputs, replaced)
+            self._source = whole.for_values(translation.outputs, replaced)
         self.samples: list[Sample] = []
         self._origins: dict[int, Sample] = {}
         for sample, values in zip(first.samples, first.outputs, strict=True):

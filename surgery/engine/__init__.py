@@ -3,7 +3,7 @@
 from .adapters import RuleLike
 from .cutting import cut
 from .drafting.guesses import Guesses, Question, Reading
-from .driver import Engine
+from .driver import BARRIER, Engine
 from .limits import Limit
 from .narrowing import Narrowing, narrowing_of
 from .parameters import named_parameters, running_statistics, values_to_keep

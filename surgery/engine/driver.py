@@ -20,7 +20,7 @@ from ..targets import Target
 from .dispatch import Dispatch
 from .drafting.builder import Builder
 from .drafting.guesses import Guesses, Reading
-from .editor import Editor
+from .editor import Editor, made_by
 from .groups import BUILT_IN, in_phase_order
 from .limits import Limit
 from .rehearsal import rehearse
@@ -32,6 +32,8 @@ from .trace import Finding, Step, Subject, Trace
 
 logger = logging.getLogger(__name__)
 
+BARRIER = "optimizer-barrier"
+"""The rule whose nodes do nothing on purpose, so that tidying must leave them."""
 # A rule that matches its own output either deepens one line of descent, or multiplies.
 _DEEPEST_DESCENT = 100
 _DEEPEST_CALLS = 6
@@ -59,7 +61,7 @@ class Engine:
         self.sizing.declared_outputs = declared_shapes(model.graph.outputs)
         self.sizing.limits = stated_limits(model)
         self.model, self.rules, self._explains = model, list(rules), explains
-        self._target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
+        self.target, self._runner, self.kept, self._nesting = target, runner, kept, nesting
         self._editor = Editor(model, kept)
         self._live = self._editor.journal.live
         self.trace = Trace(self._editor.journal)
@@ -73,7 +75,7 @@ class Engine:
 
     def _start_afresh(self) -> None:
         self.facts = Facts(self.model, self.kept)
-        self._op = Builder(self.model, self.facts, self._target, self._runner, self._legalize, self.sizing)
+        self._op = Builder(self.model, self.facts, self.target, self._runner, self._legalize, self.sizing)
         self._op._rehearse = self._calls_hiding_faults
         self._sees_all_faults = False
         self._faults.clear()
@@ -83,7 +85,7 @@ class Engine:
         """Take a function's body to an opset, with the rules that would take a model there."""
         require(self._nesting < _DEEPEST_CALLS, "its function bodies lead back to each other")
         rules = [rule for rule in self.rules if rule.group == "legalize" and rule.effect is not Effect.NARROWING]
-        target = replace(self._target, opset=opset, is_interim=True, trained=None).without(without)
+        target = replace(self.target, opset=opset, is_interim=True, trained=None).without(without)
         inner = Engine(body, rules, target, self._runner, nesting=self._nesting + 1)
         for _ in inner.run():
             pass
@@ -95,7 +97,7 @@ class Engine:
         """Faults that inlining would not mend become findings at their calls. After that, no call is looked into."""
 
         def engine_for(model: ir.Model, rules: Sequence[Rule], kept: Collection[ir.Value]) -> Engine:
-            return Engine(model, rules, replace(self._target, trained=None), self._runner, kept, replace(self.sizing))
+            return Engine(model, rules, replace(self.target, trained=None), self._runner, kept, replace(self.sizing))
 
         if self._sees_all_faults:
             return []
@@ -145,8 +147,12 @@ class Engine:
             op._state(limits)
             yield model
 
-        for _ in self._run_pass(found_limit):
-            pass
+        self.apply(found_limit)
+
+    def apply(self, rule: Rule) -> list[Step]:
+        """After the others, run a pass that acts on what runs of the model have shown."""
+        self._budget = max(self._budget, len(self.trace.steps) + _SPARE_STEPS + len(self._live))
+        return list(self._run_pass(rule))
 
     def _exists(self, subject: Subject) -> bool:
         if isinstance(subject, ir.Model):
@@ -184,7 +190,7 @@ class Engine:
             return
 
     def _serves_target(self, rule: Rule) -> bool:
-        if not rule._phase.needs_target or rule.group in self._target.spec.groups:
+        if not rule._phase.needs_target or rule.group in self.target.spec.groups:
             return True
         # The built-in rules of such a group refuse by themselves, and others may have been put there for its phase.
         return rule.group in BUILT_IN and (self._explains or is_stranger(rule))
@@ -247,6 +253,8 @@ class Engine:
         self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
+            if made_by(node) == BARRIER and rule.group in ("clean", "fold"):
+                raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
         except Refusal as refusal:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -26,9 +27,21 @@ from ..engine import (
 )
 from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
-from ..runtime import Failure, Runner, clashing_builds
+from ..runtime import Runner, clashing_builds
 from ..targets import find_target, make_target
-from ..verify import Evidence, Reference, SampleSet, StepVerifier, Verification, excess_of, settle_unverified
+from ..verify import (
+    Evidence,
+    Inquiry,
+    Reference,
+    SampleSet,
+    Seeds,
+    Snapshot,
+    StepVerifier,
+    Verification,
+    excess_of,
+    explain,
+    settle_unverified,
+)
 from .options import Options
 from .results import REPAIRED, Report, Result
 from .target_checks import check_for
@@ -72,19 +85,51 @@ class Job:
         """The faults of the original: those that the rules repair, and those that they do not."""
         model, target_check = self.document.model, self._target_check
         self.options.progress("Loading on onnxruntime")
-        failure = self.runner.load(self.runner.stage.freeze(model))
-        failure, faults = failure if failure and target_check.runs_on_cpu() else None, target_check.faults()
+        original, faults = self._snapshot(), target_check.faults()
+        runs_on_cpu = not original.load_failure or target_check.runs_on_cpu()
         self.apply_rules()
         target_check.guard()
-        steps = self.engine.trace.steps
-        findings = self.findings + [Finding(s.rule, s.severity, s.node, f"{s.fault} {REPAIRED}") for s in steps]
         if excess := excess_of(model, self.engine.facts):
-            findings.append(Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}."))
+            further = [Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}.")]
+        else:
+            further = self._optimizer_faults(original)
+        steps = self.engine.trace.steps
+        repaired = [Finding(s.rule, s.severity, s.node, f"{s.fault} {REPAIRED}") for s in steps]
+        findings = [*self.findings, *repaired, *further]
         explained = {finding.node for finding in findings if finding.severity is not Severity.INFO}
         findings += [replace(f, message=f"{f.message} {REPAIRED}") for f in faults if f.node not in explained]
         fields = target_check.report_fields()
-        findings += [*_unforeseen(failure, findings), *fields.pop("findings", ())]
+        findings += [*(self._unforeseen(original, findings) if runs_on_cpu else ()), *fields.pop("findings", ())]
         return Report(findings=for_report(findings), _strict=self.options.strict, **fields)
+
+    def _snapshot(self) -> Snapshot:
+        trace = self.engine.trace
+        return Snapshot(self.engine.model, self.runner, Seeds(), functools.partial(trace.go_to, trace.position))
+
+    def _optimizer_faults(self, original: Snapshot) -> list[Finding]:
+        """Those that show on loading. One that a barrier cures becomes a step instead."""
+        engine, progress = self.engine, self.options.progress
+        first = None if original.load_failure else Inquiry(original, progress=progress)
+        if first and not first.symptom:
+            return []
+        count = len(engine.trace.steps)
+        last = first if first and not count else Inquiry(self._snapshot(), progress=progress)
+        while last.shield(engine):
+            last = Inquiry(self._snapshot(), progress=progress)
+        finding = last.finding()
+        if not finding and first and len(engine.trace.steps) == count and (finding := first.finding()):
+            finding = replace(finding, message=f"{finding.message} {REPAIRED}")
+        engine.trace.go_to(len(engine.trace.steps))
+        return [finding] if finding else []
+
+    def _unforeseen(self, state: Snapshot, findings: list[Finding]) -> list[Finding]:
+        """The runtime's own refusal, where no rule has explained it."""
+        is_explained = any(each.severity is Severity.ERROR or each.rule == "custom-operator" for each in findings)
+        if is_explained or not state.load_failure:
+            return []
+        node, reason = explain(state.load_failure, state)
+        self.engine.trace.go_to(len(self.engine.trace.steps))
+        return [Finding("load", Severity.ERROR, node, f"onnxruntime does not load the model: {reason}")]
 
     def fix(self) -> Result:
         self.apply_rules()
@@ -132,7 +177,7 @@ class Job:
         runs_on_cpu = self._target_check.runs_on_cpu()
         with contextlib.ExitStack() as stack:
             verification, final = self._verifier(runs_on_cpu).examine(self._target_check.step_check(stack))
-        verification.findings += _unforeseen(final.load_failure if runs_on_cpu else None, self.engine.findings)
+        verification.findings += self._unforeseen(final, self.engine.findings) if runs_on_cpu else []
         return verification
 
     def _verify(self) -> tuple[Verification, list[str]]:
@@ -146,7 +191,7 @@ class Job:
             verification, final = verifier.verify(step_check)
             while target_check.guard():  # without a dropped rule, the others may do harm
                 verification, final = verifier.verify(step_check)
-        verification.findings += _unforeseen(final.load_failure if runs_on_cpu else None, engine.findings)
+        verification.findings += self._unforeseen(final, engine.findings) if runs_on_cpu else []
         if self._reference:
             self._reference.account(verification)
         target_check.check(final, lambda: SampleSet(engine.model, self.given, self.options.tolerance), verification)
@@ -159,13 +204,6 @@ class Job:
 
 def operators_of(model: ir.Model) -> Counter[str]:
     return Counter(map(operator_of, nodes_of(model)))
-
-
-def _unforeseen(failure: Failure | None, findings: list[Finding]) -> list[Finding]:
-    """The runtime's own refusal, where no rule has explained it."""
-    if failure is None or any(each.severity is Severity.ERROR or each.rule == "custom-operator" for each in findings):
-        return []
-    return [Finding("load", Severity.ERROR, "", f"onnxruntime does not load the model: {failure.reason}")]
 
 
 def for_report(findings: Iterable[Finding]) -> list[Finding]:

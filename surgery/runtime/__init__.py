@@ -3,5 +3,17 @@
 from .gpu import has_cuda_provider, has_working_gpu
 from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
-from .runner import CPU, CUDA, TIME_LIMIT, Backend, Failure, Outcome, Outputs, OwnRuntime, Runner, weight_bytes
+from .runner import (
+    CPU,
+    CUDA,
+    TIME_LIMIT,
+    Backend,
+    Failure,
+    Optimizing,
+    Outcome,
+    Outputs,
+    OwnRuntime,
+    Runner,
+    weight_bytes,
+)
 from .side import Unavailable, training_worker

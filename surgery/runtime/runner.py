@@ -7,6 +7,7 @@ import enum
 import math
 import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,8 @@ from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_work
 TIME_LIMIT = 120.0
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
+_ONE_NODE = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+_OUT_OF_MEMORY = re.compile(r"bad.alloc|failed to allocate|memory", re.IGNORECASE)
 _FOLDING_SECONDS, _FOLDED_BYTES_A_SECOND = 10, 1 << 20
 
 
@@ -31,6 +34,15 @@ class Backend(enum.Enum):
     OPTIMIZED = "onnxruntime with optimizations on"
     CUDA = "the GPU with TF32 off"
     EVALUATOR = "onnx's reference evaluator"
+
+
+@dataclass(frozen=True)
+class Optimizing:
+    """onnxruntime with only some of its optimizations."""
+
+    disabled: tuple[str, ...] = ()
+    """The names of passes."""
+    level: str = "ORT_ENABLE_ALL"
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,11 @@ class Failure:
     @property
     def lacks_kernel(self) -> bool:
         return any(words in self.reason for words in ("find an implementation", "find kernel", "Kernel not found"))
+
+    @property
+    def is_ours(self) -> bool:
+        """The machine or the time limit is too small, which says nothing of the model."""
+        return self.out_of_time or bool(_OUT_OF_MEMORY.search(self.reason))
 
 
 Outputs = dict[str, Any]
@@ -110,7 +127,7 @@ class Runner:
         return release, []
 
     def load(
-        self, model: onnx.ModelProto, backend: Backend | OwnRuntime = Backend.PLAIN, threads: int = 0
+        self, model: onnx.ModelProto, backend: Backend | Optimizing | OwnRuntime = Backend.PLAIN, threads: int = 0
     ) -> Failure | None:
         """Load a model that `stage` froze."""
         request: tuple[Any, ...]
@@ -125,6 +142,8 @@ class Runner:
         else:
             settings = self.settings(backend is not Backend.PLAIN, threads)
             request = "load_onnxruntime", model.SerializeToString(), settings, backend is Backend.CUDA
+            if isinstance(backend, Optimizing):
+                request += backend.level, backend.disabled
         failure: Failure | None = self._ask_to_load(model, *request)
         return failure
 
@@ -132,6 +151,12 @@ class Runner:
         """A frozen model as the runtime has it when it places the nodes. Large tensors have no data."""
         answer = self._ask_to_load(model, "optimize", model.SerializeToString(), self.settings(True))
         return answer if isinstance(answer, Failure) else onnx.ModelProto.FromString(answer)
+
+    def optimizer_passes(self) -> list[str]:
+        """Their names, in the order in which they first run. None, if the runtime does not tell."""
+        model = onnx.parser.parse_model(_ONE_NODE)
+        names = self._ask_to_load(model, "optimizer_passes", model.SerializeToString(), self.settings(True))
+        return [] if isinstance(names, Failure) else list(names)
 
     def count_copies(self, model: onnx.ModelProto) -> tuple[int, int] | Failure:
         """The Memcpy nodes that the CUDA provider really adds, with optimizations off and on."""
@@ -155,7 +180,7 @@ class Runner:
         self,
         model: onnx.ModelProto,
         feeds: Sequence[Mapping[str, Any]],
-        backend: Backend | OwnRuntime = Backend.PLAIN,
+        backend: Backend | Optimizing | OwnRuntime = Backend.PLAIN,
         threads: int = 0,
         seconds: float = math.inf,
     ) -> list[Outcome]:

@@ -55,6 +55,9 @@ class Target:
     def without(self, operators: Collection[str]) -> Target:
         return replace(self, forbidden=self.forbidden.union(operators), _answers={}) if operators else self
 
+    def allows(self, operator: str) -> bool:
+        return operator not in self.forbidden and (self.spec.operators is None or operator in self.spec.operators)
+
     def nearest_loadable(self, opset: int) -> int:
         return min(max(opset, OLDEST_OPSET), self.kernels.newest_opsets[""])
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..engine import Narrowing
@@ -14,6 +15,7 @@ from .difference import Difference, Tolerance, differences, is_telling
 from .regions import Regions
 from .sensitivity import Sensitivity, Spread
 from .snapshot import Snapshot
+from .validity import leaves_gaps
 
 BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
 _ENOUGH_SAMPLES = 2
@@ -39,7 +41,10 @@ class Ruling:
     doubt: str | None = None
     """Why the comparison settles nothing."""
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    blames_optimizer: bool = False
+    """onnxruntime's optimizations change the outputs, and did so before the steps."""
+    clears_optimizer: bool = False
+    """The outputs are kept with them on, too."""
 
 
 class Baseline:
@@ -63,6 +68,19 @@ class Baseline:
             self.outputs = [{} if isinstance(outcome, Failure) else outcome for outcome in outcomes]
         self.narrowing = Narrowing()
         self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs)
+
+    def leave_out(self, why: Callable[[Sample], str | None]) -> bool:
+        """Count samples as failed for which there is a reason, unless that leaves none. Returns whether any were."""
+        reasons = [*map(why, self.samples)]
+        if all(reasons) or not any(reasons) or self.snapshot.is_random:  # its draws depend on the list of runs
+            return False
+        samples = self.samples
+        self.failures = [*self.failures, *((s, Failure(r)) for s, r in zip(samples, reasons, strict=True) if r)]
+        self.samples = [sample for sample, reason in zip(samples, reasons, strict=True) if not reason]
+        pairs = zip(self.outputs, reasons, strict=True)
+        self.outputs = [outputs for outputs, reason in pairs if not reason]
+        self.sensitivity = Sensitivity(self.snapshot, self.samples, self.outputs, self.narrowing.results)
+        return True
 
     def allowing(self, narrowing: Narrowing) -> Baseline:
         """The same, for a state to which narrowing steps have led."""
@@ -143,6 +161,8 @@ class Baseline:
     def _plain_objection(self, candidate: Snapshot, terms: Terms, tolerance: Tolerance, ruling: Ruling) -> str | None:
         outcomes = self._run(candidate, terms)
         objection, misses = misses_of(self.samples, outcomes, self.outputs, tolerance, terms.only_finite)
+        if misses and self.backend is Backend.PLAIN and self.leave_out(functools.partial(leaves_gaps, self.snapshot)):
+            return self._plain_objection(candidate, terms, tolerance, ruling)
         if tolerance.is_users or terms.only_finite or terms.same_nodes or self.backend is not Backend.PLAIN:
             return objection
         if objection and not (misses and self.sensitivity.explains(misses, even_broken=True)):
@@ -174,13 +194,13 @@ class Baseline:
         ]
         objection, misses = misses_of(self.samples, outcomes, self.outputs, tolerance)
         if not objection:
+            ruling.clears_optimizer = not all(isinstance(slow, Failure) for slow in plain)
             return None
         if misses and not self.tolerance.is_users and self.sensitivity.explains(misses):
             ruling.notes.append(f"With optimizations on, {self.amplified(misses)}.")
+            ruling.clears_optimizer = True
         elif self._original_suffers_too(outcomes, misses):
-            ruling.warnings.append(
-                f"onnxruntime's optimizations change the original and the result alike: {objection}."
-            )
+            ruling.blames_optimizer = True
         else:
             return f"with onnxruntime's optimizations on, {objection}"
         return None

@@ -7,8 +7,10 @@ import onnx_ir as ir
 from ..errors import UsageError
 from ..runtime import Failure, Runner
 from .baseline import Baseline, Terms, misses_of
+from .diagnosis.failures import explain
 from .diagnosis.not_finite import diagnose
 from .difference import is_finite
+from .optimizer.inquiry import Inquiry
 from .regions import Regions
 from .sample_set import SampleSet
 from .snapshot import Seeds, Snapshot
@@ -56,8 +58,8 @@ def _compare(baseline: Baseline, second: Snapshot, sample_set: SampleSet, verifi
         verification.checked += sample_set.describe(baseline, "the first model") + ruling.notes
     if ruling.doubt:
         verification.cannot_check(ruling.doubt)
-    for warning in ruling.warnings:
-        verification.warn(warning)
+    if ruling.blames_optimizer:
+        Inquiry(second, samples, tolerance).account(verification, is_fatal=False)
     if not (objection := ruling.objection):
         return
     if padded := sample_set.padding.account(samples, outcomes, baseline.outputs, tolerance):
@@ -94,13 +96,15 @@ def _locate(baseline: Baseline, second: Snapshot, sample_set: SampleSet) -> tupl
 def _examine(model: ir.Model, snapshot: Snapshot, sample_set: SampleSet, verification: Verification) -> None:
     baseline = sample_set.baseline(snapshot)
     if failure := snapshot.load_failure:
-        verification.fail(f"onnxruntime does not load the model: {failure.reason}")
+        node, reason = explain(failure, snapshot)
+        verification.fail(f"onnxruntime does not load the model: {reason}", node)
         return
     if baseline.samples:
         verification.checked.append(f"Ran {len(baseline.samples)} inputs on {baseline.backend.value}.")
     diagnose(model, snapshot, baseline.samples, baseline, verification)
     if baseline.samples and not verification.findings and all(map(is_finite, baseline.outputs)):
         verification.checked.append("Found no NaN or overflow.")
+    Inquiry(snapshot, baseline.samples, sample_set.tolerance).account(verification)
     if not baseline.samples:
         verification.cannot_check(sample_set.why_no_reference(baseline, "the model"))
     elif not sample_set.expecting and verification.verdict is not Verdict.FAILED:

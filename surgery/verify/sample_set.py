@@ -12,6 +12,7 @@ from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
 from .baseline import BEYOND_TELLING, Baseline, beyond_short_type, misses_of
+from .diagnosis.failures import explain
 from .diagnosis.precision import explain_by_rounding
 from .difference import Tolerance, differences
 from .inputs.generation import generate
@@ -91,7 +92,8 @@ class SampleSet:
             return f"{subject} does not end within the time limit. Give --samples, or a longer --time-limit."
         if baseline.failures:
             sample, failure = baseline.failures[0]
-            return f"{subject} fails on every input, such as [{sample.label}]: {failure.reason}. Give --samples."
+            _, reason = explain(failure, baseline.snapshot, sample)
+            return f"{subject} fails on every input, such as [{sample.label}]: {reason} Give --samples."
         return f"{self.no_inputs}. Give --samples."
 
     def check_expected(
@@ -112,6 +114,9 @@ class SampleSet:
                 verification.cannot_check(f"against the expected outputs, {doubt}. Give --rtol to allow that.")
             if not objection:
                 continue
+            if backend is Backend.PLAIN and not misses:
+                sample, failure = next((s, o) for s, o in zip(samples, outcomes, strict=True) if isinstance(o, Failure))
+                objection = objection.removesuffix(failure.reason) + explain(failure, snapshot, sample)[1][:-1]
             if not misses or tolerance.is_users or not own.sensitivity.explains(misses):
                 why = explain_by_rounding(snapshot, samples, self.padding) if backend is Backend.PLAIN else ""
                 verification.fail(f"The expected outputs are missed on {backend.value}: {objection}. {why}".strip())
@@ -134,5 +139,6 @@ class SampleSet:
         samples = [sample for sample in self.given if not sample.outputs]
         for sample, outcome in zip(samples, snapshot.run(samples), strict=True):
             if isinstance(outcome, Failure) and not outcome.at_load:
-                verification.fail(f"The model fails on the given input [{sample.label}]: {outcome.reason}")
+                node, reason = explain(outcome, snapshot, sample)
+                verification.fail(f"The model fails on the given input [{sample.label}]: {reason}", node)
                 return

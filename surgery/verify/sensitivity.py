@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ..files import Sample
-from ..graph import traits
+from ..graph import protos, traits
 from ..runtime import Backend, Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences
 from .snapshot import Snapshot, feeds_of
@@ -20,6 +20,7 @@ from .splice import Splice, spliced
 MARGIN = 4.0  # two roundings of one model can lie further apart than either lies from a third
 _NUDGES = (1, 4, 16)  # in units of the type's spacing; a later one is run only if the earlier ones explain too little
 _SPACING = {ir.DataType.FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11}
+_WIDEST = 2.0**-7
 # Operators whose last bits depend on the order of sums or on an approximation. Masks and sizes, which
 # must stay exact, pass through none of them.
 _INEXACT = {
@@ -69,30 +70,52 @@ class Sensitivity:
 
     def explains(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
         while self._nudges and not self.spread.covers(misses, even_broken):
-            proto = _nudged(self._snapshot, self._nudges.pop(0), self._narrowed)
+            proto = nudged(self._snapshot, self._nudges.pop(0), self._narrowed)
             self.spread.include(self._snapshot.runner.run(proto, feeds_of(self._samples), Backend.PLAIN))
         return self.spread.covers(misses, even_broken)
 
 
-def _nudged(snapshot: Snapshot, units: int, narrowed: Mapping[str, ir.DataType]) -> onnx.ModelProto:
-    """The model with each inexact result multiplied by noise within `units` of 1."""
+def nudged(
+    snapshot: Snapshot, units: int, narrowed: Mapping[str, ir.DataType] | None = None, by_steps: bool = False
+) -> onnx.ModelProto:
+    """The model with each inexact result multiplied by noise within `units` of 1.
+
+    With `by_steps`, subgraphs get the noise too, and what kernels for 8 bits would round is moved by half a step.
+    """
+    types, narrowed = snapshot.all_types if by_steps else snapshot.types, narrowed or {}
+    nodes = protos.all_of(onnx.NodeProto, snapshot.proto) if by_steps else ()
+    dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    dequantized |= {node.output[0] for node in nodes if node.op_type == "Cast" and node.input[0] in dequantized}
+
+    def shift(splice: Splice, node: onnx.NodeProto, step_of: str, share: float) -> None:
+        if (dtype := types.get(node.input[0])) in _SPACING:
+            step = splice.ReduceMax(splice.Abs(splice.Cast(step_of, to=onnx.TensorProto.FLOAT)), keepdims=0)
+            noise = splice.Mul(_noise(splice, node.input[0], units, share), step)
+            node.input[0] = splice.Add(node.input[0], splice.Cast(noise, to=int(dtype)))
 
     def visit(splice: Splice, node: onnx.NodeProto) -> None:
         def noisy(name: str, exact: str) -> str:
-            dtype = snapshot.types.get(name, ir.DataType.UNDEFINED)
+            dtype = types.get(name, ir.DataType.UNDEFINED)
             if name in narrowed and dtype in (*_SPACING, ir.DataType.DOUBLE):
                 spacing = float(narrowed[name].eps) / 2
             elif name == node.output[0] and dtype in _SPACING and (node.op_type in _INEXACT or node.domain):
-                spacing = _SPACING[dtype]
+                spacing = min(_SPACING[dtype], _WIDEST / units)
             else:
                 return exact
-            # Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on.
-            numbers = (1e-30, 1e5 + units, units * spacing, 1)
-            tiny, pitch, width, one = (splice.constant(np.array(number, np.float32)) for number in numbers)
-            size = splice.Log(splice.Add(splice.Abs(splice.Cast(exact, to=onnx.TensorProto.FLOAT)), tiny))
-            noise = splice.Add(splice.Mul(splice.Sin(splice.Mul(size, pitch)), width), one)
+            noise = splice.Add(_noise(splice, exact, units, units * spacing), splice.constant(np.array(1, np.float32)))
             return splice.Mul(exact, splice.Cast(noise, to=int(dtype)))
 
+        if by_steps and node.op_type == "QuantizeLinear":
+            shift(splice, node, node.input[1], 1 / 2)
+        elif node.op_type in ("Gemm", "MatMul") and node.input[1] in dequantized:  # MatMulNBits quantizes its input
+            shift(splice, node, node.input[0], 1 / 255)
         splice.keep(node, noisy)
 
-    return spliced(snapshot.proto, visit)
+    return spliced(snapshot.proto, visit, in_bodies=by_steps)
+
+
+def _noise(splice: Splice, value: str, seed: int, width: float) -> str:
+    """Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on."""
+    tiny, pitch, scale = (splice.constant(np.array(number, np.float32)) for number in (1e-30, 1e5 + seed, width))
+    size = splice.Log(splice.Add(splice.Abs(splice.Cast(value, to=onnx.TensorProto.FLOAT)), tiny))
+    return splice.Mul(splice.Sin(splice.Mul(size, pitch)), scale)

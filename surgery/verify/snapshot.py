@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ..facts import Facts
 from ..files import Sample
-from ..graph import graphs_of, label_of, nodes_of, origin_of, protos, traits
+from ..graph import graphs_of, label_of, nodes_of, origin_of, protos, reachable, traits
 from ..runtime import Backend, Failure, Outcome, Runner
 
 
@@ -55,8 +55,40 @@ class Snapshot:
         """The same state with nodes spliced in. Its own values keep their names and types."""
         twin = copy.copy(self)
         twin.proto, twin._outcomes = proto, {}
-        vars(twin).pop("positions", None)
+        for name in ("positions", "load_failure"):
+            vars(twin).pop(name, None)
         return twin
+
+    def for_values(self, names: Collection[str], fed: Collection[str] = ()) -> Snapshot:
+        """The model with other outputs, and with the inner values `fed` as inputs.
+
+        Nodes that the outputs do not need go, since a part may have been cut away because it does not load.
+        """
+        proto = copy.deepcopy(self.proto)
+        graph = proto.graph
+        producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name not in fed}
+        read = reachable(
+            names, lambda name: protos.sources_of(graph.node[producers[name]]) if name in producers else ()
+        )
+        needed = {producers[name] for name in read if name in producers}
+        for index in sorted(set(range(len(graph.node))) - needed, reverse=True):
+            del graph.node[index]
+        for node in graph.node if fed else ():
+            node.output[:] = [f"{name} (replaced)" if name in fed else name for name in node.output]
+        listed = {value.name for value in graph.input}
+        for name in (name for name in fed if name not in listed):
+            graph.input.append(onnx.helper.make_tensor_value_info(name, self.all_types[name], None))
+            proto.ir_version = max(proto.ir_version, 4)
+        declared = {value.name: value for value in self.proto.graph.output}
+        del graph.output[:]
+        graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in dict.fromkeys(names))
+        return self.variant(proto)
+
+    @property
+    def model(self) -> ir.Model:
+        """Brought back to this state."""
+        self._rewind()
+        return self._model
 
     @property
     def opset(self) -> int:

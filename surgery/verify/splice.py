@@ -18,7 +18,7 @@ _SERIAL = itertools.count()  # shared, since a spliced model may be spliced agai
 class Splice:
     """Rebuilds one graph. `splice.Add(a, b)` appends a node and gives the name of its output."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto | onnx.FunctionProto) -> None:
         self._graph = graph
 
     def fresh(self) -> str:
@@ -54,11 +54,13 @@ class Splice:
 Visit = Callable[[Splice, onnx.NodeProto], None]
 
 
-def spliced(proto: onnx.ModelProto, visit: Visit, in_bodies: bool = False) -> onnx.ModelProto:
+def spliced(
+    proto: onnx.ModelProto, visit: Visit, in_bodies: bool = False, in_functions: bool = False
+) -> onnx.ModelProto:
     """A copy that has, for each node, what `visit` appends."""
     model = copy.deepcopy(proto)
 
-    def rebuild(graph: onnx.GraphProto) -> None:
+    def rebuild(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
         nodes = onnx.GraphProto(node=graph.node).node
         del graph.node[:]
         splice = Splice(graph)
@@ -68,4 +70,6 @@ def spliced(proto: onnx.ModelProto, visit: Visit, in_bodies: bool = False) -> on
             visit(splice, node)
 
     rebuild(model.graph)
+    for function in model.functions if in_functions else ():
+        rebuild(function)
     return model

@@ -8,8 +8,8 @@ import pickle
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -57,23 +57,27 @@ def cuda_session(model: bytes, options: Any) -> Any:
 def count_copies(model: bytes, options: Any) -> int:
     """From the runtime's own warning, which it gives once for each graph that has any."""
     options.log_severity_level = 2
-    with captured_log() as log:
-        cuda_session(model, options)
-        log.seek(0)
-        text = log.read().replace(b"\0", b"")  # Windows logs wide characters
-    return sum(map(int, re.findall(rb"(\d+) Memcpy nodes are added", text)))
+    return sum(map(int, re.findall(r"(\d+) Memcpy nodes are added", log_of(lambda: cuda_session(model, options)))))
 
 
-@contextlib.contextmanager
-def captured_log() -> Iterator[IO[bytes]]:
+def optimizer_passes(model: bytes, options: Any) -> list[str]:
+    """The runtime logs each pass that it runs, whether or not that changes the model."""
+    options.log_severity_level = 1
+    log = log_of(lambda: open_onnxruntime(model, options, on_cuda=False))
+    return list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log)))
+
+
+def log_of(action: Callable[[], object]) -> str:
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            yield log
+            action()
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
+        log.seek(0)
+        return log.read().replace(b"\0", b"").decode(errors="replace")  # Windows logs wide characters
 
 
 def basic_optimizations(model: bytes, options: Any) -> bytes:
@@ -89,11 +93,11 @@ def basic_optimizations(model: bytes, options: Any) -> bytes:
     return optimized
 
 
-def open_onnxruntime(model: bytes, options: Any, on_cuda: bool) -> Session:
+def open_onnxruntime(model: bytes, options: Any, on_cuda: bool, disabled: Sequence[str] = ()) -> Session:
     if on_cuda:
         session = cuda_session(model, options)
     else:
-        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], disabled_optimizers=disabled)
     names = [value.name for value in session.get_outputs()]
     foreign = [value.name for value in session.get_outputs() if is_foreign(value.type)]
     native = [name for name in names if name not in foreign]
@@ -184,9 +188,16 @@ class Service:
     session: Session | None = None
     limit_memory = staticmethod(limit_memory)
 
-    def load_onnxruntime(self, model: bytes, settings: tuple[Any, ...], on_cuda: bool) -> None:
-        self.session = None
-        self.session = open_onnxruntime(model, options_for(*settings), on_cuda)
+    def load_onnxruntime(
+        self, model: bytes, settings: tuple[Any, ...], on_cuda: bool, level: str = "", disabled: Sequence[str] = ()
+    ) -> None:
+        self.session, options = None, options_for(*settings)
+        if level:
+            options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+        self.session = open_onnxruntime(model, options, on_cuda, disabled)
+
+    def optimizer_passes(self, model: bytes, settings: tuple[Any, ...]) -> list[str]:
+        return optimizer_passes(model, options_for(*settings))
 
     def optimize(self, model: bytes, settings: tuple[Any, ...]) -> bytes:
         self.session = None

@@ -24,7 +24,6 @@ Point = Mapping[str, int]
 """A size for each of a prober's `axes`."""
 _FURTHEST_SNAP = 1024
 _FAILING_NODE = re.compile(r"Name:'([^']*)'|Node \(([^)]*)\)")
-_OUT_OF_MEMORY = re.compile(r"bad.alloc|failed to allocate|memory", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Miss:
     @property
     def is_ours(self) -> bool:
         """The machine or the time limit is too small, which says nothing of the model."""
-        return self.failure.out_of_time or bool(_OUT_OF_MEMORY.search(self.failure.reason))
+        return self.failure.is_ours
 
 
 def failing_node(failure: Failure) -> str:

@@ -10,12 +10,16 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ...engine import Axis, Engine, Keeps, Narrowing, Severity, Step, narrowing_of
+from ...engine import BARRIER, Axis, Engine, Keeps, Limit, Narrowing, Severity, Step, narrowing_of
+from ...facts import Facts
 from ...files import Sample
 from ...runtime import Backend, Failure, Runner
 from ...words import some
 from ..baseline import Baseline, Terms
+from ..diagnosis.failures import explain
 from ..difference import Tolerance, is_finite
+from ..excess import excess_of
+from ..optimizer.inquiry import Inquiry
 from ..sample_set import SampleSet
 from ..sizes.asked_shapes import fail_if_it_never_runs
 from ..sizes.doubts import Doubts
@@ -25,6 +29,7 @@ from ..sizes.points import DynamicAxes, has_sizes, samples_at
 from ..sizes.probing import Prober
 from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading, is_stuck
 from ..snapshot import Seeds, Snapshot
+from ..validity import broken_limit
 from ..verdict import Verdict, Verification
 from .branches import unreached_rules, untaken_branches
 from .excuses import ONLY_FINITE, excusing
@@ -56,6 +61,8 @@ class StepVerifier:
         self._sample_set = self._sample_set_at(0)
         self._sizes = SizeCheck()
         self._explains, self._never_runs = True, False
+        self._limits: Sequence[Limit] = ()
+        self._optimizer_is_cleared = False
         self.dropped: list[str] = []
 
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
@@ -75,6 +82,13 @@ class StepVerifier:
 
     def examine(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
         """The same for the steps as they are: the first wrong one raises `WrongStep`."""
+        verification, final = self._examine(further)
+        if inquiry := self._inquiry():
+            inquiry.account(verification)
+        self._trace.go_to(len(self._trace.steps))
+        return verification, final
+
+    def _examine(self, further: Check | None) -> tuple[Verification, Snapshot]:
         self._forget_all_but_the_original()
         verification, end = self._verify_once(), len(self._trace.steps)
         if further and verification.verdict is not Verdict.FAILED:
@@ -86,15 +100,37 @@ class StepVerifier:
     def _graded(self, further: Check | None) -> tuple[int, tuple[Verification, Snapshot]]:
         while True:
             try:
-                verification, final = self.examine(further)
+                verification, final = self._examine(further)
             except WrongStep as wrong:
-                self._drop(wrong.step, wrong.objection)
+                # A sound step can bring about the very nodes on which the optimizer trips.
+                if wrong.step._rule.group == "user" or not self._shield(self._inquiry()):
+                    self._drop(wrong.step, wrong.objection)
                 continue
+            if self._shield(inquiry := self._inquiry()):
+                continue
+            if inquiry:
+                inquiry.account(verification)
+            self._trace.go_to(len(self._trace.steps))
             if verification.verdict is Verdict.FAILED:
                 # Where not even the file as it stands runs, a reading that happened to run would rest on nothing.
                 is_literal = not self._engine.guesses.reading and not any(s.makes_dynamic for s in self._trace.steps)
                 return SOUND if is_literal and self._never_runs else REFUTED, (verification, final)
             return DOUBTFUL if verification.is_doubtful else SOUND, (verification, final)
+
+    def _inquiry(self) -> Inquiry | None:
+        """Into what onnxruntime's optimizations do to the last state, unless they are known to do no harm."""
+        end = len(self._trace.steps)
+        if self._optimizer_is_cleared or self._state(end).load_failure:
+            return None
+        self._sample_set = self._sample_set_at(end)
+        if self._sample_set.no_inputs and not self._given and excess_of(model := self._state(end).model, Facts(model)):
+            return None
+        is_endless = any(baseline.is_out_of_time for baseline in self._baselines.values())
+        samples = () if is_endless else self._baseline(end).samples
+        return Inquiry(self._state(end), samples, self._tolerance, self._progress)
+
+    def _shield(self, inquiry: Inquiry | None) -> bool:
+        return inquiry is not None and BARRIER not in self.dropped and inquiry.shield(self._engine)
 
     def _forget_all_but_the_original(self) -> None:
         self._snapshots = {position: state for position, state in self._snapshots.items() if not position}
@@ -132,8 +168,14 @@ class StepVerifier:
     def _baseline(self, position: int) -> Baseline:
         if (position, self._sample_set) not in self._baselines:
             self._progress("Running the original" if position == 0 else "Running the corrected model")
-            self._baselines[position, self._sample_set] = self._sample_set.baseline(self._state(position))
+            self._baselines[position, self._sample_set] = baseline = self._sample_set.baseline(self._state(position))
+            baseline.leave_out(self._why_ruled_out)
         return self._baselines[position, self._sample_set]
+
+    def _why_ruled_out(self, sample: Sample) -> str | None:
+        """Outside its limits, a model that happens to run may give anything."""
+        limit = None if any(sample is own for own in self._given) else broken_limit(sample, self._limits)
+        return limit and str(limit)
 
     def _narrowing(self, start: int, end: int) -> Narrowing:
         steps = self._trace.steps[start:end]
@@ -144,6 +186,8 @@ class StepVerifier:
     def _verify_once(self) -> Verification:
         verification, steps, self._never_runs = Verification(), self._trace.steps, False
         final, start, self._sizes = self._state(len(steps)), 0, SizeCheck()
+        self._trace.go_to(len(steps))
+        self._limits, self._optimizer_is_cleared = self._engine.sizing.limits, False
         # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
         dynamic = [step.number for step in steps if step.makes_dynamic] or [0]
         for promise, run in itertools.groupby(steps, lambda s: dynamic[0] <= s.number <= dynamic[-1] or s.promise):
@@ -174,6 +218,8 @@ class StepVerifier:
             verification.is_doubtful |= not self._sample_set.expecting and may_lift_a_limit(self._engine)
             doubts = Doubts(self._engine.guesses, axes, self._sizes.has_independent_rows)
             doubts.account([*map(axes.sizes_in, self._sample_set.expecting)], verification)
+        faults = (step.fault for step in steps if step.rule == BARRIER)
+        verification.checked += [f"{fault} A node that changes nothing now keeps it off." for fault in faults]
         verification.checked = list(dict.fromkeys(verification.checked))
         verification.findings = list(dict.fromkeys(verification.findings))
         return verification
@@ -229,9 +275,12 @@ class StepVerifier:
             return
         if baseline.backend is Backend.PLAIN and any(map(is_finite, baseline.outputs)):
             verification.checked.append(f"The result loads and runs on {len(baseline.samples)} inputs.")
+        elif baseline.failures:
+            sample, failure = baseline.failures[0]
+            node, reason = explain(failure, baseline.snapshot, sample)
+            verification.fail(f"The repaired model works on no input: {reason}", node)
         else:
-            why = baseline.failures[0][1].reason if baseline.failures else "its outputs are not finite"
-            verification.fail(f"The repaired model works on no input: {why}")
+            verification.fail("The repaired model works on no input: its outputs are not finite")
 
     def _check_corrective(self, stretch: Sequence[Step], promise: Keeps, verification: Verification) -> None:
         start, end = stretch[0].number - 1, stretch[-1].number
@@ -366,8 +415,7 @@ class StepVerifier:
         if ruling.doubt:
             verification.cannot_check(ruling.doubt)
         verification.checked += ruling.notes
-        for warning in ruling.warnings:
-            verification.warn(warning)
+        self._optimizer_is_cleared |= ruling.clears_optimizer
 
 
 def _left_fixed(model: ir.Model, traced: Mapping[Axis, int]) -> str:
