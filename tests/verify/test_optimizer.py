@@ -115,6 +115,15 @@ def test_without_a_repair_the_error_gives_an_option_that_works():
     assert_alike(run(model, DOUBLES, disabled_optimizers=["FuseReluClip"]), DOUBLES["x"].clip(0, 1))
 
 
+def test_a_fault_that_no_barrier_cures():
+    """The optimizer believes a wrong declaration."""
+    text = "g (float[N] x) => (int64[1] y) <float[7] a> { e = Exp(x) a = Abs(e) s = Shape(a) y = Neg(s) }"
+    result = surgery.fix(model_of(text), skip=["structure", "clean", "fold"])
+    (error,) = result.findings
+    assert (result.verdict, error.rule, error.node) == ("failed", "optimizer", "s")
+    assert "`disabled_optimizers=['ConstantFolding']`" in error.message
+
+
 def test_two_models_that_suffer_alike_are_equal():
     model = MISCOMPUTED["vector"][0]
     comparison = surgery.compare(model, model)

@@ -49,7 +49,8 @@ def explain(failure: Failure, snapshot: Snapshot, sample: Sample | None = None) 
         return "", reason
     facts, inputs = Facts(model), [value for value in node.inputs if value is not None][: _MOST_OPERANDS + 1]
     values = _values(snapshot, [value.name or "" for value in inputs], sample) if node.graph is model.graph else {}
-    operands = [f"{value.name}: {_kind(values.get(value.name or ''), facts[value], sample)}" for value in inputs]
+    size_text = _size_writer(model, facts, sample)
+    operands = [f"{value.name}: {_kind(values.get(value.name or ''), facts[value], size_text)}" for value in inputs]
     given = f"is given {some(operands, _MOST_OPERANDS)}" if operands else "has no operands"
     return label_of(node), f"{reason} The {operator_of(node)} node {label_of(node)} {given}."
 
@@ -76,8 +77,8 @@ def _failing_node(snapshot: Snapshot, sample: Sample | None) -> onnx.NodeProto |
         return nodes[named[-1]]
     if _failure(numbered.for_values([value.name for value in proto.graph.input]), sample) == failure:
         return None  # it needs no node to fail
-    node = first_node_that(lambda part: _failure(part, sample) == failure, numbered)
-    return node if sample or node is None else _innermost(node, numbered, failure)
+    outermost = first_node_that(lambda part: _failure(part, sample) == failure, numbered)
+    return outermost if sample or outermost is None else _innermost(outermost, numbered, failure)
 
 
 def _innermost(node: onnx.NodeProto, snapshot: Snapshot, failure: Failure) -> onnx.NodeProto:
@@ -101,7 +102,20 @@ def _values(snapshot: Snapshot, names: list[str], sample: Sample | None) -> dict
     return sample.inputs | ({} if isinstance(outcome, Failure) else outcome)
 
 
-def _kind(value: Any, fact: Fact, sample: Sample | None) -> str:
+def _size_writer(model: ir.Model, facts: Facts, sample: Sample | None) -> Callable[[Size], str]:
+    """A size as its number on the sample, else as the name of its axis, else as a formula."""
+    shapes = {name: x.shape for name, x in sample.inputs.items() if isinstance(x, np.ndarray)} if sample else {}
+    pairs = (pair for x in model.graph.inputs for pair in zip(facts[x].shape or (), x.shape or (), strict=False))
+    names = {size: dim.value for size, dim in pairs if isinstance(dim, ir.SymbolicDim)}
+
+    def text(size: Size) -> str:
+        number = evaluate(size, shapes)
+        return str(number) if number is not None else names.get(size) or (str(size) if is_derived(size) else "?")
+
+    return text
+
+
+def _kind(value: Any, fact: Fact, size_text: Callable[[Size], str]) -> str:
     """Such as `float[2,3]`; for a few integers, which are often sizes or indices, with their values."""
     if isinstance(value, list) or fact.element_dtype:
         return f"a sequence of {len(value)}" if isinstance(value, list) else "a sequence"
@@ -110,15 +124,9 @@ def _kind(value: Any, fact: Fact, sample: Sample | None) -> str:
         is_few = dtype.is_integer() and value.size <= _MOST_ITEMS
         fact = Fact(dtype, value.shape, tuple(value.ravel().tolist()) if is_few else None)
         if dtype.is_integer() and not is_few:
-            return f"{_kind(None, fact, None)} from {value.min()} to {value.max()}"
+            return f"{_kind(None, fact, size_text)} from {value.min()} to {value.max()}"
     if fact.dtype is None:
         return "of unknown type"
-    shapes = {name: x.shape for name, x in sample.inputs.items() if isinstance(x, np.ndarray)} if sample else {}
-
-    def listed(sizes: tuple[Size, ...]) -> str:
-        numbers = ((size, evaluate(size, shapes)) for size in sizes)
-        return ",".join(str(n if n is not None else size if is_derived(size) else "?") for size, n in numbers)
-
-    shape = " of unknown shape" if fact.shape is None else f"[{listed(fact.shape)}]"
-    items = f" = {{{listed(fact.items)}}}" if fact.items and len(fact.items) <= _MOST_ITEMS else ""
+    shape = " of unknown shape" if fact.shape is None else f"[{','.join(map(size_text, fact.shape))}]"
+    items = f" = {{{','.join(map(size_text, fact.items))}}}" if fact.items and len(fact.items) <= _MOST_ITEMS else ""
     return f"{fact.dtype.name.lower()}{shape}{items}"

@@ -175,7 +175,7 @@ class StepVerifier:
     def _why_ruled_out(self, sample: Sample) -> str | None:
         """Outside its limits, a model that happens to run may give anything."""
         limit = None if any(sample is own for own in self._given) else broken_limit(sample, self._limits)
-        return limit and str(limit)
+        return str(limit) if limit else None
 
     def _narrowing(self, start: int, end: int) -> Narrowing:
         steps = self._trace.steps[start:end]
