@@ -168,14 +168,15 @@ def _as_rows(array: Array, wanted: Wanted, name: str, dims: TracedDims) -> Itera
         return len(axes := axes_in(size)) == 1 and dims.number(size, dict.fromkeys(axes, 2**20)) < 1.5 * 2**20
 
     def draft(placement: Placement) -> ir.Value:
-        value = dims.op.constant(array)
+        # The last rows are counted back from the end, so that a size over the limit fails and does not wrap around.
+        value = dims.op.constant(array if placement.step > 0 else np.flip(array, tuple(wanted)))
         for axis, size in wanted.items():
             rows = array.shape[axis]
             why = f"the file holds only the {rows} traced rows of {name}, and does not show which a smaller size takes"
             dims.state_limit(size, rows, why)
             taken = dims.arange(size)
             value = dims.op.Gather(
-                value, taken if placement.step > 0 else dims.op.Add(taken, dims.scalar(rows - size)), axis=axis
+                value, taken if placement.step > 0 else dims.op.Sub(dims.scalar(size - 1), taken), axis=axis
             )
         return value
 

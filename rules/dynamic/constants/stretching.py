@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import Refusal, Size, label_of, operator_of, product, reachable, require, traits
+from surgery.rulekit import Refusal, Size, axes_in, label_of, operator_of, product, reachable, require, traits
 
 from ..analysis.contents import traced_contents
 from ..analysis.cuts import Cut, cuts_of, sliced_axes
@@ -177,7 +177,9 @@ class Stretcher:
         question = f"Which of a table's {rows} rows does a Slice take for {dims.words(size)}?"
         start, most = dims.guess(question, starts, outcome=lambda each, at: dims.number(each[0], at))
         dims.state_limit(size, most, f"a table has {rows} rows")
-        return Cut(start, start + size, 1)
+        # Over the limit a start that moves back would turn negative, and take a last row that is then broadcast.
+        moves_back = dims.number(start, dict.fromkeys(axes_in(size), 2 * rows + 2)) < 0
+        return Cut(start - rows if moves_back else start, start + size, 1)
 
     def _concat(self, node: ir.Node, value: ir.Value, wanted: Wanted) -> ir.Value:
         """Along the joined axis, as for `[class token, ones]`, the one input that fits takes the dynamic part."""

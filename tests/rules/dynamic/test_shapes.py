@@ -209,3 +209,23 @@ def test_a_constant_that_cannot_be_continued_is_refused():
     text = "g (float[4,4] x) => (float[16] y) { flat = Reshape(x, all) y = Add(flat, b) }"
     result = surgery.fix(graph(text, all=[16], b=normal(16)), shapes=["x=H,W"], verify=False)
     assert "follow no known pattern" in errors(result, "baked-operand")
+
+
+@pytest.mark.parametrize("kept", ["the traced rows", "a whole table"])
+def test_the_last_rows_of_a_table_do_not_wrap_around_over_the_limit(kept):
+    table = np.random.default_rng(1).normal(size=(8, 4)).astype(np.float32)
+    traced, body = (8, "y = Add(x, w)")
+    if kept == "a whole table":
+        traced, body = (
+            5,
+            "a = Constant<value_ints=[3]>() b = Constant<value_ints=[8]>() p = Slice(w, a, b) y = Add(x, p)",
+        )
+    model = parse(f"g (float[2,{traced},4] x) => (float[2,{traced},4] y) {{ {body} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "w"))
+    result = surgery.fix(model, shapes=["x=2,seq,4"], reference=lambda x: x + table[-x.shape[1] :])
+    assert result.verdict == "passed"
+    assert "at most 8" in messages(result, "limit")[0]
+    assert_close(run(result.model, {"x": normal(2, 3, 4)}), [normal(2, 3, 4) + table[-3:]])
+    for length in (9, 11):
+        with pytest.raises(Exception, match=r"(?i)out of data bounds|broadcast"):
+            run(result.model, {"x": normal(2, length, 4)})
