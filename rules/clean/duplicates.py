@@ -1,5 +1,6 @@
 """The same constant or computation, twice in one graph."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -20,13 +21,16 @@ from surgery.rulekit import (
 )
 
 Stored = tuple[ir.Value, ir.TensorProtocol]
+_LEAST_GAIN, _LEAST_SHARE = 1 << 20, 0.1
 
 
 @rule("duplicate-constant", root=GRAPH, effect=EXACT)
 def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     """This constant is stored twice, bit for bit.
 
-    Its consumers share one copy. Weights that `--train` names are never merged, since they would then learn as one.
+    Its consumers share one copy. Parameters of different layers would then learn as one, so they stay apart, unless
+    merging saves a tenth of the graph's weights and a megabyte. Those that `--train` names always stay apart, and so do
+    fresh ones, such as LoRA's zeros.
     """
     values = [*graph.initializers.values(), *(node.outputs[0] for node in graph if node.op_type == "Constant")]
     stored = [(value, tensor) for value in values if (tensor := op.fact(value).constant) is not None]
@@ -34,10 +38,21 @@ def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     # From the cheapest test to the dearest, so that a weight is read only if its twin is all but certain.
     for key in (lambda tensor: (tensor.dtype, *tensor.shape), lambda tensor: tensor_head(tensor, 64), tensor_digest):
         groups = [alike for group in groups for alike in _alike(group, key)]
-    for (first, _), *rest in groups:
-        for value, _ in rest:
-            op.replace(value, first)
-            yield value
+    gain = sum(tensor.nbytes for _, *rest in groups for _, tensor in rest if not _is_fresh(tensor))
+    pays = gain >= _LEAST_GAIN and gain >= _LEAST_SHARE * sum(tensor.nbytes for _, tensor in stored)
+    for group in groups:
+        firsts: dict[str | None, ir.Value] = {}
+        for value, tensor in group:
+            first = firsts.setdefault(None if pays and not _is_fresh(tensor) else op.parameter_of(value), value)
+            if first is not value:
+                op.replace(value, first)
+                yield value
+
+
+def _is_fresh(tensor: ir.TensorProtocol) -> bool:
+    """It starts with one number over and over."""
+    head, width = tensor_head(tensor, 256), math.ceil(tensor.dtype.itemsize)
+    return head[width:] == head[:-width]
 
 
 def _alike(stored: Iterable[Stored], key: Callable[[ir.TensorProtocol], Hashable]) -> list[list[Stored]]:
@@ -51,14 +66,15 @@ def _alike(stored: Iterable[Stored], key: Callable[[ir.TensorProtocol], Hashable
 def common_subexpression(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """An earlier node computes the same from the same inputs.
 
-    The later one is removed. Random operators and those of unknown domains are never merged.
+    The later one is removed. Random operators and those of unknown domains are never merged, nor are two
+    parameters that the exporter stored as one.
     """
     seen: dict[Hashable, ir.Node] = {}
     contents = Contents()
     for node in graph:
         if not node.inputs or bodies_of(node):
             continue
-        first = seen.setdefault(_signature(node, contents), node)
+        first = seen.setdefault((_signature(node, contents), *map(op.parameter_of, node.outputs)), node)
         if first is not node and op.is_deterministic(node):
             for old, new in zip(node.outputs, first.outputs, strict=True):
                 op.replace(old, new)

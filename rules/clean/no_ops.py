@@ -13,9 +13,12 @@ Operand = ir.Value | None
 def identity(node: ir.Node, op: Builder) -> Operand:
     """This node only passes on its one input.
 
-    It is removed. One Identity stays where an output is also an input, a weight or another output.
+    It is removed. One Identity stays where an output is also an input, a weight or another output. So does one with
+    which PyTorch names a parameter that has the same numbers as another, since the two would then learn as one.
     """
     require(len(node.inputs) == 1, "it has several inputs")
+    own = op.parameter_of(node.outputs[0])
+    require(own in (None, op.parameter_of(node.inputs[0])) or op.objection(node), "it names a parameter of its own")
     return node.inputs[0]
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from surgery.rulekit import ANY, ROUNDING, Builder, ancestors, is_used, reachable, require, rule, sources_of, traits
 
 from ..common.nodes import holds_numbers
+from .layers import is_stored
 
 _MOST_NODES = 64
 _NODE_BYTES = 128  # about what a node takes in a file, so about what removing it saves
@@ -43,7 +44,7 @@ def constant_subgraph(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     require(sum(_bytes(value, op) for value in outputs) <= budget, "the file would grow")
     largest = max(_bytes(value, op) for each in nodes for value in each.outputs if value.name)
     require(largest <= min(max(budget, _MOST_SCRATCH_BYTES), _MOST_BYTES), "computing it would take too much memory")
-    if all(holds_numbers(op.fact(value)) for value in outputs):
+    if all(holds_numbers(op.fact(value)) or op.fact(value).constant is not None for value in outputs):
         arrays = [op.array(value) for value in outputs]
     else:
         arrays = op.evaluate(nodes, outputs)
@@ -63,11 +64,11 @@ def _cone(root: ir.Node, op: Builder) -> tuple[list[ir.Node], list[ir.Value]]:
     """The nodes behind `root` that were too large to store, in order, and the constants that they read."""
 
     def producers(node: ir.Node) -> list[ir.Node]:
-        return [op.producer(value) for value in sources_of(node) if op.fact(value).constant is None]
+        return [op.producer(value) for value in sources_of(node) if not is_stored(value, op)]
 
     nodes = list(itertools.islice(reachable([root], producers), _MOST_NODES + 1))
     require(len(nodes) <= _MOST_NODES, f"more than {_MOST_NODES} nodes lead to it")
-    stored = dict.fromkeys(x for node in nodes for x in sources_of(node) if op.fact(x).constant is not None)
+    stored = dict.fromkeys(x for node in nodes for x in sources_of(node) if is_stored(x, op))
     return ancestors(root.outputs, stored), list(stored)
 
 

@@ -27,6 +27,12 @@ class Layer:
     """How many axes of the output follow the channel axis."""
 
 
+def is_stored(value: ir.Value, op: Builder) -> bool:
+    """A constant that takes room in the file, as an Identity of another does not."""
+    producer = value.producer()
+    return op.fact(value).constant is not None and (producer is None or producer.op_type == "Constant")
+
+
 def split_constant(node: ir.Node, op: Builder) -> tuple[ir.Value, ir.Value]:
     """A binary node's varying operand and its constant one, which is on the right unless the two commute."""
     require(not node.attributes, "it broadcasts in the way of opset 6")
@@ -75,7 +81,7 @@ def rebuild(layer: Layer, op: Builder, scale: Floats | None = None, shift: Float
     node, (x, weights) = layer.node, layer.node.inputs[:2]
     bias = _bias_of(layer, op)
     if scale is not None:
-        is_own = weights and len(weights.uses()) == 1 and not weights.is_graph_output()
+        is_own = weights and is_stored(weights, op) and len(weights.uses()) == 1 and not weights.is_graph_output()
         require(is_own, "the weights are shared, so the file would grow")
         held = op.fact(weights).constant
         require(held is None or held.size <= _MOST_SCALED, "scaling the weights would take too much memory")

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 import onnx_ir as ir
 
-from ..engine import Engine, InterfaceBuilder, Rule, Severity, rebuilding, select, values_to_keep
+from ..engine import Engine, InterfaceBuilder, Rule, Severity, pinned_values, rebuilding, select
 from ..errors import TrainingError
 from ..facts import Fact, Facts
 from ..runtime import Runner
@@ -130,7 +130,7 @@ class GraphBuilder:
             raise TrainingError(f"onnxruntime does not load the model: {failure.reason}") from None
 
     def _engine(self, rules: Sequence[Rule], opset: int | None = None) -> Engine:
-        target, kept = make_target("cpu", opset, (), self._runner), values_to_keep(self.model, self.pinned, ())
+        target, kept = make_target("cpu", opset, (), self._runner), pinned_values(self.model, self.pinned)
         return Engine(self.model, rules, target, self._runner, kept)
 
 

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from ..engine import declared_as, read_shapes, values_to_keep
+from ..engine import declared_as, read_shapes
 from ..errors import SampleError, SurgeryError, UsageError
 from ..files import SampleSource, read_samples, sample_paths
+from ..parameters import Watch
 from ..pipeline.options import Options
 from ..targets import find_target
 
@@ -45,7 +46,7 @@ def share_out(options: Options, models: Models) -> dict[str, Options]:
         with about(name):
             read_shapes([shape for shape in shapes if _input_of(shape) in inputs], model.graph)
     if not find_target(options.target)._trains:  # There a model without a glob would train every weight.
-        share("train", options.train, lambda glob, name: values_to_keep(models[name], (), [glob]))
+        share("train", options.train, lambda glob, name: Watch(models[name], [glob]))
     share("samples", _single_samples(options.samples), try_sample)
     return {name: replace(options, **own) for name, own in shares.items()}
 

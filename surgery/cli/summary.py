@@ -81,10 +81,9 @@ def of_steps(result: Result) -> Lines:
     detail = some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
     yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
     yield from _memcpy(result.memcpy, result.memcpy_before)
-    if gone := result.folded_parameters:
-        yield text(
-            f"Folded or merged away {counted(len(gone), 'named parameter')}: {some(gone)}. --train GLOB keeps them."
-        )
+    if gone := result._missed_in_training:
+        folded = f"Folded {counted(len(gone), 'parameter')}: {some(gone, 2)}."
+        yield text(f"{folded} If you will train the result, add --train '*' to keep them.")
 
 
 def of_product(product: Comparison, written: str | None) -> Lines:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
-import os
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,13 @@ def extract(step: Step, job: Job, samples: Sequence[Sample], folder: Path) -> Ex
     files = _samples(piece, job.engine.model, samples, job.runner, expects=step.effect is not Effect.CORRECTIVE)
     write_folder(folder, {})
     job.document.with_model(piece).save(folder / _MODEL)
-    command = ["fix", str(folder / _MODEL), "-o", str(folder / "fixed.onnx"), *_arguments(_fitted(chosen, piece))]
+    command = [
+        "fix",
+        str(folder / _MODEL),
+        "-o",
+        str(folder / "fixed.onnx"),
+    ]
+    command += [word for flag in _fitted(chosen, piece).flags() for word in flag]
     if files:
         write_folder(folder / _SAMPLES, files)
         command += ["--samples", str(folder / _SAMPLES)]
@@ -68,13 +73,8 @@ def _smallest(step: Step, job: Job) -> tuple[ir.Model, Options]:
 def _fitted(options: Options, piece: ir.Model) -> Options:
     """Without the shapes of inputs that the piece lacks, and without the samples of the whole model."""
     inputs = {value.name for value in piece.graph.inputs}
-    shapes = [entry for entry in _shapes(options) if entry.rpartition("=")[0] in inputs]
+    shapes = [entry for entry in options.shape_texts() if entry.rpartition("=")[0] in inputs]
     return replace(options, shapes=shapes, samples=(), progress=Options.progress)
-
-
-def _shapes(options: Options) -> Iterator[str]:
-    for entry in options.shapes:
-        yield from [entry] if isinstance(entry, str) else (f"{k}={','.join(map(str, v))}" for k, v in entry.items())
 
 
 def _happens(step: Step, options: Options, runner: Runner, piece: ir.Model) -> bool:
@@ -83,22 +83,6 @@ def _happens(step: Step, options: Options, runner: Runner, piece: ir.Model) -> b
     except UsageError:  # such as a glob that fits no weight of this piece
         return False
     return any((again.rule, again.node) == (step.rule, step.node) for again in engine.run())
-
-
-def _arguments(options: Options) -> list[str]:
-    settings: dict[str, Any] = {
-        "--target": [getattr(options.target, "name", options.target)] * (options.target != Options.target),
-        "--opset": [options.opset] * (options.opset is not None),
-        "--forbid": options.forbid,
-        "--shape": options.shapes,
-        "--train": options.train,
-        "--freeze": options.freeze,
-        "--rules": map(os.fspath, options.rule_files),
-        "--skip": options.skip,
-        "--rule": [rule for rule in options.rules if isinstance(rule, str)],
-    }
-    words = [word for option, given in settings.items() for each in given for word in (option, str(each))]
-    return words + ["--dynamic"] * options.dynamic
 
 
 def _samples(

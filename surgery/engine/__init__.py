@@ -6,7 +6,7 @@ from .drafting.guesses import Guesses, Question, Reading
 from .driver import BARRIER, Engine
 from .limits import Limit
 from .narrowing import Narrowing, narrowing_of
-from .parameters import named_parameters, running_statistics, values_to_keep
+from .parameters import named_parameters, pinned_values, running_statistics
 from .rebuilding import InterfaceBuilder, rebuilding
 from .registry import installed_rules, named, read_rules, select
 from .rule import Effect, Keeps, Rule, Severity

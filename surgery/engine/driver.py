@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,8 +55,13 @@ class Engine:
         sizing: Sizing | None = None,
         nesting: int = 0,
         explains: bool = False,
+        parameters: Mapping[str, str] | None = None,
     ) -> None:
-        """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals."""
+        """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals.
+
+        `parameters` has the answers of `op.parameter_of`, by the names of values.
+        """
+        self._parameters = parameters or {}
         self.sizing, self.guesses = sizing or Sizing(), Guesses()
         self.sizing.declared_outputs = declared_shapes(model.graph.outputs)
         self.sizing.limits = stated_limits(model)
@@ -78,6 +83,7 @@ class Engine:
         self._op = Builder(self.model, self.facts, self.target, self._runner, self._legalize, self.sizing)
         self._op._rehearse = self._calls_hiding_faults
         self._sees_all_faults = False
+        self._op._parameters = self._parameters
         self._faults.clear()
         self._spent: set[str] = set()
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import onnx_ir as ir
 
-from ..errors import UsageError
 from ..graph import graphs_of, nested, operator_of
 
 # What exporters and converters call the tensors that the user never named.
@@ -54,15 +53,6 @@ def running_statistics(graph: ir.Graph) -> list[str]:
     return list(dict.fromkeys(value.name or "" for value in read if value and value.is_initializer()))
 
 
-def values_to_keep(model: ir.Model, pinned: Collection[str], train: Iterable[str]) -> set[ir.Value]:
-    """The values that `pinned` names, and the weights that match a glob of `train`."""
-    weights = weights_of(model)
-    values = [*weights, *(value for node in nested(model.graph) for value in node.outputs)] if pinned else []
-    kept = {value for value in values if value.name in pinned}
-    for glob in train:
-        found = [value for value in weights if matches(value.name or "", glob)]
-        if not found:
-            some = ", ".join(named_parameters(model)[:3]) or "none with a name"
-            raise UsageError(f"--train '{glob}' matches no weight of the model, which has {some}")
-        kept.update(found)
-    return kept
+def pinned_values(model: ir.Model, names: Collection[str]) -> set[ir.Value]:
+    values = [*weights_of(model), *(value for node in nested(model.graph) for value in node.outputs)] if names else []
+    return {value for value in values if value.name in names}

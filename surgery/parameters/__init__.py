@@ -3,3 +3,4 @@
 from .edits import tie
 from .records import Copy, Parameter, Parameters
 from .recovery import recover
+from .watch import Watch

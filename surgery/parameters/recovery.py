@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from ..graph import Names, defined_in, graphs_of
 from . import roles
-from .buffers import reason_of
+from .buffers import CONSTANT, reason_of
 from .caveats import findings_of
 from .edits import separate
+from .history import history_of
 from .labels import Modules, label
 from .merged import Unmerger
 from .records import Copy, Parameter, Parameters
@@ -25,11 +26,11 @@ def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = 
     So is each running statistic that a step renews. The model's outputs do not change. If the globs are wrong,
     UsageError is raised before any edit.
     """
-    names = Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
+    names, history = _names_in(model), history_of(model)
     families = families_of(_judged_weights(model, names))
-    reasons = choose(families, train, freeze)
+    reasons = choose(families, train, freeze, history)
     trained = [family for family in families if not reasons[family]]
-    findings = findings_of(model, families, trained)
+    findings = [*history.findings(train, freeze), *findings_of(model, families, trained)]
     renewed = [family for family in families if any(map(roles.is_renewed, family.first.reads))]
     stored = separate(model, families, {*trained, *renewed}, names)
     frozen = {
@@ -41,13 +42,27 @@ def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = 
     return Parameters([_parameter(family, stored) for family in trained], frozen, findings)
 
 
+def survey(model: ir.Model, is_quick: bool = False) -> list[Family]:
+    """What `recover` would find, with no edit. `is_quick` leaves out the ties that are dear to prove."""
+    return families_of(_judged_weights(model, _names_in(model)), is_quick)
+
+
+def _names_in(model: ir.Model) -> Names:
+    return Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
+
+
 def _judged_weights(model: ir.Model, names: Names) -> list[Weight]:
     modules, found = Modules(model), find_weights(model)
     unmerger = Unmerger(found, modules, names)
     weights = in_reading_order([piece for weight in found for piece in unmerger.pieces(weight)], model)
     label(weights, modules)
+    history = history_of(model)
+    constants = set(history.constants)
     for weight in weights:
-        weight.reason = reason_of(weight)
+        if known_as := weight.reads and history.labels.get(weight.name):
+            weight.label = "" if known_as == weight.name else known_as
+        else:
+            weight.reason = reason_of(weight) or (CONSTANT if weight.name in constants else "")
     return weights
 
 

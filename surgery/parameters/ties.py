@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -13,6 +14,8 @@ from ..engine.likeness import Contents
 from . import contents, roles
 from .labels import are_siblings
 from .weights import Weight, source_of
+
+_LARGEST_CROWD = 64  # each is compared with each other
 
 
 @dataclass(eq=False)
@@ -33,10 +36,15 @@ class _Verdict(NamedTuple):
     sure: bool = True
 
 
-def families_of(weights: list[Weight]) -> list[Family]:
-    """In the order of `weights`."""
-    judge = _Judge(weights)
-    families = [Family({weight: False}) for weight in weights if weight.reason]
+def families_of(weights: list[Weight], is_quick: bool = False) -> list[Family]:
+    """In the order of `weights`. With `is_quick`, transposes, fresh tensors and large crowds are taken for several."""
+    candidates = [weight for weight in weights if not weight.reason]
+    if is_quick:
+        starts = {weight: (weight.shape, weight.head[:4].tobytes()) for weight in candidates if not weight.uniform}
+        crowds = Counter(starts.values())
+        candidates = [weight for weight, start in starts.items() if 1 < crowds[start] <= _LARGEST_CROWD]
+    judge, judged = _Judge(weights, candidates), set(candidates)
+    families = [Family({weight: False}) for weight in weights if weight not in judged]
     for equals in judge.equals:
         families += judge.divide(equals)
     order = {weight: index for index, weight in enumerate(weights)}
@@ -44,10 +52,10 @@ def families_of(weights: list[Weight]) -> list[Family]:
 
 
 class _Judge:
-    def __init__(self, weights: list[Weight]) -> None:
+    def __init__(self, weights: list[Weight], candidates: list[Weight]) -> None:
         self._contents = Contents()
         self._by_value = {weight.value: weight for weight in weights if not weight.is_piece}
-        self.equals = self._group([weight for weight in weights if not weight.reason])
+        self.equals = self._group(candidates)
         # A whole network is there twice, as a teacher and its student are, if layers of two names have one content.
         self._has_twins = any(map(_are_twins, self.equals))
 

@@ -116,7 +116,7 @@ def find_weights(model: ir.Model) -> list[Weight]:
         tensor = _tensor_of(stored)
         if tensor is None or not tensor.dtype.is_floating_point():
             continue
-        aliases = _aliases_of(stored)
+        aliases = _aliases_of(stored, export)
         for value in (stored, *(node.outputs[0] for node in aliases)):
             uses = [use for use in value.uses() if use.node in order and use.node not in aliases]
             uses.sort(key=lambda use: (order[use.node], use.idx))
@@ -137,8 +137,10 @@ def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(value)
 
 
-def _aliases_of(value: ir.Value) -> dict[ir.Node, None]:
+def _aliases_of(value: ir.Value, export: Export) -> dict[ir.Node, None]:
     """TorchScript stores the first of several equal tensors. A lone Identity, as in TensorFlow, is only a read."""
     consumers = value.consumers()
     aliases = [node for node in consumers if node.op_type == "Identity" and not node.outputs[0].is_graph_output()]
-    return dict.fromkeys(aliases if len(aliases) < len(consumers) else ())
+    # `fix` may have folded the only consumer of the first.
+    outlive_it = export.torch and (len(aliases) > 1 or any(export.is_named(node.outputs[0]) for node in aliases))
+    return dict.fromkeys(aliases if len(aliases) < len(consumers) or outlive_it else ())

@@ -20,13 +20,14 @@ from ..engine import (
     declared_as,
     frees_an_axis,
     named_parameters,
+    pinned_values,
     read_shapes,
     running_statistics,
     select,
-    values_to_keep,
 )
 from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
+from ..parameters import Watch
 from ..runtime import Runner, clashing_builds
 from ..targets import find_target, make_target
 from ..verify import (
@@ -58,11 +59,12 @@ class Job:
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._target_check = check_for(spec)(document, options, runner)
         trained = self._target_check.prepare()
-        held = running_statistics(model.graph) if trained else list(options.train)
-        kept = values_to_keep(model, document.pinned, held).union(trained)
+        self._watch = watch = Watch(model, () if trained else list(options.train))
+        held = running_statistics(model.graph) if trained else ()
+        kept = pinned_values(model, {*document.pinned, *held}).union(trained, watch.kept)
         self.target = make_target(spec, options.opset, options.forbid, runner, trained)
         sizing = Sizing(shapes, is_dynamic or any(rule == "dynamic" for rule in options.rules))
-        self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains)
+        self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, parameters=watch.apart)
         self._target_check.start(self.engine, self.target)
         with declared_as(model.graph, shapes):
             self.given = read_samples(options.samples, model)
@@ -140,6 +142,7 @@ class Job:
             self.settle()
             verification, dropped = self.unverified(), []
         model, steps, fields = self.document.model, self.engine.trace.steps, self._target_check.result_fields()
+        missed = self._watch.record(steps, self.options.flags())
         losses = [Finding(s.rule, Severity.WARNING, s.node, s.fault) for s in steps if s.effect is Effect.NARROWING]
         own, left = fields.pop("findings", ()), set(named_parameters(model))
         return Result(
@@ -149,6 +152,7 @@ class Job:
             steps=steps,
             dropped=dropped,
             folded_parameters=[name for name in self._parameters if name not in left],
+            _missed_in_training=[] if self.options.train else missed,
             operators_before=self._operators_before,
             operators_after=operators_of(model),
             _document=self.document,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -64,6 +64,26 @@ class Options:
     @property
     def tolerance(self) -> Tolerance:
         return Tolerance(self.rtol, self.atol)
+
+    def shape_texts(self) -> Iterator[str]:
+        for entry in self.shapes:
+            yield from [entry] if isinstance(entry, str) else (f"{k}={','.join(map(str, v))}" for k, v in entry.items())
+
+    def flags(self) -> list[tuple[str, ...]]:
+        """Those that decide the result, as on the command line, each with its value if it takes one."""
+        settings: dict[str, Any] = {
+            "--target": [getattr(self.target, "name", self.target)] * (self.target != Options.target),
+            "--opset": [self.opset] * (self.opset is not None),
+            "--forbid": self.forbid,
+            "--shape": self.shape_texts(),
+            "--train": self.train,
+            "--freeze": self.freeze,
+            "--rules": map(os.fspath, self.rule_files),
+            "--skip": self.skip,
+            "--rule": [rule for rule in self.rules if isinstance(rule, str)],
+        }
+        valued = [(option, str(each)) for option, given in settings.items() for each in given]
+        return [*valued, *[("--dynamic",)] * self.dynamic]
 
     def runner(self) -> Runner:
         return Runner(self.time_limit, self.ops_libraries)

@@ -109,6 +109,8 @@ class Result(Product):
     operators_before: Counter[str]
     operators_after: Counter[str]
     memcpy_before: Memcpy | None = None
+    _missed_in_training: list[str] = field(default_factory=list, repr=False)
+    """The parameters that can no longer train, if the model looks as if it will be trained."""
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {

@@ -76,6 +76,12 @@ class Edit:
         return {*(each for each in subjects if isinstance(each, ir.Graph)), *bodies}
 
     @property
+    def rewirings(self) -> list[tuple[ir.Node, ir.Value | None, ir.Value | None]]:
+        """Each node that got another input, with the old and the new. A removed node gets `None`."""
+        changes = (change for change in self.changes if change.action is ir.Node.replace_input_with)
+        return [(change.subject[0], change.before, change.after) for change in changes]
+
+    @property
     def stored(self) -> list[ir.Value]:
         """The initializers that it added."""
         return [change.subject[1] for change in self.changes if change.action is store and change.after]

@@ -32,6 +32,7 @@ class Reader:
         self._facts, self._runner = facts, runner
         self._probe = functools.partial(probe, self, runner)
         self._spelling: int | None = None
+        self._parameters: Mapping[str, str] = {}
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
         self._screened: defaultdict[ir.Node, dict[Screen, bool]] = defaultdict(dict)
@@ -96,6 +97,11 @@ class Reader:
         if self._gradient_path is None:
             self._gradient_path = GradientPath(self.model, self._facts, self.target.trained)
         return self._gradient_path
+
+    def parameter_of(self, value: ir.Value | None) -> str | None:
+        """The parameter whose numbers this value holds. Values with different answers would part in training."""
+        found = self._parameters.get(value.name or "") if value else None
+        return found if found and self._outermost is self.model.graph else None
 
     def off_device(self, node: ir.Node) -> Why | None:
         """Why this node, or this draft, has no CUDA kernel."""

@@ -34,7 +34,7 @@ def infer_operator(site: Site) -> list[Fact]:
     if node.op_type == "Constant":
         return [attempt(constant_fact, site) or UNKNOWN]
     fixed = _has_fixed_inputs(site) and is_repeatable(site)
-    if node.op_type == "Identity" and site.fact(0).element_dtype:
+    if node.op_type == "Identity" and (site.fact(0).element_dtype or _is_weight(site.fact(0))):
         return [site.fact(0)]
     if node.op_type in SEQUENCES:
         found = attempt(SEQUENCES[node.op_type], site) or UNKNOWN
@@ -45,6 +45,11 @@ def infer_operator(site: Site) -> list[Fact]:
         Fact(dtype, shape, _items(site, index, dtype, shapes), fixed=fixed)
         for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True))
     ]
+
+
+def _is_weight(fact: Fact) -> bool:
+    """An Identity that names another parameter stays in the graph, and must not hide the numbers from rules."""
+    return fact.constant is not None and fact.constant.dtype.is_floating_point()
 
 
 def is_repeatable(site: Site) -> bool:
