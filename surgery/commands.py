@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .engine import Rule, RuleLike, installed_rules, named
-from .files import Document, ModelLike, SampleSource, load, read_samples
+from .files import Document, ModelLike, Places, SampleSource, load, read_samples
 from .pipeline.job import Job, for_report
 from .pipeline.options import Options, Progress
 from .pipeline.results import Comparison, Report, Result
@@ -88,11 +88,13 @@ def compare(
     progress: Progress = logger.debug,
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
-    options, page = Options.among(locals()), page_at(report, [first, second], progress)
+    options = Options.among(locals())
+    places = Places(vars(options), models=[first, second])
+    page = page_at(report, [first, second], progress, places)
     with options.runner() as runner:
         runner.warm_up()
-        one = _read(first, progress, page).model
-        other = None if second is None else _read(second, progress, page).model
+        one = _read(first, progress, places).model
+        other = None if second is None else _read(second, progress, places).model
         given, source = read_samples(options.samples, one), None if reference is None else Reference(reference)
         if source:
             progress("Running the reference")
@@ -119,10 +121,11 @@ def rules(name: str = "all") -> list[Rule]:
 
 
 def run_check(model: ModelLike, options: Options) -> Report:
-    page = page_at(options.report, [model], options.progress)
+    places = Places(vars(options), model=model)
+    page = page_at(options.report, [model], options.progress, places)
     with options.runner() as runner:
         runner.warm_up()
-        job = Job(_read(model, options.progress, page), options, runner)
+        job = Job(_read(model, options.progress, places), options, runner)
         report = job.check()
     if page:
         page.of_check(report, job)
@@ -130,30 +133,30 @@ def run_check(model: ModelLike, options: Options) -> Report:
 
 
 def run_fix(model: ModelLike | Document, options: Options) -> Result:
-    page = page_at(options.report, [model], options.progress)
+    places = Places(vars(options), model=model)
+    page = page_at(options.report, [model], options.progress, places)
     with options.runner() as runner:
         if options.verify:
             runner.warm_up()
-        job = Job(_read(model, options.progress, page), options, runner)
+        job = Job(_read(model, options.progress, places), options, runner)
         result = job.fix()
         if page:
             page.of_fix(result, job)
         return result
 
 
-def page_at(report: str | os.PathLike[str] | None, models: Iterable[object], progress: Progress) -> Page | None:
+def page_at(
+    report: str | os.PathLike[str] | None, models: Iterable[object], progress: Progress, places: Places
+) -> Page | None:
     if report is None:
         return None
     from .reporting import Page  # only a run with a report pays for the import
 
-    return Page(report, models, progress)
+    return Page(report, models, progress, places)
 
 
-def _read(model: ModelLike | Document, progress: Progress, page: Page | None = None) -> Document:
+def _read(model: ModelLike | Document, progress: Progress, places: Places) -> Document:
     if isinstance(model, Document):  # a private copy already, from a command that is built on `fix`
         return model
     progress("Reading the model")
-    document = load(model)
-    if page:
-        page.spare(document.paths)
-    return document
+    return load(model, places)

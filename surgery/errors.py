@@ -30,6 +30,10 @@ class WriteError(SurgeryError):
     """The output cannot be written. Whatever was there before is still whole."""
 
 
+class PlaceError(UsageError, WriteError):
+    """An output may not go where it was asked to, whether that is seen before the work or when it is saved."""
+
+
 class TrainingError(SurgeryError):
     """A model cannot be trained as asked, or a step failed. The weights are those of the last good step."""
 

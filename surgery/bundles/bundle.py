@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..errors import RejectedError, UsageError, WriteError
-from ..files import Document, require_place
-from ..files.folders import is_model_name, staged
-from ..files.model.sources import entry, reader_of
+from ..errors import RejectedError, UsageError
+from ..files import Document, Places
+from ..files.folders import staged
+from ..files.links import entry
 from ..pipeline.results import Product, Report
-from .layout import Layout, files_of
+from .layout import Layout
+from .output import external_data, require_output
 
 R = TypeVar("R", bound=Report)
-_DATA_NAME = re.compile(r".*\.onnx[._](\d+\.)?data(_\d+)?", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -45,21 +44,20 @@ class Bundle(Generic[R]):
         if not self.ok and not force:
             name, result = next(pair for pair in self.results.items() if not pair[1].ok)
             raise RejectedError(f"{folder} was not written. {name}: {result._objections[0].message}")
-        require_folder(goal := Path(folder))
-        source = self._layout.folder
-        # A model may read its weights from a safetensors file, which other frameworks still need.
-        data = {path for each in documents.values() for path in each.data_files if path.suffix != ".safetensors"}
-        is_in_place = source is not None and source.resolve() == goal.resolve()
-        others = {} if source is None or is_in_place else _other_files(source, goal, data)
-        obsolete = [path for path in data if is_in_place and path.is_relative_to(goal.resolve())]
-        with staged(goal.resolve(), obsolete) as stage:
+        places = Places()
+        for document in documents.values():
+            places.adopt(document.places)
+        others = require_output(self._layout, folder, places)
+        goal = Path(folder).resolve()
+        is_in_place = self._layout.folder is not None and self._layout.folder.resolve() == goal
+        data = external_data(self._layout) if is_in_place else set()
+        with staged(Path(folder), [path for path in data if path.is_relative_to(goal)], places) as stage:
             for name in (*documents, *others):
                 (stage / name).parent.mkdir(parents=True, exist_ok=True)
             for name, document in documents.items():
                 document.save(stage / name, data_name=self._data_name(name, document), is_staged=True)
             for name, path in others.items():
                 shutil.copyfile(path, stage / name)
-            self._require_inputs_spared(documents, [goal / path.relative_to(stage) for path in stage.rglob("*")], goal)
         return list(others)
 
     def _data_name(self, name: str, document: Document) -> str | None:
@@ -67,30 +65,3 @@ class Bundle(Generic[R]):
         model = entry(self._layout.models[name])
         own = model.with_name(f"{model.name}_data")
         return own.name if own in document.data_files else None
-
-    def _require_inputs_spared(self, documents: dict[str, Document], places: list[Path], goal: Path) -> None:
-        """Only a model that is replaced itself may lose a file."""
-        written = set(map(entry, places))
-        for name, document in documents.items():
-            own = entry(self._layout.models[name])
-            if own != entry(goal / name) and (lost := written & {own, *document.data_files}):
-                raise WriteError(f"cannot write {min(lost)}: the input {own} needs it")
-        for place in written:
-            if not is_model_name(place) and _DATA_NAME.fullmatch(place.name) and (other := reader_of(place, written)):
-                raise WriteError(f"cannot write {place}: {other} needs it; fix that model in the same run")
-
-
-def require_folder(path: str | os.PathLike[str]) -> None:
-    if is_model_name(Path(path)) and not Path(path).is_dir():
-        raise UsageError(f"-o {path} names a model, but several models are written to a folder")
-    require_place(path, "-o", is_folder=True)
-
-
-def _other_files(source: Path, goal: Path, data: set[Path]) -> dict[str, Path]:
-    """All but the models and external data, whether or not a model still uses it."""
-    data = {path.resolve() for path in data}
-    return {
-        name: path
-        for name, path in files_of(source, goal).items()
-        if not is_model_name(path) and path.resolve() not in data and not _DATA_NAME.fullmatch(path.name)
-    }

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from .. import commands
-from ..files import load
+from ..files import Places, load
 from ..pipeline.options import Options, Progress
 from ..pipeline.results import Report, Result
 from .bundle import Bundle, R
 from .layout import Layout, Paths, find_models, pages_for
+from .output import require_output
 from .sharing import about, share_out
 
 
@@ -28,11 +29,19 @@ def fix_all(models: Paths, **options: Any) -> Bundle[Result]:
     return run_on(find_models(models), commands.run_fix, Options(**options))
 
 
-def run_on(layout: Layout, command: Callable[[Path, Options], R], options: Options) -> Bundle[R]:
+def run_on(
+    layout: Layout, command: Callable[[Path, Options], R], options: Options, output: str | None = None
+) -> Bundle[R]:
+    """`output` is the folder that the results will be saved to, if that is known."""
+    pages = {} if options.report is None else pages_for(options.report, layout.models)
+    places = Places(vars(options) | {"report": [*pages.values()]}, models=[*layout.models.values()])
+    for page in pages.values():
+        commands.page_at(page, [], options.progress, places)
+    if output is not None:
+        require_output(layout, output, places)
     options.progress("Reading the models")
     # All are read first, so that a damaged file or a misspelt name is known before any work is done.
     shares = share_out(options, {name: load(path).model for name, path in layout.models.items()})
-    pages = {} if options.report is None else pages_for(options.report, layout.models)
     results = {}
     for number, (name, path) in enumerate(layout.models.items(), start=1):
         told = _prefixed(options.progress, f"{name} ({number} of {len(shares)})")

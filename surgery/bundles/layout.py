@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import ModelError, UsageError
 from ..files.folders import files_in, is_model_name
-from ..files.model.sources import entry
+from ..files.links import entry
 from ..pipeline.options import listed
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

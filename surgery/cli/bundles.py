@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import commands
-from ..bundles.bundle import Bundle, R, require_folder
+from ..bundles.bundle import Bundle, R
 from ..bundles.command import run_on
 from ..bundles.layout import find_models
 from ..pipeline.options import Options
@@ -27,9 +27,8 @@ def check(terminal: Terminal, models: list[str], lists_all: bool, **options: Any
 def fix(
     terminal: Terminal, models: list[str], output: str, force: bool = False, **options: Any
 ) -> tuple[dict[str, Any], Lines]:
-    require_folder(output)
     with terminal.progress() as progress:
-        bundle = run_on(find_models(models, output), commands.run_fix, Options(**options, progress=progress))
+        bundle = run_on(find_models(models, output), commands.run_fix, Options(**options, progress=progress), output)
         written, carried = output if bundle.ok or force else None, []
         if written:
             progress("Writing")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from .. import commands
 from ..errors import SurgeryError, TrainingError
-from ..files import require_place
+from ..files import Places
 from ..pipeline.results import Product, state_path
 from . import summary
 from .terminal import Terminal
@@ -73,35 +73,42 @@ def _edit(terminal: Terminal, **options: Any) -> Answer:
     return _write(edit, of_edit, terminal, **options)
 
 
-def _merge(terminal: Terminal, traces: list[str], **options: Any) -> Answer:
+def _merge(terminal: Terminal, **options: Any) -> Answer:
     from ..merging import merge  # the other commands need not pay for the import
 
-    return _write(functools.partial(merge, *traces), summary.of_fix, terminal, **options)
+    return _write(lambda traces, **rest: merge(*traces, **rest), summary.of_fix, terminal, **options)
 
 
 def _train(terminal: Terminal, **options: Any) -> Answer:
-    from ..training import require_apart, train
+    from ..training import train
     from .training import Bar, of_training
 
-    require_apart(options.get("checkpoint"), {"-o": options["output"], "its data": f"{options['output']}.data"})
     options["checkpoint_on_interrupt"] = f"{options['output']}.checkpoint"
-    return _write(train, of_training, terminal, **options, on_step=Bar(terminal))
+    require = functools.partial(Places.require_model, keeps_size=True)
+    return _write(train, of_training, terminal, require=require, **options, on_step=Bar(terminal))
 
 
 def _grad(terminal: Terminal, **options: Any) -> Answer:
     from ..training import grad
     from .training import of_gradients
 
-    document, lines = _write(grad, of_gradients, terminal, **options)
+    def require(places: Places, output: str) -> None:
+        places.require_model(output)
+        if "optimizer" in options:
+            places.require_file(state_path(output))
+
+    document, lines = _write(grad, of_gradients, terminal, require=require, **options)
     has_state = document["written"] and "optimizer" in options
     return document | {"state": str(state_path(document["written"])) if has_state else None}, lines
 
 
 def _artifacts(terminal: Terminal, **options: Any) -> Answer:
-    from ..training import artifacts
+    from ..training import ARTIFACTS, artifacts
     from .training import of_artifacts
 
-    return _write(artifacts, of_artifacts, terminal, is_folder="from_checkpoint" not in options, **options)
+    if "from_checkpoint" not in options:
+        options["require"] = functools.partial(Places.require_folder, names=ARTIFACTS)
+    return _write(artifacts, of_artifacts, terminal, **options)
 
 
 def _write(
@@ -110,14 +117,10 @@ def _write(
     terminal: Terminal,
     output: str,
     force: bool = False,
-    is_folder: bool = False,
+    require: Callable[[Places, str], object] = Places.require_model,
     **options: Any,
 ) -> Answer:
-    require_place(output, "-o", is_folder)
-    if "report" in options:
-        from ..reporting import require_page
-
-        require_page(options["report"], [output])
+    require(Places(options), output)
     with terminal.progress() as progress:
         result = make(**options, progress=progress)
         written = output if result.ok or force else None

@@ -30,7 +30,7 @@ from ..engine import (
 )
 from ..errors import UsageError
 from ..facts import Facts
-from ..files import ModelLike, Sample, is_same_place, load, require_place
+from ..files import ModelLike, Places, Sample, load
 from ..graph import by_name, defined_in, label_of, nodes_of, origin_of
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options
@@ -57,6 +57,7 @@ class Debugger:
         if "report" in options:
             raise TypeError("debug() got an unexpected keyword argument 'report'")
         self._source, self._given = model, Options(**options)
+        self._places = Places(vars(self._given), model=model)
         self._facts: tuple[Job, int, Facts] | None = None
         with contextlib.ExitStack() as stack:
             self._runner = stack.enter_context(self._given.runner())
@@ -75,7 +76,7 @@ class Debugger:
 
     def _start(self, options: Options, skipped: frozenset[tuple[str, object]]) -> None:
         """From a fresh copy of the model, so that a failure leaves the debugger as it was."""
-        job = Job(load(self._source), options, self._runner, explains=True)
+        job = Job(load(self._source, self._places), options, self._runner, explains=True)
         numbers: dict[object, int] = {node: number for number, node in enumerate(nodes_of(job.engine.model))}
 
         def place(subject: Subject) -> object:
@@ -292,9 +293,7 @@ class Debugger:
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Comparison:
         """Verify the model as it is here, and write it. One that is not `ok` needs `force`."""
-        require_place(path, "the output")
-        if any(is_same_place(path, each) for each in (self._source, *self._options.rule_files)):
-            raise UsageError(f"{path} is being debugged; save to another file")
+        self._places.require_model(path, in_place=False)  # The steps may be taken again, from the model's file.
         verdict = self._verdict(self._examine(self.position, self._options.verify)[0], self.findings())
         with self._at():
             Product(**verdict, _document=self._job.document).save(path, force=force)
@@ -304,7 +303,7 @@ class Debugger:
         """Write a small model on which this step happens again, with samples from the whole model."""
         if not 1 <= number <= len(self.steps):
             raise UsageError(f"there is no step {number}: the run has {len(self.steps)}")
-        require_place(folder, "the extract", is_folder=True)
+        self._places.require_folder(folder)
         samples = self._samples(number - 1)
         with self._at(number - 1):
             step = self.steps[number - 1]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ..errors import UsageError
-from ..files import ModelLike, SampleSource, load, read_samples
+from ..files import ModelLike, Places, SampleSource, load, read_samples
 from ..pipeline.job import for_report
 from ..pipeline.options import Options, Progress, listed
 from ..runtime import TIME_LIMIT
@@ -50,12 +50,13 @@ def edit(
 
     Every name, in the samples too, is that of the model as it is given.
     """
-    options = Options.among(locals())
+    options, constants = Options.among(locals()), listed(constants)
     with options.runner() as runner:
         if verify:
             runner.warm_up()
         progress("Reading the model")
-        draft, donor = Draft(load(model)), None if weights is None else load(weights)
+        places = Places(vars(options), model=model, weights=weights, constants=constants)
+        draft, donor = Draft(load(model, places)), None if weights is None else load(weights, places)
         given = read_samples(options.samples, draft.document.model)
         signature = _signature(draft.document.model)
         progress("Editing")

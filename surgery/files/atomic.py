@@ -2,17 +2,24 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
+import stat
+import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import WriteError
+from ..errors import PlaceError, WriteError
+from .links import entries_to, entry
 from .model.layouts import Offsets, Piece, write_pieces
-from .model.sources import entry
 
+_STREAMS = re.compile(r"/dev(/fd)?|/proc/\d+(/task/\d+)?/fd")  # folders; /dev/stdout is a link into the last
+_FOLDER_ENDING = re.compile(r"/\.{0,2}\Z")
+
+PathLike = str | os.PathLike[str]
 Action = Callable[[], object]
 Writer = Callable[[Path, Path], Action | None]
 """Makes a draft, given its path and its place. What it returns is called once the draft has taken the place."""
@@ -28,14 +35,14 @@ class Pair(NamedTuple):
     write_data: Writer
 
 
-@contextlib.contextmanager
-def replacing(
+def replace_files(
     files: Mapping[Path, Writer], pairs: Sequence[Pair] = (), obsolete: Collection[Path] = (), any_name: bool = False
-) -> Iterator[None]:
-    """Drafts every file before the block. If that succeeds, they take their places in order, and `obsolete` ones go.
+) -> None:
+    """Drafts every file. If that succeeds, they take their places in order, and `obsolete` ones go.
 
     Two files cannot be replaced at once, so a pair is written twice: its model first goes in with the data under
     another name. With `any_name` it stays so if the second time fails, as on a disk without room for a third copy.
+    The caller holds the lock of each model.
     """
     interims = [(pair, _unused_name(pair.data, "data")) for pair in pairs]
     tolerated = (OSError,) if any_name else ()
@@ -48,7 +55,6 @@ def replacing(
             data = _drafted(drafts, [(pair.data, pair.write_data) for pair in pairs])
             second = data + _drafted(drafts, [(pair.model, pair.model_reading(pair.data.name)) for pair in pairs])
             second += [_removal(path) for path in (*(interim for _, interim in interims), *obsolete)]
-        yield
         _commit(deque(first), deque(second), tolerated)
 
 
@@ -107,33 +113,58 @@ def holding(data: bytes) -> Writer:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: PathLike, kind: type[WriteError] = WriteError) -> Iterator[None]:
     """Words the system's errors."""
     try:
         yield
     except OSError as error:
-        raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+        raise kind(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def place_of(path: Path) -> Path:
-    """The directory entry, if a file can go there."""
-    place = entry(path)
-    if place.is_dir():
-        raise WriteError(f"cannot write {path}: it is a folder; name a file")
-    if place.exists() and not place.is_file():
-        raise WriteError(f"cannot write {path}: it is not a regular file")
-    if not place.parent.is_dir():
-        raise WriteError(f"cannot write {path}: the folder {place.parent} does not exist")
+def place_of(path: PathLike, is_folder: bool = False) -> Path:
+    """The directory entry, if a file can go there; or the folder. It takes the text, as `Path` drops a last slash."""
+    text = os.fspath(path)
+    if not text or "\0" in text:
+        raise PlaceError(f"cannot write {text!r}: it is no path")
+    place = Path(os.path.realpath(text)) if is_folder else entry(Path(text))
+    faults = {
+        "it stands for a device or an open stream; name a file": any(
+            _STREAMS.fullmatch(each.parent.as_posix()) and not each.is_dir() for each in entries_to(Path(text))
+        ),
+        "it is a file; name a folder": is_folder and os.path.lexists(place) and not place.is_dir(),
+        "it is a folder; name a file": not is_folder and place.is_dir(),
+        "it names a folder; add the file's name": not is_folder and _FOLDER_ENDING.search(text.replace(os.sep, "/")),
+        "it is not a regular file": not is_folder and place.exists() and not place.is_file(),
+        f"the folder {place.parent} does not exist": not place.parent.is_dir(),
+    }
+    if fault := next((words for words, holds in faults.items() if holds), None):
+        raise PlaceError(f"cannot write {text}: {fault}")
     return place
 
 
-@contextlib.contextmanager
-def written_after(path: Path, data: bytes) -> Iterator[None]:
-    """Writes a file in full before the block, and puts it in its place only if the block succeeds."""
-    with writing(path), replacing({place_of(path): holding(data)}):
-        yield
+def require_writable(path: PathLike, place: Path) -> None:
+    """Makes a file in the nearest folder that exists, since permissions do not tell of all that can forbid it."""
+    folder = next(filter(os.path.lexists, place.parents))
+    trial = _unused_name(folder / place.name, "tmp")
+    try:
+        trial.touch(exist_ok=False)
+    except OSError as error:
+        raise PlaceError(f"cannot write {path}: no file can be made in {folder}: {error.strerror}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            trial.unlink()
+    if os.path.lexists(place) and not _may_replace(place):
+        raise PlaceError(f"cannot write {path}: the file that is there may not be replaced")
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    with written_after(path, data):
-        pass
+def _may_replace(place: Path) -> bool:
+    """A file's own permissions count only on Windows. Elsewhere it may be immutable, or in a folder like /tmp."""
+    if sys.platform == "win32" or os.geteuid() == 0:
+        return place.is_symlink() or os.access(place, os.W_OK)
+    folder = place.parent.stat()
+    return not folder.st_mode & stat.S_ISVTX or os.geteuid() in (folder.st_uid, place.lstat().st_uid)
+
+
+def write_whole(path: PathLike, data: bytes) -> None:
+    with writing(path):
+        replace_files({place_of(path): holding(data)})

@@ -29,10 +29,12 @@ def merge(
     """
     chosen = Options(**options)
     files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
-    model = files[0].model
+    model, samples = files[0].model, listed(samples)
+    for trace in files:
+        trace.document.places.add(vars(chosen), samples=samples, traces=traces)
     dimensions = dimensions_of(files, read_shapes(listed(shapes), model.graph))
     with declared_as(model.graph, freed_shapes(files[0], dimensions)):
-        given = read_samples(listed(samples), model)
+        given = read_samples(samples, model)
     with chosen.runner() as runner:
         job = Job(files, dimensions, given, runner, chosen)
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..engine import Finding, Severity, Step
 from ..errors import RejectedError
-from ..files import Document, write_folder, written_after
+from ..files import Document, write_folder
 from ..verify import Verdict
 from .target_checks.memcpy import Memcpy
 
@@ -89,9 +89,9 @@ class Product(Comparison):
         """Write the model in the layout that it came in. A result that is not `ok` needs `force`."""
         if not self.ok and not force:
             raise RejectedError(f"{path} was not written. {self._objections[0].message}")
-        self._write(Path(path))
+        self._write(path)
 
-    def _write(self, path: Path) -> None:
+    def _write(self, path: str | os.PathLike[str]) -> None:
         self._document.save(path)
 
 
@@ -171,12 +171,11 @@ class Gradients(Trainable):
     """With an optimizer, the first value of each input `NAME` that the step renews as `NAME.next`."""
     _encode_state: Callable[[dict[str, Any]], bytes] = field(repr=False)
 
-    def _write(self, path: Path) -> None:
+    def _write(self, path: str | os.PathLike[str]) -> None:
         """The state goes beside the model, in a file that ends in `.state.safetensors`."""
-        if self.state is None:
-            return super()._write(path)
-        with written_after(state_path(path), self._encode_state(self.state)):
-            super()._write(path)
+        self._document.places.require_model(path)  # before a name is made from it
+        beside = {} if self.state is None else {state_path(path): self._encode_state(self.state)}
+        self._document.save(path, beside=beside)
 
 
 @dataclass(kw_only=True)
@@ -190,10 +189,10 @@ class Artifacts(Trainable):
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"inputs": self.inputs, "files": list(self.files)}
 
-    def _write(self, path: Path) -> None:
+    def _write(self, path: str | os.PathLike[str]) -> None:
         if not self.files:
             raise RejectedError(f"there are no artifacts to write. {self._objections[0].message}")
-        write_folder(path, self.files)
+        write_folder(path, self.files, self._document.places)
 
 
 @dataclass(kw_only=True)

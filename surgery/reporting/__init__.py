@@ -1,3 +1,3 @@
 """The page behind `--report`. Import it only when one is asked for."""
 
-from .page import Page, require_page
+from .page import Page

@@ -1,4 +1,4 @@
-"""What goes on the page of each command, and where the page may go."""
+"""What goes on the page of each command."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..engine import Engine, Finding, Severity
 from ..errors import UsageError, WriteError
-from ..files import is_same_place, require_place, write_whole
+from ..files import Places, write_whole
 from ..pipeline.job import Job, operators_of
 from ..pipeline.options import Progress
 from ..pipeline.results import Comparison, Report, Result, Training
@@ -30,36 +30,18 @@ PathLike = str | os.PathLike[str]
 Data = dict[str, Any]
 
 
-def require_page(path: PathLike, spared: Iterable[object]) -> None:
-    """Refuse a bad place for a page, or one that is among the paths in `spared`."""
-    page = Path(path)
-    for other in spared:
-        if is_same_place(page, other):
-            raise UsageError(f"--report {path} would overwrite {other}; name another file")
-    if page.suffix.lower() not in (".html", ".htm"):  # which also keeps it off samples, checkpoints and rule files
-        raise UsageError(f"--report {path} must end in .html")
-    try:
-        require_place(page, "--report")
-    except OSError as error:
-        raise UsageError(f"--report {path}: {error.strerror}") from error
-    if not os.access(page.parent, os.W_OK):
-        raise UsageError(f"--report {path} is in a folder that cannot be written to")
-
-
 class Page:
     """Make it before the work, and give it the result while the runner is still open."""
 
-    def __init__(self, path: PathLike, models: Iterable[object], progress: Progress) -> None:
+    def __init__(self, path: PathLike, models: Iterable[object], progress: Progress, places: Places) -> None:
         given = [model for model in models if model is not None]
-        require_page(path, given)
+        places.require_file(path, "--report")
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"--report {path} must end in .html")
         self._path, self._progress = Path(path), progress
         self._names = [
             Path(model).name if isinstance(model, str | os.PathLike) else "a model in memory" for model in given
         ]
-
-    def spare(self, paths: Iterable[object]) -> None:
-        """Further files, such as a model's data, which are known only once it is read."""
-        require_page(self._path, paths)
 
     def of_check(self, report: Report, job: Job) -> None:
         self._write("check", report, self._rewrites(job, ("now", "after fix")))

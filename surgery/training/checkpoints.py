@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import safetensors.numpy
 
 from ..errors import UsageError
-from ..files import is_same_place, write_whole
+from ..files import write_whole
 
 VERSION = 1
 _KEY = "surgery.checkpoint"
@@ -25,13 +24,6 @@ class Progress:
     """What a run must keep to resume exactly."""
     losses: list[float] = field(default_factory=list)
     validation_losses: list[tuple[int, float]] = field(default_factory=list)
-
-
-def require_apart(checkpoint: str | os.PathLike[str] | None, others: Mapping[str, Any]) -> None:
-    """`others` are the run's further files, of which a checkpoint must overwrite none."""
-    for role, other in others.items():
-        if checkpoint and is_same_place(checkpoint, other):
-            raise UsageError(f"--checkpoint and {role} both name {checkpoint}; give the checkpoint a file of its own")
 
 
 def write_checkpoint(path: Path, state: Mapping[str, Any], progress: Progress) -> None:

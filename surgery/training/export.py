@@ -14,7 +14,7 @@ import numpy as np
 
 from ..autodiff.graph_builder import GraphBuilder
 from ..errors import TrainingError, UsageError
-from ..files import ModelLike, load
+from ..files import ModelLike, Places, load
 from ..pipeline import options
 from ..pipeline.job import for_report
 from ..pipeline.options import listed
@@ -60,7 +60,7 @@ def grad(
     method = Optimizer(**optimizer) if optimizer else None
     with Runner(libraries=listed(ops_libraries)) as runner:
         progress("Differentiating")
-        document, choice = load(model), LossChoice(loss, prediction, ignore_label, class_axis)
+        document, choice = load(model, Places(locals())), LossChoice(loss, prediction, ignore_label, class_axis)
         objective = build_objective(document.model, runner, choice, listed(train), listed(freeze))
         weights = differentiate(objective, builder := objective.builder.fork())
         verification = Verification()

@@ -14,12 +14,11 @@ from typing import Any
 from ..commands import page_at
 from ..engine import Finding, Severity
 from ..errors import TrainingError, UsageError
-from ..files import ModelLike, require_place
+from ..files import ModelLike, Places
 from ..pipeline.job import for_report
 from ..pipeline.options import Progress
 from ..pipeline.results import Trained, Training
 from ..words import some
-from .checkpoints import require_apart
 from .data import Batch, Batches, Data
 from .objective import TRAINING
 from .program import trained_of
@@ -66,15 +65,14 @@ def train(
     Validation and checkpoints come after each epoch and at the end. Ctrl-C ends the run early, with the work so far.
     """
     _require_sense(data, steps, epochs, checkpoint, checkpoint_every)
-    page = page_at(report, [model], progress)
-    require_apart(checkpoint, {"the model": model, "--data": data, "--validation": validation})
+    places = Places(locals(), **options)
+    page = page_at(report, [model], progress, places)
+    if (saved_to := checkpoint if checkpoint is not None else checkpoint_on_interrupt) is not None:
+        places.claim_checkpoint(saved_to)
     if options.get("decay", "none") != "none":
         options["steps"] = 0  # until the data tells
     with Trainer(model, progress=progress, **options) as trainer:
-        for path in trainer._document.paths:
-            require_apart(checkpoint, {"the model's external data": path})
-        if page:
-            page.spare([*trainer._document.paths, checkpoint, checkpoint_on_interrupt, resume])
+        trainer._document.places.adopt(places)
         run = _Run(trainer, checkpoint, on_step)
         progress("Reading the data")
         if data is not None:
@@ -109,8 +107,6 @@ def _require_sense(
     }
     if complaint := next((text for text, holds in complaints.items() if not holds), None):
         raise UsageError(complaint)
-    if checkpoint is not None:
-        require_place(checkpoint, "--checkpoint")
 
 
 class _Run:

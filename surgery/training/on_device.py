@@ -15,7 +15,7 @@ import numpy as np
 from ..engine import Finding, Severity, running_statistics
 from ..errors import TrainingError, UsageError
 from ..facts import Facts
-from ..files import Document, ModelLike, Sample, load, read_samples
+from ..files import Document, ModelLike, Places, Sample, load, read_samples
 from ..parameters import Parameter, recover
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options, Progress, listed
@@ -35,7 +35,7 @@ from .weights import store
 
 logger = logging.getLogger(__name__)
 
-_FILES = ("training_model.onnx", "eval_model.onnx", "optimizer_model.onnx", "checkpoint")
+ARTIFACTS = ("training_model.onnx", "eval_model.onnx", "optimizer_model.onnx", "checkpoint")
 _SECONDS = 3600
 Settings = tuple[str, dict[str, float]]
 
@@ -66,7 +66,7 @@ def artifacts(
     if from_checkpoint is not None and (loss is not None or listed(train) or listed(freeze)):
         raise UsageError("--from-checkpoint takes every tensor of the checkpoint, and needs no loss and no globs")
     progress("Reading the model")
-    document = load(model)
+    document = load(model, Places(locals()))
     with Runner(libraries=listed(ops_libraries)) as runner:
         if from_checkpoint is not None:
             with _session(training_python) as worker:
@@ -89,7 +89,7 @@ def artifacts(
             with tempfile.TemporaryDirectory(prefix="surgery-") as folder, _session(training_python) as worker:
                 _generate(folder, graph, objective.parameters, settings, runner, worker)
                 inputs = _take_step(folder, batch, evaluated, worker, verification) or inputs
-                files = {name: Path(folder, name).read_bytes() for name in _FILES}
+                files = {name: Path(folder, name).read_bytes() for name in ARTIFACTS}
     return Artifacts(
         findings=for_report(dict.fromkeys(verification.findings)),
         verdict=verification.verdict,

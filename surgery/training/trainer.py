@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
-from ..files import Document, ModelLike, load
+from ..files import Document, ModelLike, Places, load
 from ..pipeline import options
 from ..pipeline.job import for_report
 from ..pipeline.options import listed
@@ -78,7 +78,7 @@ class Trainer:
             self._session = Session(self._runner, device, threads)
             stack.callback(self._session.close)
             progress("Reading the model")
-            self._document = load(model)
+            self._document = load(model, Places(locals()))
             progress("Differentiating")
             globs = listed(train), listed(freeze)
             self._program = _program(self._document, self._runner, choice, method, globs, initialize)
@@ -167,11 +167,13 @@ class Trainer:
         return self._document
 
     def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        self._document.places.claim_checkpoint(path)
         write_checkpoint(Path(path), {name: self._session.get(name) for name in self._program.state}, self._progress)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Go on from a checkpoint, or from the state of a step that `grad` wrote. The settings stay this trainer's."""
         self._resume(Path(path))
+        self._document.places.add(resume=path)
 
     def _resume(self, path: Path) -> list[str]:
         """Returns the settings that differ from the checkpoint's."""

@@ -194,7 +194,8 @@ def test_data_that_another_model_reads_is_not_replaced(command):
     with Path("pair/a.onnx.data").open("ab") as data:
         data.write(b"not in the fixed model")
     before = Path("pair/a.onnx.data").read_bytes()
-    assert command("fix pair/a.onnx pair/b.onnx -o pair")[0] == 2
+    assert command("fix pair/a.onnx pair/b.onnx -o pair")[0] == 0
+    assert Path("pair/a.onnx.1.data").exists()
     assert command("fix pair/a.onnx -o pair/a.onnx")[0] == 0
     assert Path("pair/a.onnx.data").read_bytes() == before
     assert run(onnx.load("pair/a.onnx"), {"x": ONES})[0].max() == 2

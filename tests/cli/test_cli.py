@@ -157,7 +157,7 @@ def make_bad_inputs():
         ("m.onnx --forbid Relu,gelu", "Did you mean Gelu"),
         ("m.onnx --target tpu", "no target 'tpu'"),
         ("m.onnx --rtol -1", "rtol"),
-        ("m.onnx -o nowhere/out.onnx", "folder that exists"),
+        ("m.onnx -o nowhere/out.onnx", "nowhere does not exist"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(surgery, arguments, words):

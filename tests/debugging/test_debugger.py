@@ -155,7 +155,7 @@ def test_a_wrong_step_is_kept_shown_and_never_saved():
         debugger.skip()
         debugger.resume()
         assert debugger.save("out.onnx").verdict == "passed"
-        with pytest.raises(surgery.UsageError, match="being debugged"):
+        with pytest.raises(surgery.UsageError, match="would overwrite"):
             debugger.save("m.onnx")
     assert run(onnx.load("out.onnx"), {"x": X})[0].tolist() == [[-4, 0], [0, -12]]
 
@@ -267,7 +267,7 @@ def test_why_quotes_the_file_as_it_was_run():
         with pytest.raises(surgery.UsageError, match="SystemExit"):
             debugger.reload()
         assert "the rank is another" in debugger.why("mine")[0].source[0].code
-        with pytest.raises(surgery.UsageError, match="being debugged"):
+        with pytest.raises(surgery.UsageError, match="would overwrite"):
             debugger.save("mine.py")
 
 

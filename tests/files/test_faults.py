@@ -126,7 +126,7 @@ def test_a_checkpoint_never_replaces_weights(external, capsys):
     for checkpoint in (f"{external}.data", f"{external}.out.data"):
         options = ["--loss", "mse", "--data", data, "--checkpoint", checkpoint, "-o", f"{external}.out"]
         assert main(["train", *map(str, [external, *options])]) == 2
-        assert "both name" in capsys.readouterr().err
+        assert "would overwrite" in capsys.readouterr().err
 
 
 def command_with(setup, *arguments, folder):

@@ -29,8 +29,8 @@ def files_in(folder):
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
-        ("check missing.onnx --report nowhere/page.html", "in a folder that exists"),
-        ("check missing.onnx --report folder.html", "must name a file"),
+        ("check missing.onnx --report nowhere/page.html", "nowhere does not exist"),
+        ("check missing.onnx --report folder.html", "it is a folder"),
         (f"check missing.onnx --report {'long' * 99}.html", "too long"),
         ("compare missing.onnx --report samples.npz", "must end in .html"),
         ("check model.onnx --report ./model.onnx", "would overwrite model.onnx"),
@@ -39,7 +39,10 @@ def files_in(folder):
         ("check model.onnx --report weights.html", "would overwrite"),
         ("fix model.onnx -o out.html --report out.html", "would overwrite out.html"),
         ("train missing.onnx -o out.html --steps 0 --report out.html", "would overwrite out.html"),
-        ("train model.onnx -o out.onnx --loss mse --steps 0 --checkpoint c.html --report c.html", "overwrite c.html"),
+        (
+            "train model.onnx -o out.onnx --loss mse --steps 0 --checkpoint c.html --report c.html",
+            "would overwrite c.html",
+        ),
     ],
     ids=lambda words: words[:60],
 )

@@ -233,7 +233,7 @@ def test_the_command(command, capsys, tmp_path):
 @pytest.mark.parametrize("name", ["model.onnx", "data.npz", "out.onnx", "Model.onnx"])
 def test_a_checkpoint_overwrites_no_other_file_of_the_run(name, command, capsys, tmp_path):
     assert main([*command, "--checkpoint", f"{tmp_path}/./{name}"]) == 2
-    assert "both name" in capsys.readouterr().err
+    assert "would overwrite" in capsys.readouterr().err
 
 
 def test_ctrl_c_keeps_the_work(command, tmp_path):

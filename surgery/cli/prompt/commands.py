@@ -13,6 +13,7 @@ from typing import Any, Self
 from ...debugging import Debugger
 from ...engine import StepView
 from ...errors import UsageError
+from ...files import Places
 from ...pipeline.results import Comparison
 from ...words import counted, some
 from .. import summary
@@ -29,6 +30,8 @@ class Commands:
     def __init__(self, terminal: Terminal, output: str | None = None, force: bool = False, **options: Any) -> None:
         self._terminal, self._output, self._force = terminal, output, force
         self.status, self.is_done = 0, False
+        if output is not None:
+            Places(options).require_model(output, in_place=False)
         with self.working():
             self._debugger = Debugger(**options, progress=lambda message: self._say(message))
 

@@ -1,7 +1,6 @@
 """A loaded model, together with what is needed to give it back the way it came."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from ...graph.protos import walk
+from ..atomic import PathLike, writing
+from ..places import Places
 from . import shims
 from .kinds import Kind, ModelLike, copy_ir, kind_of
 from .save import save
@@ -21,24 +22,22 @@ _GRADIENT_NAMES = ("xs", "zs", "y")
 class Document:
     """`model` is a private copy, to edit in place. `pinned` names the values that must keep their names."""
 
-    def __init__(self, model: ir.Model, kind: Kind, sources: Sources) -> None:
+    def __init__(self, model: ir.Model, kind: Kind, sources: Sources, places: Places) -> None:
         self.model = model
         _shield_losses(model.graph)
         self.pinned = _pinned(model.graph)
         self.trained: list[str] | None = None
         """The initializers to train, once they have been recovered."""
+        self.places = places
+        """The files of the command that works on it, which saving spares."""
         self._kind = kind
         self._sources = sources
 
     def adopt(self, other: "Document") -> None:
         """Lets this model hold tensors of another: saving then spares that one's files as it spares its own."""
         self._sources.files += [file for file in other._sources.files if file not in self._sources.files]
-        self._sources.adopted += [other._sources, *other._sources.adopted]
-
-    @property
-    def paths(self) -> list[Path]:
-        """The files that the model and its weights lie in."""
-        return [file.path for file in self._sources.files]
+        self._sources.borrows_data |= bool(other._sources.data) or other._sources.borrows_data
+        self.places.adopt(other.places)
 
     @property
     def data_files(self) -> set[Path]:
@@ -58,7 +57,7 @@ class Document:
             proto.graph.MergeFrom(graph)
             del proto.training_info[:]
 
-        return Document(copy_ir(self.model, Sources(), join), self._kind, self._sources)
+        return Document(copy_ir(self.model, Sources(), join), self._kind, self._sources, self.places)
 
     def with_model(self, model: ir.Model) -> "Document":
         """A model that was made from this one, to be exported and saved in the same way."""
@@ -68,27 +67,39 @@ class Document:
         names = {*graph.initializers, *used}
         annotations = self.model.graph.meta[shims.ANNOTATIONS]
         graph.meta.setdefault(shims.ANNOTATIONS, [each for each in annotations if _annotated(each) <= names])
-        return Document(model, self._kind, self._sources)
+        return Document(model, self._kind, self._sources, self.places)
 
     def export(self) -> Any:
         """The current model, of the kind that was loaded; for a path, a self-contained ModelProto."""
         return self._kind.export(self.model)
 
-    def save(self, path: str | os.PathLike[str], data_name: str | None = None, is_staged: bool = False) -> None:
+    def save(
+        self,
+        path: PathLike,
+        data_name: str | None = None,
+        is_staged: bool = False,
+        beside: Mapping[Path, bytes] | None = None,
+    ) -> None:
         """Writes the current model atomically, in the layout of the source. `path` may be the source.
 
-        A file that `is_staged` will later take the place of another.
+        A file that `is_staged` will later take the place of another. Those `beside` it are written with it.
         """
-        save(self.model, Path(path), self._sources, data_name, is_staged)
+        target = self.places.require_model(path)
+        others = {self.places.require_file(other): contents for other, contents in (beside or {}).items()}
+        with writing(path):
+            save(self.model, target, self._sources, self.places, others, data_name, is_staged)
 
 
-def load(source: ModelLike) -> Document:
-    """Reads a model, leaving its weights where they are. `source` is never changed."""
+def load(source: ModelLike, places: Places | None = None) -> Document:
+    """Reads a model, leaving its weights where they are. `source` is never changed.
+
+    `places` are those of the command, `source` among them.
+    """
     kind, sources = kind_of(source), Sources()
     model = kind.read(source, sources)
     if model.ir_version < shims.OVERRIDABLE_SINCE:
         _unlist_initializers(model.graph)
-    return Document(model, kind, sources)
+    return Document(model, kind, sources, places or Places(model=source))
 
 
 def _unlist_initializers(graph: ir.Graph) -> None:

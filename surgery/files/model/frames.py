@@ -1,5 +1,6 @@
 """Walks protobuf frames to find the large tensor payloads of a model without reading them."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sized
 from typing import BinaryIO, NamedTuple
 
@@ -15,11 +16,13 @@ _FIXED_WIDTHS = {1: 8, 5: 4, _GROUP_START: 0, _GROUP_END: 0}
 _SHORT, _LONG = 5, 10  # the most bytes of a tag or a length, and of a value
 _DATA_FIELDS = {FLOAT_DATA, 5, 6, 7, RAW_DATA, DOUBLE_DATA, 11}
 _TENSOR = 5  # of an attribute
+_GRAPH, _MOST_BEFORE_GRAPH = 7, 256
+_MODEL_OPENINGS = {bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"}  # the tags of a model's fields
 _MAX_DEPTH = 100  # protobuf's own limit
 
 # For each message, the numbers of the fields through which it can hold a weight.
 _CHILDREN = {
-    "model": {7: "graph", 25: "function"},
+    "model": {_GRAPH: "graph", 25: "function"},
     "function": {7: "node"},
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
@@ -59,6 +62,18 @@ def header(field: int, length: int) -> bytes:
 def replace_payloads(file: BinaryIO, size: int, replace: Replace) -> list[Sized]:
     """The pieces of an encoded model, with each large tensor swapped for what `replace` gives, if not None."""
     return _Walker(file, size, replace).message("model", 0, size, depth=0)
+
+
+def has_graph(file: BinaryIO, size: int) -> bool:
+    """Whether a file begins as a model does. It looks at a few fields only, as the file may be anything."""
+    file.seek(0)
+    if file.read(1) not in _MODEL_OPENINGS:
+        return False
+    try:
+        fields = itertools.islice(_Walker(file, size, lambda _: None)._frames(0, size), _MOST_BEFORE_GRAPH)
+        return any(frame.field == _GRAPH and frame.end > frame.body for frame in fields)
+    except DecodeError:
+        return False
 
 
 class _Walker:

@@ -49,6 +49,8 @@ def _read_path(source: str | os.PathLike[str], sources: Sources) -> ir.Model:
         return decode(proto, lambda tensor: sources.resolve(tensor, path.parent))
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
+    finally:
+        sources.files[0].check()  # If another has saved there meanwhile, the data that was found is not this model's.
 
 
 def _read_proto(proto: onnx.ModelProto) -> ir.Model:

@@ -1,8 +1,7 @@
 """Reads a model file, and finds its external data, leaving the weights where they lie."""
 
-import contextlib
 import secrets
-from collections.abc import Collection, Sized
+from collections.abc import Sized
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +11,7 @@ from onnx import TensorProto
 
 from ...errors import ModelError
 from .. import sniff
+from ..links import entry
 from ..tensors import DataFile, FileTensor
 from . import frames, protos
 
@@ -23,11 +23,6 @@ _PACKED_LIKE_RAW = {
 _STORE_MARK = ".huggingface-shared-blobs"
 
 
-def entry(path: Path) -> Path:
-    """The one spelling of a directory entry: links are followed up to it, but not through it."""
-    return path.parent.resolve() / path.name
-
-
 class Sources:
     """The files that one model's weights lie in."""
 
@@ -35,7 +30,7 @@ class Sources:
         self.model: Path | None = None
         self.files: list[DataFile] = []  # every file that a tensor may read from
         self.data: dict[Path, DataFile] = {}  # the external data, by directory entry
-        self.adopted: list[Sources] = []  # those of other inputs, which lent tensors
+        self.borrows_data = False  # whether another input, which lent tensors, has external data
         self._own_location = secrets.token_hex(16)  # No file can name the model file this way by itself.
         self._found: dict[tuple[Path, str], DataFile] = {}
 
@@ -108,17 +103,6 @@ class Sources:
         if self.model is None or not self.model.is_symlink() or not path.is_symlink():
             return False
         return entry(path).is_relative_to(folder) and _is_blob(path.resolve(), _link_folder(self.model))
-
-
-def reader_of(data: Path, besides: Collection[Path]) -> Path | None:
-    """A model beside this data file that has weights in it, other than those named."""
-    others = (path for path in data.parent.glob("*.onnx") if entry(path) not in besides) if data.exists() else ()
-    for path in sorted(others):
-        with contextlib.suppress(ModelError):
-            tensors = protos.external_tensors(Sources().read(path))
-            if any(path.parent / protos.Reference.of(tensor).location == data for tensor in tensors):
-                return path
-    return None
 
 
 def _is_blob(file: Path, blobs: Path) -> bool:

@@ -40,6 +40,16 @@ def sample_paths(path: Path) -> list[Path]:
         return [each for child in _samples_in(path) for each in sample_paths(child)]
 
 
+def sample_files(path: Path) -> list[Path]:
+    """Every file that the samples are read from."""
+    files = []
+    for each in sample_paths(path):
+        with _reading(each):
+            is_set = each.is_dir()
+            files += [*_numbered(each, "input").values(), *_numbered(each, "output").values()] if is_set else [each]
+    return files
+
+
 def read_array(path: Path, name: str) -> Any:
     """The array in an .npy file; of an .npz file, the only one or the one of this name."""
     with _reading(path):
