@@ -107,7 +107,7 @@ def _exchange(new: Path, folder: Path, obsolete: Collection[Path], places: Place
 
 def require_unread(place: Path, new: Path, readers: Readers, replaced: Collection[Path]) -> None:
     """For a file that is no model's own data, and so cannot get another name."""
-    if (model := readers.of(place, replaced)) and not filecmp.cmp(place, new, shallow=False):
+    if place.exists() and (model := readers.of(place, replaced)) and not filecmp.cmp(place, new, shallow=False):
         raise PlaceError(f"cannot write {place}: that would overwrite the weights of {model}")
 
 

@@ -113,7 +113,7 @@ class Places:
             place, readers = place_of(path), self.readers()
             self._require_spared(path, place, roles, readers)
             require_writable(path, place)
-            if not is_model(place) and (model := readers.of(place)):
+            if place.exists() and not is_model(place) and (model := readers.of(place)):
                 raise PlaceError(f"cannot write {path}: that would overwrite the weights of {model}")
         return place
 

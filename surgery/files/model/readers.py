@@ -27,16 +27,15 @@ class Readers:
     def __init__(self, known: Iterable[Path] = ()) -> None:
         """The `known` models count wherever they lie."""
         self._known = list(known)
-        self._around: dict[Path, list[Path]] = {}
+        self._around = functools.cache(lambda folder: list(_files_around(folder)))
         self.data_of = functools.cache(data_of)
 
     def of(self, data: Path, replaced: Collection[Path] = ()) -> Path | None:
-        """A model that reads this directory entry, other than the `replaced` ones and links to them."""
-        if not data.exists():
-            return None
-        if data.parent not in self._around:
-            self._around[data.parent] = list(_files_around(data.parent))
-        for model in (*self._known, *self._around[data.parent]):
+        """A model that reads this directory entry, other than the `replaced` ones and links to them.
+
+        One that lacks its data counts too, if it lies beside the entry: it would take the new file for its own.
+        """
+        for model in (*self._known, *(self._around if data.exists() else _files_in)(data.parent)):
             with contextlib.suppress(OSError):
                 reads = any(leads_through(path, data) for path in self.data_of(model))
                 if reads and not any(leads_through(model, place) for place in replaced):
@@ -95,7 +94,7 @@ def _files_around(folder: Path) -> Iterator[Path]:
     Older releases also follow `..` and links. For their sake the folders below and beside are searched, nearest first.
     """
     for above in (folder, *folder.parents):
-        yield from (Path(each) for each in _listed(above) if not each.is_dir(follow_symlinks=False))
+        yield from _files_in(above)
     tops = [folder, folder.parent] if folder.parent.name else [folder]  # The root holds the system's own folders.
     waiting, left = deque(path for top in tops for path in _folders(_listed(top)) if path != folder), _MOST_NEARBY
     while waiting and left > 0:
@@ -104,6 +103,10 @@ def _files_around(folder: Path) -> Iterator[Path]:
         yield from (Path(each) for each in entries if not each.is_dir(follow_symlinks=False))
         waiting += _folders(entries)
         left -= len(entries) + 1
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [Path(each) for each in _listed(folder) if not each.is_dir(follow_symlinks=False)]
 
 
 def _listed(folder: Path, most: int | None = None) -> list[os.DirEntry[str]]:
