@@ -2,5 +2,6 @@
 
 ORDER = """
     trailing-absent-input stale-shape attribute-type shared-dimension-name duplicate-name shadowed-name
-    outer-value-returned missing-import unloadable-import ir-version returned-twice topk-count
+    outer-value-returned missing-import unloadable-import ir-version output-count returned-twice operand-rank
+    concat-ranks scale-rank layer-rank topk-count empty-reshape empty-batch empty-choice
 """

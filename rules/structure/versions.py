@@ -11,7 +11,11 @@ from ..lowering.opsets.signatures import fits
 
 _OLDEST_IR = 3  # the first with opset imports
 _FUNCTIONS_SINCE_IR = 8
-_ONLY_VERSIONS = dict.fromkeys(("ai.onnx.preview", "ai.onnx.preview.training", "ai.onnx.training", "com.microsoft"), 1)
+_RUNTIME_DOMAINS = ("com.microsoft", "com.microsoft.experimental", "com.microsoft.nchwc")
+_ONLY_VERSIONS = dict.fromkeys(
+    ("ai.onnx.preview", "ai.onnx.preview.training", "ai.onnx.training", *_RUNTIME_DOMAINS), 1
+)
+_PLAUSIBLE_VERSIONS = range(1, 100)
 
 
 def _roots(model: ir.Model) -> list[ir.Graph]:
@@ -72,21 +76,28 @@ def _require_one_meaning(nodes: list[ir.Node], versions: list[int], op: Builder)
 
 @rule("unloadable-import", root=MODEL, effect=EXACT, severity=ERROR)
 def unloadable_import(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
-    """The model imports a version of ai.onnx.ml, or of another of ONNX's side domains, that the runtime does not load.
+    """The model imports a version of a domain, such as ai.onnx.ml or com.microsoft, that the runtime does not load.
 
-    An unused import is dropped. Otherwise the version is lowered, if the nodes are the same in both.
+    An unused import is dropped. Otherwise the version is lowered, if the nodes are the same in both. A version that
+    cannot be meant, such as 0 or 1000, is replaced as a missing one would be.
     """
-    for domain, version in list(model.opset_imports.items()):
-        newest = op.target.kernels.newest_opsets.get(domain) or _ONLY_VERSIONS.get(domain, version)
-        if not domain or version <= newest:
+    imports = dict.fromkeys(each for root in _roots(model) for each in root.opset_imports.items())
+    for domain, version in imports:
+        newest = _ONLY_VERSIONS.get(domain) or op.target.kernels.newest_opsets.get(domain)
+        is_meant = version in _PLAUSIBLE_VERSIONS and domain not in _RUNTIME_DOMAINS
+        if newest is None or 0 < version <= newest or (is_meant and not domain):
             continue
-        op.found(f"The model imports version {version} of {domain}, and the runtime stops at {newest}.")
+        op.found(f"The model imports version {version} of {domain or 'ai.onnx'}, and the runtime has 1 to {newest}.")
         nodes = [node for node in nodes_of(model) if node.domain == domain]
-        for node in nodes:
+        for node in nodes if is_meant else ():
             old = revision_of(node.op_type, newest, domain)
             if old is None or old is not revision_of(node.op_type, version, domain) or not fits(node, old):
                 raise Refusal(f"version {newest} has no such {node.op_type}")
-        op.set_opset(domain, newest if nodes else None)
+        others = {each for name, each in imports if name == domain and 0 < each <= newest}
+        if not is_meant and newest > 1:
+            require(len(others) < 2, "its functions declare different versions")
+            newest = others.pop() if others else _fitting_version(model, domain, op)
+        op.set_opset(domain, newest if nodes or not domain else None)
         yield model
 
 

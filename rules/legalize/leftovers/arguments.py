@@ -95,6 +95,7 @@ def _argument(parameter: Parameter, given: Argument, op: Builder) -> Argument:
     except Refusal:
         raise Refusal(f"its argument {parameter.name} is not a constant") from None
     types = _PYTHON_TYPES[parameter.kind]
+    value = [value] if parameter.kind is Kind.LIST and isinstance(value, int | float) else value
     require(isinstance(value, types), f"its argument {parameter.name} is no {parameter.kind}")
     return types[0](value)
 

@@ -2,9 +2,22 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+import onnx
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, ERROR, ROUNDING, Builder, Cause, is_used, require, revision_of, rule
+from surgery.rulekit import (
+    ANY,
+    ERROR,
+    ROUNDING,
+    WARNING,
+    Builder,
+    Cause,
+    is_used,
+    operator_of,
+    require,
+    revision_of,
+    rule,
+)
 
 from ..faults import illegal, objection
 from .arguments import SETTINGS, bind, setting
@@ -18,6 +31,8 @@ _ATEN_LABELS = ("operator", "overload_name")
 _OVERLOADS = ("", "default", "Tensor", "Scalar", "int", "padding_idx", "ScalarOpt_dim")
 _TENSORFLOW_DOMAIN = "ai.onnx.converters.tensorflow"
 _TENSORFLOW_LABELS = ("T", "_class", "_output_shapes")
+_PLUGIN_DOMAINS = ("mmcv", "mmdeploy", "torchvision", "trt", "trt.plugins")
+_PLUGIN_LABELS = ("plugin_namespace", "plugin_version")
 
 
 @rule("aten-operator", root=ANY, effect=ROUNDING, severity=ERROR, screen=objection)
@@ -75,6 +90,29 @@ def retired_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
     entry = require(RETIRED.get(node.op_type), "it is not a known retired operator")
     op.found(f"The experimental operator {node.op_type} was removed from ONNX.")
     return _replace(node, op, *entry)
+
+
+@rule("plugin-operator", root=ANY, effect=ROUNDING, severity=WARNING, screen=objection)
+def plugin_operator(node: ir.Node, op: Builder) -> list[ir.Value]:
+    """This operator of mmdeploy, mmcv, torchvision or a TensorRT plugin runs only with that toolbox's library.
+
+    Standard operators take its place, such as GridSample, DeformConv, RoiAlign and NonMaxSuppression. With
+    `--ops-library`, one in the toolbox's own domain stays. To keep it for TensorRT, skip this rule.
+    """
+    require(node.domain.lower() in _PLUGIN_DOMAINS or _poses_as_standard(node, op), "it is of no known toolbox")
+    illegal(node, op, Cause.CUSTOM, Cause.UNKNOWN)
+    if operator_of(node) == "mmdeploy::Mark":  # its attributes are the user's own labels
+        return [op.Identity(node.inputs[0])]
+    from ._replacements.plugins import PLUGINS
+
+    # A standard name in the standard domain is only too new for the opset.
+    entry = require(
+        PLUGINS.get(node.op_type) if node.domain or not onnx.defs.has(node.op_type) else None,
+        "it is not a known plugin",
+    )
+    require(node.domain or node.op_type not in ("LayerNorm", "nms", "roi_align"), "many converters use this name")
+    op.found(f"{operator_of(node)} is a toolbox's own operator, which runs only with its library.")
+    return _replace(node, op, *entry, _PLUGIN_LABELS)
 
 
 def _poses_as_standard(node: ir.Node, op: Builder) -> bool:

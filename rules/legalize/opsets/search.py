@@ -30,7 +30,7 @@ from ..faults import objection
 
 Faults = dict[ir.Node, Objection]
 # Opsets that have the operators with which most replacements are written.
-_RICHER_OPSETS = (13, 18)
+_RICHER_OPSETS = (13, 18, 19, 20)
 _UNEVEN_BRANCHES_OPSET = 11
 
 
@@ -55,9 +55,10 @@ def older_revision(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 def newer_operators(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """A node can only be replaced with operators that this old opset lacks.
 
-    Unless --opset is given, the model is raised to opset 13 or 18, where other rules replace the node.
+    Unless --opset is given, the model is raised to the first of opsets 13, 18, 19 and 20 where other rules replace
+    the node.
     """
-    faults = _faults(op)
+    faults = _faults(op, with_custom=True)
     one_of_each = {operator_of(node): node for node in faults if not bodies_of(node)}.values()
     for opset in (each for each in _RICHER_OPSETS if each > op.opset):
         helped = next((node for node in one_of_each if _is_replaced_at(opset, node, op)), None)
@@ -85,11 +86,11 @@ def branch_shapes(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     yield model
 
 
-def _faults(op: Builder) -> Faults:
+def _faults(op: Builder, with_custom: bool = False) -> Faults:
     require(op.target.opset is None, "--opset names the opset")
     require(op.target.opset_for(op.opset) == op.opset, "the runtime does not load this opset")
     found = ((node, objection(node, op)) for graph in op.graphs() for node in graph if op.passes(objection, node))
-    faults = {node: each for node, each in found if each and each.cause is not Cause.CUSTOM}
+    faults = {node: each for node, each in found if each and (with_custom or each.cause is not Cause.CUSTOM)}
     return require(faults, "the target takes every node")
 
 

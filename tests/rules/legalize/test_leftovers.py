@@ -273,7 +273,7 @@ def test_a_visible_write_and_training_mode_are_refused(body, reason):
 
 def test_every_entry_is_compared():
     by_numpy = {call.partition("(")[0].partition("<")[0].removesuffix("_") for call in ATEN_CALLS}
-    assert ARGUMENTS.keys() | by_numpy == {*ATEN, "broadcast_tensors"}
+    assert ARGUMENTS.keys() | by_numpy == {*ATEN, "broadcast_tensors"} - {"grid_sampler"}  # see test_plugin_operators
     for table, calls in ((TENSORFLOW, TENSORFLOW_CALLS), (RETIRED, RETIRED_CALLS)):
         assert table.keys() == {call.partition("(")[0].partition("<")[0] for call in calls}
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ....lowering.gradient_parts import is_finite
 from ....lowering.operators.arithmetic import log1p
-from . import elementwise, indexing, losses, norms, scripts
+from . import elementwise, indexing, losses, norms, sampling, scripts
 from .elementwise import standard
 from .losses import reduced
 from .scripts import converted
@@ -29,6 +29,7 @@ _BAG = (
 _OVER = "list dim=None, bool keepdim=False, int dtype=None"
 _RRELU = "float lower=0.125, float upper=0.3333333333333333, bool training=False, unused generator"
 _FILL = "tensor input=None, list shape=None, list extra_shape=None, bool input_as_shape=False"
+GRID_SAMPLER = ("input, grid, int interpolation_mode, int padding_mode, bool align_corners", sampling.grid_sample)
 
 ATEN: Table = {
     # Losses
@@ -103,6 +104,7 @@ ATEN: Table = {
     ),
     "embedding_bag": (f"{_BAG}, int padding_idx=None", indexing.embedding_bag),
     "_embedding_bag": (f"{_BAG}, int padding_idx=-1", indexing.inner_embedding_bag),
+    "grid_sampler": GRID_SAMPLER,
     "size": ("tensor self, int dim", indexing.size),
     "tril": ("tensor self, index diagonal=0", converted("Trilu", upper=0)),
     "triu": ("tensor self, index diagonal=0", converted("Trilu", upper=1)),
