@@ -156,7 +156,7 @@ def fixtures_in(folder):
 
 
 def token_feed(session, batch, length):
-    ids = np.random.default_rng(0).integers(5, 50, (batch, length))
+    ids = np.random.default_rng(0).integers(5, 30, (batch, length))
     arrays = {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),
@@ -190,6 +190,11 @@ def time_outcome(path, provider):
         sessions = [session_of(str(each), provider) for each in (path, fixed)]
         for batch, length in SIZES:
             feed = token_feed(sessions[0], batch, length)
+            try:
+                sessions[0].run(None, feed)
+            except Exception:  # as when its table of positions is shorter
+                line += f"\n        {batch} x {length}: the original does not run"
+                continue
             before, after = milliseconds(sessions, feed, 110 if provider == CUDA else 2)
             line += f"\n        {batch} x {length}: {before:.2f} > {after:.2f} ms, {after / before:.2f}"
     return is_right, line

@@ -12,6 +12,7 @@ DimLike = int | Dim
 Pads = Sequence[DimLike | ir.Value]
 
 END = 2**63 - 1
+WORD = 2**32
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
@@ -56,6 +57,12 @@ def integer_input(node: ir.Node, op: Builder) -> ir.Value:
 def int64_input(node: ir.Node, op: Builder) -> ir.Value:
     require(op.dtype(operand(node)) == ir.DataType.INT64, "its input is not int64")
     return operand(node)
+
+
+def words_of(op: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """`divmod(x, WORD)` of an int64 tensor, in float64, which holds each part."""
+    low = op.Mod(x, WORD)
+    return op.cast(op.Div(op.Sub(x, low), WORD), ir.DataType.DOUBLE), op.cast(low, ir.DataType.DOUBLE)
 
 
 def padded(op: Builder, x: ir.Value, pads: Pads, fill: float | ir.Value) -> ir.Value:

@@ -2,5 +2,5 @@
 
 ORDER = """
     ones-like-sizes cuda-operator cuda-type cuda-sequence cuda-function size-on-device cuda-arithmetic cuda-opset
-    size-as-data
+    size-as-data cuda-bias
 """

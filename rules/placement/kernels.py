@@ -1,15 +1,18 @@
 """Nodes that have no CUDA kernel."""
 
-from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, EXACT, ROUNDING, WARNING, Builder, Refusal, Why, operator_of, require, rule, traits
+from surgery.rulekit import ANY, EXACT, ROUNDING, WARNING, Builder, Refusal, Why, operator_of, require, rule
 
 from ..lowering.functions import called_function, expanded, inlined
 from ..lowering.operators.indexing import piece_of_split
 from ..lowering.registry import CUDA, GENERAL, Outputs, accepted, candidates, decomposable, decompose
 from ..lowering.retyping import choices, results, retyped, wider_types
+from .hazards import brings_tf32, hazard_of
+from .savings import saves_copies
 from .sides import Sides, is_expanded, small_shape, touches_copy
 
 _SERVES = (GENERAL, CUDA)
@@ -23,7 +26,7 @@ def cuda_operator(node: ir.Node, op: Builder) -> Outputs:
     and no integer passes through a float that cannot hold it.
     """
     _obstacle(node, op)
-    return decompose(node, op, _SERVES, EXACT, accept=_runs_on_device)
+    return _exactly(node, op)
 
 
 @rule("cuda-type", root=ANY, effect=EXACT, severity=WARNING)
@@ -33,33 +36,18 @@ def cuda_type(node: ir.Node, op: Builder) -> Outputs:
     It runs between casts, in a type that has a kernel and holds every value.
     """
     require(_obstacle(node, op) is Why.NO_KERNEL_FOR_TYPE, "its type is not what keeps it on the CPU")
-    for types, own in choices(node, op, lambda dtype: _stand_ins(dtype, node)):
-        twin = retyped(node, types, op)
-        if not op.off_device(twin) and not op.objection(twin):
-            return accepted(node, op, results(twin, own, op), _runs_on_device)
-    raise Refusal("no wider type has a CUDA kernel")
-
-
-def _stand_ins(dtype: ir.DataType, node: ir.Node) -> tuple[ir.DataType, ...]:
-    """A CUDA kernel may reduce integers in float32, which only booleans are sure to survive."""
-    if node.op_type in traits.REDUCTIONS:
-        return (ir.DataType.UINT8,) if dtype == ir.DataType.BOOL else ()
-    return () if dtype.is_floating_point() else wider_types(dtype, node)
+    return _in_wider_type(node, op)
 
 
 @rule("cuda-arithmetic", root=ANY, effect=ROUNDING, severity=WARNING)
 def cuda_arithmetic(node: ir.Node, op: Builder) -> Outputs:
     """This arithmetic has no CUDA kernel, so its tensors go to the host and back.
 
-    It is written in operators that have one, and round differently. STFT becomes a convolution, Atan a polynomial,
-    and an operator that ONNX defines as a function becomes that function's body.
+    It is written in operators that have one, and round differently. STFT becomes a matrix product, Atan a
+    polynomial, and an operator that ONNX defines as a function becomes that function's body.
     """
     _obstacle(node, op)
-    is_reduction = node.op_type in traits.REDUCTIONS
-    require(not is_reduction or op.dtype(node.inputs[0]).is_floating_point(), "the GPU may reduce integers in float32")
-    if candidates(operator_of(node), _SERVES, ROUNDING):
-        return decompose(node, op, _SERVES, ROUNDING, accept=_runs_on_device)
-    return accepted(node, op, expanded(node, op), _runs_on_device)
+    return _with_rounding(node, op)
 
 
 @rule("cuda-sequence", root="SequenceAt", effect=EXACT, severity=WARNING)
@@ -89,23 +77,44 @@ def cuda_function(node: ir.Node, op: Builder) -> Outputs:
     return inlined(node, op)
 
 
+def _exactly(node: ir.Node, op: Builder) -> Outputs:
+    return decompose(node, op, _SERVES, EXACT, accept=partial(_runs_on_device, node))
+
+
+def _in_wider_type(node: ir.Node, op: Builder) -> Outputs:
+    for types, own in choices(node, op, lambda dtype: () if dtype.is_floating_point() else wider_types(dtype, node)):
+        twin = retyped(node, types, op)
+        if not op.off_device(twin) and _runs_on_cpu(twin, op) and not op.objection(twin):
+            return accepted(node, op, results(twin, own, op), partial(_runs_on_device, node))
+    raise Refusal("no wider type has a CUDA kernel")
+
+
+def _with_rounding(node: ir.Node, op: Builder) -> Outputs:
+    accept = partial(_runs_on_device, node)
+    if candidates(operator_of(node), _SERVES, ROUNDING):
+        return decompose(node, op, _SERVES, ROUNDING, accept=accept)
+    return accepted(node, op, expanded(node, op), accept)
+
+
+def _can_move(node: ir.Node, op: Builder) -> bool:
+    for rewrite in (_exactly, _in_wider_type, _with_rounding):
+        with suppress(Refusal), op.trial():
+            rewrite(node, op)
+            return True
+    return node.op_type == "SplitToSequence"
+
+
 def _obstacle(node: ir.Node, op: Builder) -> Why:
     """Why the node has no kernel. Refuses where it has one, or is better off on the host."""
     why = require(op.off_device(node), "it has a CUDA kernel")
     require(not is_expanded(node, op) or touches_copy(node, op), "the runtime expands it, at no cost in copies")
-    require(not all(op.fact(value).fixed for value in node.outputs), "it reads only constants")
-    require(any(not op.off_device(each) for each in _neighbours(node, op)), "nothing beside it runs on the GPU")
-    if all(small_shape(value, op) is not None for value in (*node.inputs, *node.outputs) if value):
+    if all(op.fact(value).fixed for value in node.outputs):
+        require(node.op_type == "DequantizeLinear", "it reads only constants")  # which the runtime never folds
+    elif all(small_shape(value, op) is not None for value in (*node.inputs, *node.outputs) if value):
         sides = Sides(op)
         require(sides.sizes.isdisjoint(node.outputs) or _reads_device(node, sides), "it is shape arithmetic")
+    require(saves_copies(node, op, partial(_can_move, op=op)), "on the GPU it would save no copy")
     return why
-
-
-def _neighbours(node: ir.Node, op: Builder) -> Iterator[ir.Node]:
-    """The nodes that share a tensor with it. Asking for a whole placement at each of many nodes would be slow."""
-    for value in (*node.inputs, *node.outputs):
-        if value is not None and not op.fact(value).fixed:
-            yield from (each for each in (value.producer(), *value.consumers()) if each and each.graph is node.graph)
 
 
 def _reads_device(node: ir.Node, sides: Sides) -> bool:
@@ -116,7 +125,23 @@ def lacks_kernel(draft: ir.Node, op: Builder) -> bool:
     return op.off_device(draft) is not None and not is_expanded(draft, op)
 
 
-def _runs_on_device(draft: ir.Node, op: Builder) -> bool:
+def _runs_on_device(replaced: ir.Node, draft: ir.Node, op: Builder) -> bool:
+    needed = f"it would need {draft.op_type}"
     if fault := op.objection(draft):
-        raise Refusal(f"it would need {draft.op_type}: {fault.message.rstrip('.')}")
-    return require(not lacks_kernel(draft, op), f"it would need {draft.op_type}, which has no CUDA kernel here")
+        raise Refusal(f"{needed}: {fault.message.rstrip('.')}")
+    require(not lacks_kernel(draft, op), f"{needed}, which has no CUDA kernel here")
+    if hazard := hazard_of(draft, op):
+        raise Refusal(f"{needed}, whose CUDA kernel {hazard}")
+    require(not brings_tf32(draft, replaced, op), f"{needed}, which the GPU rounds to TF32")
+    return require(_runs_on_cpu(draft, op), f"{needed}, and would then no longer run without a GPU")
+
+
+def _runs_on_cpu(draft: ir.Node, op: Builder) -> bool:
+    """The target is content with a CUDA kernel. The CPU computes float16 in float32."""
+    revision = op.revision(draft)
+    if draft.op_type == "Constant" or revision.has_body:
+        return True
+    own = [value and op.fact(value).dtype for value in draft.inputs], [op.fact(y).dtype for y in draft.outputs]
+    wide = [[ir.DataType.FLOAT if each == ir.DataType.FLOAT16 else each for each in side] for side in own]
+    kernels = op.target.kernels.of(draft, revision.since)
+    return any(kernel.takes(revision, *map(tuple, types)) for kernel in kernels for types in (own, wide))

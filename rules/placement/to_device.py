@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from surgery.rulekit import EXACT, MODEL, WARNING, Builder, is_derived, reachable, rule, traits
 
+from .hazards import hazard_of
 from .sides import Read, Sides, graphs_with_copies, reroute, small_shape
 
 _MOST_RANGES = 8
@@ -46,8 +47,11 @@ class _DeviceTwins:
         self.of = functools.cache(self._draft)
         self._movable: set[ir.Value] = set()
         for node in sides.graph:
-            can_repeat = sides.is_arithmetic(node) and all(self._is_at_hand(x) for x, _ in self._operands(node))
+            can_repeat = self._can_move(node) and all(self._is_at_hand(x) for x, _ in self._operands(node))
             self._movable.update(y for y in node.outputs if y in sides.sizes and (can_repeat or self._are_sizes(y)))
+
+    def _can_move(self, node: ir.Node) -> bool:
+        return self._sides.is_arithmetic(node) and not hazard_of(node, self._op)
 
     def _operands(self, node: ir.Node) -> list[tuple[ir.Value, int]]:
         """The inputs that the node would read on the device."""
@@ -97,7 +101,7 @@ class _DeviceTwins:
 
         for value in reachable([start], results):
             for node, index in sides.host_reads(value):
-                if not sides.is_arithmetic(node) or index in self._op.host_inputs(node):
+                if not self._can_move(node) or index in self._op.host_inputs(node):
                     return None
             reached.add(value)
         return reached

@@ -126,6 +126,12 @@ class Runner:
             return release, self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
         return release, []
 
+    def signatures(self) -> list[Any]:
+        """The domain and name of each operator, and the type variables of its inputs and outputs, oldest first."""
+        with contextlib.suppress(RunError):
+            return list(self._worker.ask("signatures", seconds=TIME_LIMIT))
+        return []
+
     def load(
         self, model: onnx.ModelProto, backend: Backend | Optimizing | OwnRuntime = Backend.PLAIN, threads: int = 0
     ) -> Failure | None:

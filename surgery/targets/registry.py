@@ -55,7 +55,7 @@ def make_target(
     device = None if spec._cuda_release is None else device_of(spec._cuda_release, runner)
     kernels = shipped_kernels(CPU, spec._cpu_release) if spec._cpu_release else installed_kernels(runner)
     if device and series(device.kernels.release) < series(kernels.release):  # a newer one's could not be verified
-        kernels = shipped_kernels(CPU, device.kernels.release)
+        kernels = shipped_kernels(CPU, device.kernels.release).with_signatures_of(installed_kernels(runner))
     opset, newest = spec.opset if opset is None else opset, kernels.newest_opsets[""]
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")

@@ -228,6 +228,10 @@ class Service:
     def release(self) -> str:
         return str(ort.__version__)
 
+    def signatures(self) -> list[Any]:
+        schemas = sorted(ort.capi._pybind_state.get_all_operator_schema(), key=lambda each: each.since_version)
+        return [(s.domain, s.name, *([x.typeStr for x in side] for side in (s.inputs, s.outputs))) for s in schemas]
+
     def kernels(self, provider: str) -> list[Any]:
         found = (each for each in ort.capi._pybind_state.get_all_opkernel_def() if each.provider == provider)
         return [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]

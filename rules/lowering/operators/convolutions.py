@@ -1,4 +1,4 @@
-"""Convolutions, and the spectra that one computes."""
+"""Convolutions, and the spectra of sliding frames."""
 
 import numpy as np
 import onnx_ir as ir
@@ -80,19 +80,25 @@ def groups_safely(node: ir.Node, op: Builder) -> Outputs:
 
 @decomposition("STFT", effect=ROUNDING, serves=CUDA)
 def _short_time_fourier(node: ir.Node, op: Builder) -> Outputs:
-    """A strided convolution with the waves of each frequency."""
+    """The product of each frame with the waves of each frequency.
+
+    It is in float64, because a GPU would round float32 to TF32, and lose every bin that is 60 dB below the loudest.
+    """
     signal, window = operand(node), optional(node, 2)
     rank = op.rank(signal)
     require(rank == 2 or op.shape(signal)[2:] == (1,), "its signal is not proved real")
     require(not _gives_phase(node), "its phase is taken, which jumps by a full turn where rounding flips a sign")
     frame = op.shape(window)[0] if window else op.array(optional(node, 3)).item()
     if not isinstance(frame, int) or frame > _LONGEST_FRAME:
-        raise Refusal(f"a frame may have over {_LONGEST_FRAME} samples, and a convolution is quadratic in that")
+        raise Refusal(f"a frame may have over {_LONGEST_FRAME} samples, and the product is quadratic in that")
     bins = frame // 2 + 1 if op.attr(node, "onesided") else frame
-    waves = _waves(frame, bins, signal, op)
-    rows = op.Unsqueeze(signal, axes=[1]) if rank == 2 else op.Transpose(signal, perm=[0, 2, 1])
-    spectra = op.Conv(rows, op.Mul(waves, window) if window else waves, strides=[op.array(operand(node, 1)).item()])
-    return op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), shape=[0, 0, bins, 2])
+    waves, wide = _waves(frame, bins, op), ir.DataType.DOUBLE
+    if window:
+        waves = op.Mul(waves, op.Unsqueeze(op.cast(window, wide), axes=[1]))
+    starts = op.Range(op.constant(0), op.scalar(op.dim(signal, 1) - (frame - 1)), op.array(operand(node, 1)).item())
+    places = op.Add(op.Unsqueeze(starts, axes=[1]), op.arange(frame))
+    frames = op.Gather(op.cast(signal if rank == 2 else op.Squeeze(signal, axes=[2]), wide), places, axis=1)
+    return op.Reshape(op.cast(op.MatMul(frames, waves), op.dtype(signal)), shape=[0, 0, bins, 2])
 
 
 def _gives_phase(node: ir.Node) -> bool:
@@ -102,10 +108,10 @@ def _gives_phase(node: ir.Node) -> bool:
     return any(each.op_type == "Div" and parts.issuperset(each.inputs) for each in consumers)
 
 
-def _waves(frame: int, bins: int, like: ir.Value, op: Builder) -> ir.Value:
+def _waves(frame: int, bins: int, op: Builder) -> ir.Value:
     """A cosine and a negated sine for each bin. They are looked up in one period, so that the file stays small."""
     angles = 2 * np.pi * np.arange(frame) / frame
-    period = op.constant(np.stack([np.cos(angles), -np.sin(angles)], axis=1), like=like)
-    frequencies, times = (op.Range(op.constant(0), count, 1) for count in (bins, frame))
-    phases = op.Mod(op.Mul(op.Unsqueeze(frequencies, axes=[1]), times), frame)
-    return op.Reshape(op.Transpose(op.Gather(period, phases), perm=[0, 2, 1]), shape=[2 * bins, 1, frame])
+    period = op.constant(np.stack([np.cos(angles), -np.sin(angles)], axis=1), dtype=ir.DataType.DOUBLE)
+    times, frequencies = (op.Range(op.constant(0), count, 1) for count in (frame, bins))
+    phases = op.Mod(op.Mul(op.Unsqueeze(times, axes=[1]), frequencies), frame)
+    return op.Reshape(op.Gather(period, phases), shape=[frame, 2 * bins])

@@ -114,7 +114,10 @@ def piece_of_split(split: ir.Node, position: int, op: Builder) -> ir.Value:
         return op.Slice(x, starts=[first], ends=[first + int(sizes[position])], axes=[axis])
     lengths = op.cast(lengths, ir.DataType.INT64)
     if op.rank(lengths):
-        size, start = op.Gather(lengths, [position]), op.ReduceSum(op.Slice(lengths, [0], [position]))
+        # On the GPU, ReduceSum may round integers, and fail where there are none.
+        size, start = (
+            op.Gather(each, [position]) for each in (lengths, op.CumSum(lengths, op.constant(0), exclusive=1))
+        )
     else:
         size = op.Unsqueeze(lengths, axes=[0])
         start = op.Mul(size, position)

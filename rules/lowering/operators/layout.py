@@ -5,10 +5,8 @@ import onnx_ir as ir
 from surgery.rulekit import EXACT, Builder, require
 
 from ...common.nodes import operand, optional
-from ..parts import axis_positions, filled_like, int64_input, merge_axes, split_axis
+from ..parts import WORD, axis_positions, filled_like, int64_input, merge_axes, split_axis, words_of
 from ..registry import CUDA, GRADIENT, Outputs, decomposition
-
-_HALF = 2**32
 
 
 @decomposition("Compress", "ReverseSequence", effect=EXACT, serves=GRADIENT)
@@ -55,15 +53,14 @@ def slice_by_gather(node: ir.Node, op: Builder) -> Outputs:
 def _int64_pad(node: ir.Node, op: Builder) -> Outputs:
     """The upper and the lower 32 bits are padded apart, as float64 holds each."""
     x, fill = int64_input(node, op), optional(node, 2)
-    low = op.Mod(x, _HALF)
-    high = op.Div(op.Sub(x, low), _HALF)
-    high_fill, low_fill = divmod(op.array(fill).item() if fill else 0, _HALF)
+    high, low = words_of(op, x)
+    high_fill, low_fill = divmod(op.array(fill).item() if fill else 0, WORD)
 
     def padded(half: ir.Value, number: int) -> ir.Value:
-        inputs = op.cast(half, ir.DataType.DOUBLE), node.inputs[1], op.constant(number, dtype=ir.DataType.DOUBLE)
+        inputs = half, node.inputs[1], op.constant(number, dtype=ir.DataType.DOUBLE)
         return op.cast(op.copy(node, *inputs, *node.inputs[3:]).outputs[0], ir.DataType.INT64)
 
-    return op.Add(op.Mul(padded(high, high_fill), _HALF), padded(low, low_fill))
+    return op.Add(op.Mul(padded(high, high_fill), WORD), padded(low, low_fill))
 
 
 def _pad_slots(node: ir.Node, op: Builder) -> list[int]:

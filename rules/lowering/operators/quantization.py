@@ -12,7 +12,7 @@ from onnx_ir import DataType
 from surgery.rulekit import EXACT, Builder, product, require
 
 from ...common.nodes import operand, optional
-from ..parts import filled, filled_like, unsqueezed
+from ..parts import filled, filled_like, integer_input, unsqueezed, widened
 from ..registry import CUDA, Outputs, decomposition
 
 _SIGNED_SHIFT = 128
@@ -81,11 +81,56 @@ def _dequantize_packed(node: ir.Node, op: Builder) -> Outputs:
     return op.cast(op.Reshape(op.Add(y, *offset) if offset else y, list(shape)), dtype)
 
 
+@decomposition("DequantizeLinear", "com.microsoft::DequantizeLinear", effect=EXACT, serves=CUDA)
+def _dequantize(node: ir.Node, op: Builder) -> Outputs:
+    """The CUDA kernels take at most 8 bits, so no bias. Those of onnxruntime's own operator take only float16."""
+    x = integer_input(node, op)
+    if op.dtype(x).bitwidth <= 8:
+        return _as_standard(node, op)
+    scale, zero_point = _along_axis(node, op)
+    levels = op.Sub(op.cast(x, DataType.INT32), op.cast(zero_point, DataType.INT32)) if zero_point else x
+    return op.cast(op.Mul(op.cast(levels, DataType.FLOAT), widened(op, scale)), op.dtype(node.outputs[0]))
+
+
+@decomposition("QuantizeLinear", "com.microsoft::QuantizeLinear", effect=EXACT, serves=CUDA)
+def _quantize(node: ir.Node, op: Builder) -> Outputs:
+    x, dtype = operand(node), op.dtype(node.outputs[0])
+    if dtype.bitwidth <= 8:
+        return _as_standard(node, op)
+    scale, zero_point = _along_axis(node, op)
+    is_single = op.dtype(x) == op.dtype(scale) == DataType.FLOAT and not op.attr(node, "precision", 0)
+    require(is_single and dtype.bitwidth == 16, "it does not take float32 to 16 bits")
+    levels = op.Round(op.Div(x, scale))
+    levels = op.Add(levels, op.cast(zero_point, DataType.FLOAT)) if zero_point else levels
+    return op.cast(op.Clip(levels, min=float(dtype.min), max=float(dtype.max)), dtype)
+
+
+def _as_standard(node: ir.Node, op: Builder) -> Outputs:
+    require(node.domain, "it is not wider than 8 bits")
+    axis = {} if product(op.shape(operand(node, 1))) == 1 else {"axis": op.attr(node, "axis", 1)}
+    require(op.opset >= (13 if axis else 10), "the standard operator needs a later opset")
+    return op.node(node.op_type, *filter(None, node.inputs), **axis).outputs
+
+
+def _along_axis(node: ir.Node, op: Builder) -> tuple[ir.Value, ir.Value | None]:
+    """The scale and any zero point, shaped to broadcast against the input."""
+    require(not op.attr(node, "block_size", 0), "it has a scale for each block")
+
+    def shaped(value: ir.Value) -> ir.Value:
+        if product(op.shape(value)) == 1:
+            return op.Reshape(value, shape=[]) if op.rank(value) else value
+        rank = op.rank(operand(node))
+        return unsqueezed(op, value, range(1, rank - op.attr(node, "axis", 1) % rank))
+
+    zero_point = optional(node, 2)
+    return shaped(operand(node, 1)), zero_point and shaped(zero_point)
+
+
 @decomposition("DynamicQuantizeLinear", effect=EXACT, serves=CUDA)
 def _dynamic_quantize(node: ir.Node, op: Builder) -> Outputs:
     """As onnxruntime computes it. Unlike ONNX's function body, it has a scale of 1 where all is zero or empty."""
     x = operand(node)
-    with_zero = op.Concat(op.Reshape(x, shape=[-1]), [0], axis=0)
+    with_zero = op.Concat(op.constant([0.0]), op.Reshape(x, shape=[-1]), axis=0)
     low, high = op.ReduceMin(with_zero, keepdims=0), op.ReduceMax(with_zero, keepdims=0)
     scale = op.Where(op.Greater(high, low), op.Div(op.Sub(high, low), _LEVELS), 1)
     zero_point = op.cast(op.Round(op.Clip(op.Div(op.Neg(low), scale), min=0.0, max=_LEVELS)), DataType.UINT8)

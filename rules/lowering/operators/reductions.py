@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, Builder, Refusal, require
+from surgery.rulekit import EXACT, Builder, Refusal, operator_of, require
 
 from ...common.nodes import operand
 from ..gradient_parts import identity_matrix, indicator, is_finite, non_finite_part, times_matrix
-from ..parts import END, int64_input
+from ..parts import END, WORD, int64_input, words_of
 from ..registry import CUDA, GRADIENT, TYPE, Outputs, decomposition, formula
 from ..retyping import results, retyped
 
@@ -52,21 +52,36 @@ def _in_signed_order(node: ir.Node, op: Builder) -> list[ir.Value]:
 
 @decomposition("ArgMax", "ArgMin", effect=EXACT, serves=CUDA)
 def _arg_extreme(node: ir.Node, op: Builder) -> Outputs:
-    """The CUDA kernels lack int64 and `select_last_index`. The last index is the first of the reversed axis."""
+    """The CUDA kernels lack integers and `select_last_index`. The last index is the first of the reversed axis."""
     x, axis = operand(node), op.attr(node, "axis")
     if not op.attr(node, "select_last_index"):
-        return _first_index(node, op, int64_input(node, op))
-    from_end = _first_index(node, op, op.Slice(x, [-1], [-END], [axis], [-1]))
-    return op.Sub(op.Sub(op.scalar(op.dim(x, axis)), 1), from_end)
+        return op.copy(node, _ranking(node, op, int64_input(node, op))).outputs[0]
+    backwards = op.Slice(_ranking(node, op, x), [-1], [-END], [axis], [-1])
+    last = op.Sub(op.scalar(op.dim(x, axis)), 1)
+    index = op.Sub(last, op.copy(node, backwards, select_last_index=None).outputs[0])
+    # Where all are infinite, cuDNN gives an index beyond the axis.
+    return op.Where(op.Less(index, 0), last, index) if op.dtype(x).is_floating_point() else index
 
 
-def _first_index(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
-    if op.dtype(x) != ir.DataType.INT64:
-        return op.copy(node, x, select_last_index=None).outputs[0]
-    axis = op.attr(node, "axis")
-    # Of equal elements, TopK takes the first.
-    _, index = op.node("TopK", x, [1], outputs=2, axis=axis, largest=int(node.op_type == "ArgMax")).outputs
-    return _dropped(node, op, index, [axis])
+def _ranking(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
+    """Floats with their extremes in the same places. TopK takes int64, but on the GPU it breaks ties otherwise."""
+    if op.dtype(x).is_floating_point():
+        return x
+    require(op.dtype(x) != ir.DataType.UINT64, "no float and no signed type holds UINT64")
+    if _fits_float64(x, op):
+        return op.cast(x, ir.DataType.DOUBLE)
+    high, low = words_of(op, x)
+    axes = [op.attr(node, "axis")]
+    if node.op_type == "ArgMax":
+        return op.Where(op.Less(high, op.ReduceMax(high, axes=axes)), -1, low)
+    return op.Where(op.Greater(high, op.ReduceMin(high, axes=axes)), WORD, low)
+
+
+def _fits_float64(x: ir.Value, op: Builder) -> bool:
+    producer = x.producer()
+    source = op.fact(producer.inputs[0]).dtype if producer and operator_of(producer) == "Cast" else None
+    is_whole = source and (source.is_integer() or source == ir.DataType.BOOL)
+    return op.dtype(x).bitwidth <= 32 or bool(source and is_whole and source.bitwidth <= 32)
 
 
 @decomposition("ReduceProd", effect=EXACT, serves=CUDA)

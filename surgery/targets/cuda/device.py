@@ -94,5 +94,5 @@ def device_of(release: str, runner: Runner) -> Device:
         kernels = installed_kernels(runner, CUDA).with_host_slots_of(shipped_kernels(CUDA, installed))
     else:
         own = (each for each in shipped if series(each) == series(installed))
-        kernels = shipped_kernels(CUDA, release or next(own, shipped[-1]))
+        kernels = shipped_kernels(CUDA, release or next(own, shipped[-1])).with_signatures_of(installed_kernels(runner))
     return Device(kernels, is_installed=series(kernels.listed_by) == series(installed))

@@ -24,8 +24,11 @@ from ..spec import Types, body_version, types_of
 from .shipped import shipped_table
 
 _OPEN_ENDED = 2**31 - 1
-_FORMAT = 2
+_FORMAT = 3
 _loaded: dict[tuple[str, str], Kernels] = {}
+
+Signature = Sequence[Sequence[str]]
+"""The type variable of each input, and of each output."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,16 @@ class Kernel:
                 return False
         return True
 
-    def may_take(self, inputs: Types) -> bool:
-        """For an operator without an ONNX schema, where it is unknown which input a type variable stands for."""
-        allowed = dtypes_in([name for names in self.types.values() for name in names])
-        return not (inputs and inputs[0] and allowed) or inputs[0] in allowed
+    def fits(self, signature: Signature | None, inputs: Types, outputs: Types) -> bool:
+        """For an operator that onnx does not define. Without a signature, only the first input is looked at."""
+        if signature is None:
+            allowed = dtypes_in([name for names in self.types.values() for name in names])
+            return not (inputs and inputs[0] and allowed) or inputs[0] in allowed
+        return all(
+            dtype is None or variable not in self.types or dtype in dtypes_in(self.types[variable])
+            for variables, dtypes in zip(signature, (inputs, outputs), strict=True)
+            for variable, dtype in zip(variables, dtypes, strict=False)
+        )
 
 
 class Kernels:
@@ -63,6 +72,7 @@ class Kernels:
         """Another release, where the installed one could not list its own kernels."""
         self.newest_ir: int = table["newest_ir"]
         self.newest_opsets: dict[str, int] = table["newest_opsets"]
+        self._signatures = {(domain, op_type): rest for domain, op_type, *rest in table.get("signatures", ())}
         self._by_operator: defaultdict[tuple[str, str], list[Kernel]] = defaultdict(list)
         for domain, op_type, *kernel in table["kernels"]:
             self._by_operator[domain, op_type].append(Kernel(*kernel))
@@ -82,12 +92,17 @@ class Kernels:
         if revision := revision_of(node.op_type, opset, node.domain):
             fitting = (kernel for kernel in self.of(node, revision.since) if kernel.takes(revision, inputs, outputs))
         else:
-            fitting = (kernel for kernel in self.of(node) if kernel.first <= opset and kernel.may_take(inputs))
+            signature = self._signatures.get((node.domain, node.op_type))
+            fitting = (each for each in self.of(node) if each.first <= opset and each.fits(signature, inputs, outputs))
         return next(fitting, None)
 
     def expands(self, node: ir.Node, opset: int, facts: Facts) -> bool:
         """Whether the node is left to the function body of its operator."""
         return body_version(node.op_type, opset, node.domain) is not None and not self.find(node, opset, facts)
+
+    def with_signatures_of(self, installed: Kernels) -> Kernels:
+        """Every build defines all of its own operators, whichever providers it has, so no table lists them."""
+        return Kernels(self._table | {"signatures": installed._table["signatures"]})
 
     def with_host_slots_of(self, other: Kernels) -> Kernels:
         """The runtime does not tell its host slots. Each kernel gets those of the other's nearest revision."""
@@ -138,6 +153,7 @@ def _ask(runner: Runner, provider: str) -> dict[str, Any]:
         "release": release,
         "listed_by": listing["release"],
         "kernels": listing["kernels"],
+        "signatures": [row for row in runner.signatures() if not onnx.defs.has(row[1], row[0])],
         "newest_ir": next(version for version in range(onnx.IR_VERSION, 0, -1) if loads(version)),
         "newest_opsets": {
             domain: next(version for version in range(top, 0, -1) if loads(7, **{domain: version}))
