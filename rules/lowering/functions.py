@@ -15,12 +15,14 @@ _SOUND_SINCE = {"MeanVarianceNormalization": 29, "ReduceLogSumExp": 28, "Softplu
 _CANCELS = "takes the variance as the difference of two large numbers"
 # What is wrong with a body, and whether that matters for a first input.
 _FLAWS: dict[str, tuple[str, Callable[[Fact], bool]]] = {
+    "AffineGrid": ("fails where the batch or an axis has the size 1", lambda x: True),
     "Bernoulli": ("draws 1 with the probability of 0", lambda x: True),
     "Celu": ("turns a scalar into a vector", lambda x: not x.shape),
     "GroupNormalization": (_CANCELS, lambda x: True),
     "LayerNormalization": (_CANCELS, lambda x: True),
     "Range": ("counts in float32", lambda x: x.dtype is None or x.dtype.bitwidth > 16 or x.dtype.is_integer()),
     "ReduceL2": ("takes the root in float32", lambda x: x.dtype != ir.DataType.FLOAT),
+    "RotaryEmbedding": ("fails on an empty batch or sequence", lambda x: True),
     "Shrink": ("rounds its settings to integers", lambda x: x.dtype is None or x.dtype.is_integer()),
 }
 
@@ -114,6 +116,12 @@ def inlined(call: ir.Node, op: Builder) -> list[ir.Value]:
         revisions = {revision_of(node.op_type, opset, node.domain) for opset in (own, outer) if opset}
         require(len(revisions) == 1, f"the function has another revision of {node.op_type} than its caller")
     return [value for value in op.lower(call) if value]
+
+
+def reshaped_like(op: Builder, x: ir.Value, like: ir.Value) -> ir.Value:
+    """Also if that is empty, where a plain Reshape would take the 0 for a copy of one of its input's sizes."""
+    reshape = one_node_function("Reshape", 2, 1, [ir.AttrInt64("allowzero", 1)], {"": max(op.opset, 14)})
+    return op.call(reshape, x, op.Shape(like))[0]
 
 
 def one_node_function(

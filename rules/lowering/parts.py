@@ -72,13 +72,19 @@ def padded(op: Builder, x: ir.Value, pads: Pads, fill: float | ir.Value) -> ir.V
     return op.Pad(x, pads=pads, value=fill)
 
 
-# A 0 in Reshape's target copies the input's size at that place. These two therefore keep every axis in its place.
+# A 0 in Reshape's target copies the input's size at that place. These therefore keep every axis in its place.
 
 
 def split_axis(op: Builder, x: ir.Value, axis: int, outer: DimLike) -> ir.Value:
     """Make two axes of one. The first has the positive size `outer`."""
     inner, after = op.dim(x, axis) // outer, op.rank(x) - axis - 1
     return op.Reshape(op.Unsqueeze(x, axes=[axis]), op.dims(*[0] * axis, outer, inner, *[0] * after))
+
+
+def split_off(op: Builder, x: ir.Value, axis: int, inner: int) -> ir.Value:
+    """Make two axes of one. The second has the positive size `inner`."""
+    outer, after = op.dim(x, axis) // inner, op.rank(x) - axis - 1
+    return op.Reshape(op.Unsqueeze(x, axes=[axis + 1]), op.dims(*[0] * axis, outer, inner, *[0] * after))
 
 
 def merge_axes(op: Builder, x: ir.Value, axis: int) -> ir.Value:

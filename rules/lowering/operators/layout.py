@@ -5,7 +5,8 @@ import onnx_ir as ir
 from surgery.rulekit import EXACT, Builder, require
 
 from ...common.nodes import operand, optional
-from ..parts import WORD, axis_positions, filled_like, int64_input, merge_axes, split_axis, words_of
+from ..functions import reshaped_like
+from ..parts import WORD, axis_positions, filled_like, int64_input, merge_axes, split_axis, split_off, words_of
 from ..registry import CUDA, GRADIENT, Outputs, decomposition
 
 
@@ -13,7 +14,7 @@ from ..registry import CUDA, GRADIENT, Outputs, decomposition
 def _by_positions(node: ir.Node, op: Builder) -> Outputs:
     """These only copy elements. The node does that to their positions, and a Gather follows."""
     x = operand(node)
-    flat, positions = op.Reshape(x, [-1]), op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x))
+    flat, positions = op.Reshape(x, [-1]), reshaped_like(op, op.Range(0, op.Size(x), 1), x)
     return op.Gather(flat, op.copy(node, positions, *node.inputs[1:]).outputs[0])
 
 
@@ -22,8 +23,7 @@ def _depth_to_space(node: ir.Node, op: Builder) -> Outputs:
     x, block = operand(node), op.attr(node, "blocksize")
     require(0 < block < 2**31, "its blocksize is impossible")
     if op.attr(node, "mode") == "CRD":
-        channels = op.dim(x, 1) // (block * block)
-        parts, order = split_axis(op, split_axis(op, x, 1, channels), 2, block), [0, 1, 4, 2, 5, 3]
+        parts, order = split_off(op, split_off(op, x, 1, block), 1, block), [0, 1, 4, 2, 5, 3]
     else:
         parts, order = split_axis(op, split_axis(op, x, 1, block), 2, block), [0, 3, 4, 1, 5, 2]
     return merge_axes(op, merge_axes(op, op.Transpose(parts, perm=order), 4), 2)
@@ -35,7 +35,7 @@ def _space_to_depth(node: ir.Node, op: Builder) -> Outputs:
     require(block > 0, "its blocksize is not positive")
     require(op.attr(node, "mode", "DCR") == "DCR", "its mode is not DCR")
     for axis in (3, 2):
-        x = split_axis(op, x, axis, op.dim(x, axis) // block)
+        x = split_off(op, x, axis, block)
     return merge_axes(op, merge_axes(op, op.Transpose(x, perm=[0, 3, 5, 1, 2, 4]), 1), 1)
 
 

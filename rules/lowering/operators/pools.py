@@ -8,6 +8,7 @@ import onnx_ir as ir
 from surgery.rulekit import EXACT, ROUNDING, Builder, Refusal, is_used, require
 
 from ...common.nodes import operand, optional
+from ..functions import reshaped_like
 from ..gradient_parts import identity_matrix, lowered, times_matrix
 from ..parts import Pads, filled, widened
 from ..registry import GRADIENT, TYPE, Outputs, decomposition, formula
@@ -112,7 +113,7 @@ def max_unpool(node: ir.Node, op: Builder) -> Outputs:
     x, indices = operand(node), operand(node, 1)
     zeros = filled(op, optional(node, 2) or _unpooled_shape(node, op), 0, x)
     flat = [op.Reshape(each, [-1]) for each in (zeros, indices, x)]
-    return op.Reshape(op.ScatterElements(*flat) if op.opset >= 11 else op.Scatter(*flat), op.Shape(zeros))
+    return reshaped_like(op, op.ScatterElements(*flat) if op.opset >= 11 else op.Scatter(*flat), zeros)
 
 
 def _unpooled_shape(node: ir.Node, op: Builder) -> ir.Value:

@@ -43,6 +43,7 @@ CASES = [
     ("float[3,2] x, int64[N,1] i, float[N,2] u", 'y = ScatterND<reduction="mean">(x, i, u)'),
     ("int32[2,3] x, int64[2,N] i, int32[2,N] u", 'n = Neg(u) y = ScatterElements<reduction="mean", axis=1>(x, i, n)'),
     ("float[N,3,M] a, float[2,3] b, float[2] c", "y = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(a, b, c)"),
+    ("float[N,2,3] t, float[N,1,3,M] x", "s = Shape(x) y = AffineGrid(t, s)"),
     (IMAGE, "y = GlobalLpPool<p=3>(x)"),
     ("float[N,2,7,8] x", "y = AveragePool<kernel_shape=[2,3], strides=[2,2], dilations=[2,1], pads=[1,0,0,1]>(x)"),
     ("float[N,2,7,8] x", "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)"),
