@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,18 +62,15 @@ class SettledSampleSet(SampleSet):
     def __init__(
         self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance, translation: Translation
     ) -> None:
-        super().__init__(model, given, tolerance)
         self._translation, self._names = translation, by_name(model.graph.inputs)
+        super().__init__(model, given, tolerance)
 
-    def rounds(self) -> Iterator[list[Sample]]:
-        for samples in super().rounds():
-            for sample in samples:
-                self._translation.settle(sample.inputs, self._names)
-                # A generated label tells the value of a flag, which a constant has just replaced.
-                parts = sample.label.split(", ")
-                kept = [part for part in parts if part.rpartition("=")[0] not in self._translation.draft.constants]
-                sample.label = ", ".join(kept) or "the constants"
-            yield samples
+    def _adapt(self, sample: Sample) -> None:
+        self._translation.settle(sample.inputs, self._names)
+        # A generated label tells the value of a flag, which a constant has just replaced.
+        parts = sample.label.split(", ")
+        kept = [part for part in parts if part.rpartition("=")[0] not in self._translation.draft.constants]
+        sample.label = ", ".join(kept) or "the constants"
 
 
 class Reference(Snapshot):

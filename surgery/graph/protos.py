@@ -59,5 +59,10 @@ def producers_in(nodes: Iterable[onnx.NodeProto]) -> dict[str, int]:
     return {name: index for index, node in enumerate(nodes) for name in node.output if name}
 
 
+def names_of(ports: Iterable[onnx.ValueInfoProto | str]) -> list[str]:
+    """Of the inputs or outputs of a graph, or of a function."""
+    return [port if isinstance(port, str) else port.name for port in ports]
+
+
 def label_of(node: onnx.NodeProto) -> str:
     return node.name or next(filter(None, node.output), node.op_type)

@@ -54,19 +54,33 @@ class Baseline:
         self.samples: list[Sample] = []
         self.outputs: list[Outputs] = []
         self.failures: list[tuple[Sample, Failure]] = []
+        self.narrowing = Narrowing()
         for samples in rounds:
-            for sample, outcome in zip(samples, snapshot.run(samples, backend), strict=True):
-                if isinstance(outcome, Failure):
-                    self.failures.append((sample, outcome))
-                else:
-                    self.samples.append(sample)
-                    self.outputs.append(outcome)
+            self._take(samples)
             if self.telling >= _ENOUGH_SAMPLES or self.is_out_of_time or any(f.at_load for _, f in self.failures):
                 break
+        self._settle()
+
+    def add(self, samples: Sequence[Sample]) -> None:
+        """Run further samples, as far as they are new."""
+        known = {*map(id, self.samples), *(id(sample) for sample, _ in self.failures)}
+        if new := [sample for sample in samples if id(sample) not in known]:
+            self._take(new)
+            self._settle()
+
+    def _take(self, samples: Sequence[Sample]) -> None:
+        for sample, outcome in zip(samples, self.snapshot.run(samples, self.backend), strict=True):
+            if isinstance(outcome, Failure):
+                self.failures.append((sample, outcome))
+            else:
+                self.samples.append(sample)
+                self.outputs.append(outcome)
+
+    def _settle(self) -> None:
+        snapshot = self.snapshot
         if snapshot.is_random:  # a session's draws go on from run to run, so both sides need the same list of runs
-            outcomes = snapshot.run(self.samples, backend)
+            outcomes = snapshot.run(self.samples, self.backend)
             self.outputs = [{} if isinstance(outcome, Failure) else outcome for outcome in outcomes]
-        self.narrowing = Narrowing()
         self.sensitivity = Sensitivity(snapshot, self.samples, self.outputs)
 
     def leave_out(self, why: Callable[[Sample], str | None]) -> bool:

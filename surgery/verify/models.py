@@ -6,7 +6,9 @@ import onnx_ir as ir
 
 from ..errors import UsageError
 from ..runtime import Failure, Runner
+from ..words import some
 from .baseline import Baseline, Terms, misses_of
+from .branches.reach import Reach, by_comparison, has_new_conditions, untaken_in
 from .diagnosis.failures import explain
 from .diagnosis.not_finite import diagnose
 from .difference import is_finite
@@ -19,23 +21,27 @@ from .verdict import Verdict, Verification
 
 def compare_models(first: ir.Model, second: ir.Model | None, sample_set: SampleSet, runner: Runner) -> Verification:
     verification = Verification()
-    snapshot = Snapshot(first, runner, Seeds())
+    last = snapshot = Snapshot(first, runner, Seeds())
     if second is None:
         _examine(first, snapshot, sample_set, verification)
     else:
         _require_same_inputs(first, second)
-        other = Snapshot(second, runner, Seeds())
+        last = other = Snapshot(second, runner, Seeds())
         baseline = sample_set.baseline(snapshot)
+        if has_new_conditions(snapshot, other):
+            sample_set.steer(baseline, other)
         _compare(baseline, other, sample_set, verification)
+        if baseline.telling and verification.verdict is not Verdict.FAILED:
+            judge = by_comparison(other, Terms())
+            Reach(baseline, other, sample_set, judge, lambda: (snapshot, other)).account(verification)
         # NaN that the first model gives as well is no difference between them.
         sound = [
             sample for sample, outputs in zip(baseline.samples, baseline.outputs, strict=True) if is_finite(outputs)
         ]
         diagnose(second, other, sound, baseline, verification)
-        snapshot = other
     if sample_set.expecting:
-        sample_set.check_expected(snapshot, verification)
-    sample_set.check_given_run(snapshot, verification)
+        sample_set.check_expected(last, verification)
+    sample_set.check_given_run(last, verification)
     return verification
 
 
@@ -104,6 +110,8 @@ def _examine(model: ir.Model, snapshot: Snapshot, sample_set: SampleSet, verific
     diagnose(model, snapshot, baseline.samples, baseline, verification)
     if baseline.samples and not verification.findings and all(map(is_finite, baseline.outputs)):
         verification.checked.append("Found no NaN or overflow.")
+    if baseline.samples and (names := untaken_in(baseline)):
+        verification.checked.append(f"No input was found that takes {some(names)}.")
     Inquiry(snapshot, baseline.samples, sample_set.tolerance).account(verification)
     if not baseline.samples:
         verification.cannot_check(sample_set.why_no_reference(baseline, "the model"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,13 +13,21 @@ from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Backend, Failure
 from .baseline import BEYOND_TELLING, Baseline, beyond_short_type, misses_of
+from .branches.changes import Changer
+from .branches.steering import Steering
 from .diagnosis.failures import explain
 from .diagnosis.precision import explain_by_rounding
 from .difference import Tolerance, differences
-from .inputs.generation import generate
+from .inputs.generation import Sampler, generate
 from .padding import Padding
 from .snapshot import Snapshot
 from .verdict import Verification
+
+
+def _has_run(baseline: Baseline) -> bool:
+    """The model loads and ends in time, whether or not it works."""
+    is_stuck = any(failure.at_load or failure.out_of_time for _, failure in baseline.failures)
+    return bool(baseline.samples or baseline.failures) and not is_stuck
 
 
 class SampleSet:
@@ -31,6 +40,9 @@ class SampleSet:
         self.no_inputs: str | None = None
         """Why no inputs could be generated."""
         self._rounds: list[list[Sample]] = []
+        self._model = model
+        self._steered: list[Sample] | None = None
+        """The samples that were found for branches, once that was tried."""
         self._source = generate(model, given)
         self._generate()
         self.padding = Padding(model)
@@ -44,7 +56,12 @@ class SampleSet:
         if samples is None and self._rounds:
             return False
         self._rounds.append([*(() if self._rounds else self.given), *(samples or ())])
+        for sample in self._rounds[-1]:
+            self._adapt(sample)
         return True
+
+    def _adapt(self, sample: Sample) -> None:
+        """A subclass may change each sample before its first run."""
 
     def rounds(self) -> Iterator[list[Sample]]:
         """The user's samples and the best generated ones, then fallbacks. Every state of the model gets the same."""
@@ -56,6 +73,7 @@ class SampleSet:
     def baseline(self, snapshot: Snapshot) -> Baseline:
         """On onnxruntime; or on the reference evaluator, if only that can run the model."""
         baseline = Baseline(snapshot, self.rounds(), Backend.PLAIN, self.tolerance)
+        self._add_steered(baseline)
         if baseline.samples or baseline.is_out_of_time:
             return baseline
         spare = self.on_evaluator(snapshot)
@@ -63,7 +81,31 @@ class SampleSet:
 
     def on_evaluator(self, snapshot: Snapshot) -> Baseline:
         rounds = [] if snapshot.is_random else self.rounds()  # it does not draw the runtime's numbers
-        return Baseline(snapshot, rounds, Backend.EVALUATOR, self.tolerance.for_other_framework())
+        baseline = Baseline(snapshot, rounds, Backend.EVALUATOR, self.tolerance.for_other_framework())
+        self._add_steered(baseline)
+        return baseline
+
+    def _add_steered(self, baseline: Baseline) -> None:
+        if self._steered is None:
+            self.steer(baseline, baseline.snapshot)
+        elif _has_run(baseline):
+            baseline.add(self._steered)
+
+    def steer(self, baseline: Baseline, snapshot: Snapshot, admits: Callable[[Sample], bool] = lambda _: True) -> None:
+        """Give the baseline samples that take the remaining branches of its model, or of a later state."""
+        if not snapshot.has_branches or not _has_run(baseline):
+            return
+
+        def adapted(sample: Sample) -> bool:
+            self._adapt(sample)
+            return admits(sample)
+
+        self._rewind()
+        with contextlib.suppress(SampleError):
+            changer = Changer(Sampler(self._model, self.given))
+            found = Steering(snapshot, baseline, changer, lambda: itertools.chain(*self.rounds()), adapted).search()
+            self._steered = [*(self._steered or ()), *found]
+            baseline.add(found)
 
     def misses_expected(self, baseline: Baseline) -> bool:
         pairs = zip(baseline.samples, baseline.outputs, strict=True)

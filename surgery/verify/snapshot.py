@@ -15,18 +15,23 @@ from ..facts import Facts
 from ..files import Sample
 from ..graph import graphs_of, label_of, nodes_of, origin_of, protos, reachable, traits
 from ..runtime import Backend, Failure, Outcome, Runner
+from .branches.tree import SIDES, Branch
+from .branches.watch import Watch
 
 
 class Seeds:
     """Gives a random operator the same seed in every state of the model, and each operator its own."""
 
     def __init__(self) -> None:
-        self._by_origin: dict[ir.Node, int] = {}
+        self._by_origin: dict[ir.Node, str] = {}
+
+    def name(self, node: ir.Node) -> str:
+        """The same for all that descends from one node, and in two files that agree on its name."""
+        origin = origin_of(node)
+        return self._by_origin.setdefault(origin, ascii(label_of(origin)))
 
     def attribute(self, node: ir.Node) -> ir.Attr:
-        origin = origin_of(node)
-        # By name, so that two files agree; 24 bits, so that a float holds it.
-        seed = self._by_origin.setdefault(origin, zlib.crc32(ascii(label_of(origin)).encode()) >> 8)
+        seed = zlib.crc32(self.name(node).encode()) >> 8  # 24 bits, so that a float holds it
         return ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", float(seed))
 
 
@@ -40,14 +45,22 @@ class Snapshot:
         """`rewind` brings `model` back to this state, for the facts that are needed only after a mismatch."""
         self.runner, self._model, self._rewind = runner, model, rewind
         self._outcomes: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], list[Outcome]]] = {}
-        random = [node for node in nodes_of(model) if draws(node)]
+        nodes = nodes_of(model)
+        random = [node for node in nodes if draws(node)]
         self.is_random = bool(random)
         unseeded = [node for node in random if "seed" not in node.attributes]
         for node in unseeded:
             node.attributes["seed"] = seeds.attribute(node)
+        self._ifs = {node: seeds.name(node) for node in nodes if node.op_type == "If"}
+        self.has_branches = bool(self._ifs)
+        remarks = {node: node.doc_string for node in self._ifs}
+        for node, name in self._ifs.items():
+            node.doc_string = name  # by which its branches are found in other states
         try:
             self.proto = runner.stage.freeze(model)
         finally:
+            for node, remark in remarks.items():
+                node.doc_string = remark
             for node in unseeded:
                 del node.attributes["seed"]
 
@@ -55,8 +68,14 @@ class Snapshot:
         """The same state with nodes spliced in. Its own values keep their names and types."""
         twin = copy.copy(self)
         twin.proto, twin._outcomes = proto, {}
-        for name in ("positions", "load_failure"):
+        for name in ("positions", "load_failure", "watch"):
             vars(twin).pop(name, None)
+        return twin
+
+    def part(self, proto: onnx.ModelProto) -> Snapshot:
+        """A variant whose main graph has other values, such as those of a branch."""
+        twin = self.variant(proto)
+        vars(twin).pop("types", None)
         return twin
 
     def for_values(self, names: Collection[str], fed: Collection[str] = ()) -> Snapshot:
@@ -120,6 +139,22 @@ class Snapshot:
     def types(self) -> dict[str, ir.DataType]:
         """The element type of each tensor that a node of the main graph makes, where it is known."""
         return {name: self.all_types[name] for name in self.positions if name in self.all_types}
+
+    @functools.cached_property
+    def watch(self) -> Watch:
+        return Watch(self.proto, self.runner)
+
+    def never_takes(self, branch: Branch) -> bool:
+        """Whether the facts prove that, for every input."""
+        return not self._closed_sides.isdisjoint(branch.place)
+
+    @functools.cached_property
+    def _closed_sides(self) -> set[tuple[str, str]]:
+        facts, possible = Facts(self.model), set[tuple[str, str]]()
+        for node, name in self._ifs.items():
+            known = facts[node.inputs[0]].items if node.inputs and node.inputs[0] else None
+            possible.update((name, side) for side, never in zip(SIDES, ((0,), (1,)), strict=True) if known != never)
+        return {(name, side) for name in self._ifs.values() for side in SIDES} - possible
 
     @functools.cached_property
     def load_failure(self) -> Failure | None:

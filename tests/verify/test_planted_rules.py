@@ -236,13 +236,3 @@ def test_a_wrong_rule_is_caught_behind_an_output_that_shows_little(tail):
     text = "g (float[N] x) => (float[M] y, float[N] z) <float tiny = {1e-8}, float huge = {1e9}>"
     model = parse(f"{text} {{ z = Abs(x)  t = Tanh(x)  {tail} }}")
     assert surgery.fix(model, rules=[sine]).dropped == ["sine"]
-
-
-def test_a_rewritten_branch_that_never_ran_is_named():
-    model = parse("""
-        g (float[N] x) => (float[N] y) <float huge = {1e9}> {
-          top = ReduceMax <keepdims = 0> (x)  c = Greater(top, huge)
-          [gate] y = If(c) <then_branch = t () => (float[N] p) { p = Tanh(x) },
-                            else_branch = e () => (float[N] q) { q = Abs(x) }>
-        }""")
-    assert any("rewritten then_branch of gate" in line for line in surgery.fix(model, rules=[sine]).checked)

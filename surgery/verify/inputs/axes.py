@@ -83,6 +83,11 @@ class Axes:
         """Whether weights are likely to leave it one size."""
         return name in self._required or self.kinds[name] is Kind.CHANNELS
 
+    def free_in(self, value: ir.Value) -> list[str]:
+        """The names that decide its sizes, but for those that a weight dictates."""
+        axes = [part for axis in self.of.get(value, ()) for part in (axis if isinstance(axis, tuple) else [axis])]
+        return [name for axis in axes for name in self._names_in(axis) if name not in self._required]
+
     def shapes(self, sizes: Mapping[str, int]) -> Shapes:
         return {value: tuple(size_of(axis, sizes) for axis in axes) for value, axes in self.of.items()}
 

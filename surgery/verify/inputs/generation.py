@@ -41,11 +41,15 @@ def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sam
         samples = []
         for turn, plan in enumerate(candidates):
             sample = sampler.sample(plan, turn)
-            if sample is not None and (digest := hashlib.sha256(pickle.dumps(sample.inputs)).digest()) not in seen:
+            if sample is not None and (digest := digest_of(sample)) not in seen:
                 seen.add(digest)
                 samples.append(sample)
         if samples:
             yield samples
+
+
+def digest_of(sample: Sample) -> bytes:
+    return hashlib.sha256(pickle.dumps(sample.inputs)).digest()
 
 
 class Sampler:
@@ -64,7 +68,7 @@ class Sampler:
             raise SampleError(f"Input {value.name!r} is too large to generate: its shape is at least {list(shape)}")
 
     def rounds(self) -> Iterator[list[Plan]]:
-        known = [Plan(1, 1, exact=sizes) for sizes in map(self._sizes_in, self.given) if sizes]
+        known = [Plan(1, 1, exact=sizes) for sizes in map(self.sizes_in, self.given) if sizes]
         known = sorted(known, key=lambda plan: math.prod(plan.exact.values()))[:1]
         yield [
             *plans.BEST_GUESS,
@@ -97,7 +101,7 @@ class Sampler:
     def _overrides_wanted(self) -> int:
         return bool(self.defaults) + any(not _is_overridden(x, plans.FOR_DEFAULTS[0]) for x in self.defaults)
 
-    def _sizes_in(self, feed: Mapping[str, np.ndarray[Any, Any]]) -> dict[str, int]:
+    def sizes_in(self, feed: Mapping[str, np.ndarray[Any, Any]]) -> dict[str, int]:
         fed = [(self.axes.of[x.value], feed[x.name].shape) for x in self.required if x.name in feed]
         pairs = (pair for axes, shape in fed for pair in zip(axes, shape, strict=False))
         return {axis: size for axis, size in pairs if isinstance(axis, str) and axis in self.axes.kinds}

@@ -16,6 +16,7 @@ from ...files import Sample
 from ...runtime import Backend, Failure, Runner
 from ...words import some
 from ..baseline import Baseline, Terms
+from ..branches.reach import Judge, Reach, by_comparison, has_new_conditions
 from ..diagnosis.failures import explain
 from ..difference import Tolerance, is_finite
 from ..excess import excess_of
@@ -31,7 +32,7 @@ from ..sizes.readings import DOUBTFUL, REFUTED, SOUND, best_reading, is_stuck
 from ..snapshot import Seeds, Snapshot
 from ..validity import broken_limit
 from ..verdict import Verdict, Verification
-from .branches import unreached_rules, untaken_branches
+from .branches import is_users, removed_by_proof
 from .excuses import ONLY_FINITE, excusing
 
 Check = Callable[[SampleSet, Verification], None]
@@ -232,23 +233,52 @@ class StepVerifier:
             return
         baseline, subject = self._baseline(start), "the corrected model" if start else "the original"
         if baseline.backend is Backend.EVALUATOR and self._sample_set.misses_expected(baseline):
-            return  # the evaluator has faults of its own, and the user's word counts for more
+            # The evaluator has faults of its own, and the user's word counts for more.
+            return self._check_branches(self._no_runs(start), start, end, verification)
         self._progress("Running the result")
+        if has_new_conditions(baseline.snapshot, self._state(end)):
+            self._sample_set.steer(baseline, self._state(end))
         self._keep_outputs(baseline, start, end, verification)
         if baseline.telling:
             verification.checked[:0] = self._sample_set.describe(baseline, subject)
             if start < end and (unseen := baseline.unseen):
                 verification.cannot_check(f"{', '.join(unseen)} is empty or all NaN on every input. Give --samples.")
-            verification.checked += untaken_branches(baseline, self._state(end))
-            for rule in unreached_rules(self._trace.steps[start:end], self._engine, baseline):
-                verification.cannot_check(f"{rule} changed a branch that no input is known to reach. Give --samples.")
+            self._check_branches(baseline, start, end, verification, functools.partial(self._hold_forced, start, end))
             if is_last:
                 self._check_runs_on_runtime(baseline, verification)
             return
         if not self._sample_set.expecting:
             verification.cannot_check(self._sample_set.why_no_reference(baseline, subject))
+        self._check_branches(self._no_runs(start), start, end, verification)
         if baseline.snapshot.load_failure and not self._state(end).load_failure:
             self._check_from_first_that_loads(start, end, verification)
+
+    def _no_runs(self, position: int) -> Baseline:
+        return Baseline(self._state(position), [], Backend.PLAIN, self._tolerance)
+
+    def _check_branches(
+        self, baseline: Baseline, start: int, end: int, verification: Verification, judge: Judge | None = None
+    ) -> None:
+        """Of the steps that were held to this baseline, or to the expected outputs."""
+        if start == end or not (baseline.samples or self._sample_set.expecting):
+            return
+        steps, after, final = self._trace.steps[start:end], self._state(end), self._state(len(self._trace.steps))
+        users = [step.number for step in steps if is_users(step)]
+
+        def unproved() -> tuple[Snapshot, Snapshot] | None:
+            return (self._state(users[0] - 1), self._state(users[-1])) if users else None
+
+        may_vanish = removed_by_proof(steps, self._seeds)
+        Reach(baseline, after, self._sample_set, judge, unproved, may_vanish, final).account(verification)
+
+    def _hold_forced(self, start: int, end: int, forced: Baseline, how: str) -> None:
+        narrowing = self._narrowing(0, end)
+        # The outputs of a branch that runs alone have other names than those that the narrowing has reached.
+        forced.tolerance = forced.tolerance.computed_in(dtype.numpy().name for dtype in narrowing.types)
+        try:
+            self._hold_to(forced, start, end, Verification(), Terms(by_regions=not narrowing.types))
+        except WrongStep as wrong:
+            raise WrongStep(wrong.step, f"{how}, {wrong.objection}") from None
 
     def _check_runs_on_runtime(self, baseline: Baseline, verification: Verification) -> None:
         outcomes = self._state(len(self._trace.steps)).run(baseline.samples)
@@ -292,7 +322,10 @@ class StepVerifier:
             held = excusing(baseline, self._state(end), promise, self._sample_set.padding)
             self._keep_promise(held, start, end, verification, promise)
             verification.checked.append(f"Across {rules}, {promise}, on {len(baseline.samples)} inputs.")
+            judge = by_comparison(self._state(end), Terms(only_finite=promise in ONLY_FINITE))
+            self._check_branches(baseline, start, end, verification, judge)
             return
+        self._check_branches(self._no_runs(start), start, end, verification)
         if not self._sample_set.expecting:
             verification.cannot_check(f"{rules} changes outputs on purpose. Give --samples with expected outputs.")
         if not (baseline.snapshot.load_failure and self._state(end).load_failure):
@@ -307,14 +340,18 @@ class StepVerifier:
         samples = [*(s for s in self._given if has_sizes(s, traced)), *samples_at(model, traced, self._given)]
         original = Baseline(before, [samples], Backend.PLAIN, self._tolerance)
         wrong_there = sorted({step.rule for step in stretch if step.promise is Keeps.NOTHING})
-        if traced and original.telling and not wrong_there:
+        is_reference = bool(traced and original.telling and not wrong_there)
+        if is_reference:
+            label = original.samples[-1].label
+            self._sample_set_at(end).steer(original, before, lambda sample: has_sizes(sample, traced))
             self._keep_promise(original, start, end, verification, Keeps.FINITE)
-            verification.checked.append(f"Equal to the original at its traced size, [{original.samples[-1].label}].")
+            verification.checked.append(f"Equal to the original at its traced size, [{label}].")
         elif not self._sample_set.expecting:
             why = f"{', '.join(wrong_there)} shows it wrong" if wrong_there else "no size is known at which it works"
             verification.cannot_check(
                 f"the original is no reference: {why}. Give --reference, or --samples with expected outputs."
             )
+        self._check_branches(original if is_reference else self._no_runs(start), start, end, verification)
         self._check_sizes(end, original, verification)
 
     def _check_sizes(self, position: int, original: Baseline | None, verification: Verification) -> None:

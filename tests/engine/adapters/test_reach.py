@@ -25,9 +25,10 @@ def relu_to_max(node, op):
 @pytest.mark.parametrize(
     ("model", "samples", "verdict"),
     [
-        (MAIN % CHOICE % 9000, (), "unchecked"),
-        (MAIN % CHOICE % 9000, {"x": np.ones(9001, np.float32)}, "passed"),
-        (CALLED % CHOICE % 9000, (), "unchecked"),
+        (MAIN % CHOICE % 9000, (), "passed"),
+        (MAIN % CHOICE % 200_000, (), "unchecked"),
+        (MAIN % CHOICE % 200_000, {"x": np.ones(200_001, np.float32)}, "passed"),
+        (CALLED % CHOICE % 200_000, (), "unchecked"),
         (CALLED % "y = Relu(x)", (), "passed"),
     ],
 )
