@@ -37,7 +37,9 @@ def model_of(case, opset, sizes=None):
     if sizes:
         inputs = _AXIS.sub(lambda axis: str(sizes[axis[1]] * int(axis[2] or 1)), inputs)
     outputs = re.findall(r"(?:^| )(y[\w, ]*) = ", nodes)[-1]
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g ({inputs}) => ({outputs}) {{ {nodes} }}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}]> g ({inputs}) => ({outputs}) {{ {nodes} }}'
+    )
     last = model.graph.node[-1]
     last.name = "audited"
     if last.domain:
@@ -51,7 +53,11 @@ def opsets_of(case):
     if "::" in name or not onnx.defs.has(name):
         return [_LOADABLE]
     schema = onnx.defs.get_schema(name, _NEWEST)
-    versions = (schema.since_version, *schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
+    versions = (
+        schema.since_version,
+        *schema.function_opset_versions,
+        *schema.context_dependent_function_opset_versions,
+    )
     if max(versions) <= _LOADABLE:
         return [_LOADABLE]
     is_new = not onnx.defs.has(name, _LOADABLE) or re.search('"mean"|SpaceToDepth.*mode|Range', case[1])
