@@ -273,7 +273,10 @@ def judge(report, folder):
     assert not is_right(model, report), f"{report.source} does not fail"
     names = [value.name for value in (*model.graph.input, *model.graph.output)]
     np.savez(sample, **dict(zip(names, (*report.feeds[0], report.right(*report.feeds[0])), strict=True)))
-    result = surgery.fix(model, samples=[sample] * report.needs_sample)
+    try:
+        result = surgery.fix(model, samples=[sample] * report.needs_sample)
+    except surgery.ModelError as error:
+        return "told", [str(error)]
     told = [f"{each.rule}: {each.message}" for each in result.findings if each.severity != "info"]
     if result.ok and is_right(result.model, report):
         return "mended", [result.verdict, *told]

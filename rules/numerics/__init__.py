@@ -1,7 +1,7 @@
-"""NaN and overflow that the graph itself shows."""
+"""Numbers that come out wrong: NaN, overflow, and operators that the framework defines otherwise."""
 
 ORDER = """
     float16-exp infinite-mask mask-at-limit float16-sum float16-norm mask-product hidden-mask-product
-    inline-for-repair
-    atan2-at-origin log-of-sigmoid log-of-exponentials erfcx-overflow
+    atan2-at-origin log-of-sigmoid log-of-exponentials erfcx-overflow unshifted-softmax select-by-product
+    other-convention resize-needs-opset floor-division accumulating-scatter inline-for-repair
 """

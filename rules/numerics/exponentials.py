@@ -23,7 +23,7 @@ def float16_exp(node: ir.Node, op: Builder) -> None:
     It is computed in float32, which holds it up to 88, as far as the Div or Log that brings it back in range.
     """
     require(op.dtype(node.outputs[0]) == DataType.FLOAT16, "it is not in float16")
-    require(not _is_bounded(node.inputs[0], op), "its exponent is kept small")
+    require(not is_bounded(node.inputs[0], op), "its exponent is kept small")
     grown = _grown(node, op)
     ends = [consumer for each in grown for consumer in each.successors() if _comes_back(consumer, grown, op)]
     require(ends, "its result does not come back in range")
@@ -31,14 +31,14 @@ def float16_exp(node: ir.Node, op: Builder) -> None:
     widen(list(reachable(ends, lambda end: [each for each in end.predecessors() if each in grown])), op)
 
 
-def _is_bounded(value: ir.Value | None, op: Builder) -> bool:
+def is_bounded(value: ir.Value | None, op: Builder) -> bool:
     match _origin(value):
         case "Sub", (_, shift):
             return _origin(shift)[0] in _MAXIMA
         case "Neg", (size,):
             return _origin(size)[0] in ("Abs", "Relu")
         case "Div" | "Mul", (x, factor) if (scale := op.fact(factor).constant) is not None:
-            return _origin(x)[0] == "Sub" and bool((scale.numpy() > 0).all()) and _is_bounded(x, op)
+            return _origin(x)[0] == "Sub" and bool((scale.numpy() > 0).all()) and is_bounded(x, op)
         case operator, _:
             return operator in _BOUNDED
 

@@ -1,4 +1,4 @@
-"""Functions that PyTorch's exporters spell out in a way that gives NaN or infinity where PyTorch gives a number.
+"""Functions that exporters spell out in a way that gives NaN or infinity where the framework gives a number.
 
 Each repair keeps the formula, and so its results, wherever it was finite.
 """
@@ -10,7 +10,9 @@ from onnx_ir import DataType
 
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Term, Terms, pattern, require, rule
 
+from ..common.nodes import operand
 from ..lowering.parts import polynomial
+from .exponentials import is_bounded
 
 _GUARDS = ("Clip", "IsInf", "IsNaN", "Max", "Min")
 _FLOAT_PI = 3.1415927410125732  # the exporter rounds it to float32, also for float64
@@ -71,7 +73,7 @@ def log_of_sigmoid(node: ir.Node, op: Builder) -> ir.Value:
     """
     x, rest = op.match(node, _log_sigmoid)
     _require_unguarded(node)
-    (chance,) = node.inputs
+    chance = operand(node)
     return _log_or(op, chance, _is_not_positive(op, chance), op.Neg(op.Softplus(x if rest else op.Neg(x))))
 
 
@@ -96,7 +98,7 @@ def log_of_exponentials(node: ir.Node, op: Builder) -> ir.Value:
     require(op.dtype(a) != DataType.FLOAT16, "float16-exp widens it first")
     require(not any(map(_is_shifted, (a, b))), "a maximum is subtracted from its exponents")
     _require_unguarded(node)
-    (total,) = node.inputs
+    total = operand(node)
     if power:
         a, b = op.Mul(a, math.log(2)), op.Mul(b, math.log(2))
     high, low = op.Max(a, b), op.Min(a, b)
@@ -135,3 +137,45 @@ def erfcx_overflow(node: ir.Node, op: Builder) -> ir.Value:
     series = polynomial(op, op.Reciprocal(op.Mul(far, far)), [1, -1 / 2, 3 / 4, -15 / 8, 105 / 16, -945 / 32])
     near = op.Mul(op.Where(is_lost, 1, growth), tail)
     return op.Where(is_lost, op.Div(series, op.Mul(far, math.sqrt(math.pi))), near)
+
+
+@pattern
+def _ratio_of_exponentials(p: Terms, x: Term, axes: Term) -> Term:
+    growth = p.Exp(p.shared(x))
+    return growth / p.ReduceSum(growth, axes=axes, keepdims=1)
+
+
+@rule("unshifted-softmax", root="Div", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING, screen=_reads_exp)
+def unshifted_softmax(node: ir.Node, op: Builder) -> ir.Value:
+    """This softmax is spelt out with no maximum subtracted, so it gives NaN for scores above 88.
+
+    It becomes a Softmax, or gets the maximum subtracted where this opset's Softmax does not have its axes.
+    """
+    x, axes = op.match(node, _ratio_of_exponentials)
+    require(not is_bounded(x, op), "its exponent is kept small")
+    _require_unguarded(node)
+    if len(require(axes, "it sums over all axes")) == 1 and (op.opset >= 13 or axes[0] in (-1, op.rank(x) - 1)):
+        return op.Softmax(x, axis=axes[0])
+    growth = op.Exp(op.Sub(x, op.ReduceMax(x, axes=axes)))
+    return op.Div(growth, op.ReduceSum(growth, axes=axes))
+
+
+@pattern
+def _select(p: Terms, condition: Term, a: Term, b: Term) -> Term:
+    return p.shared(p.Cast(condition, ...)) * a + p.shared(p.Cast(p.Not(condition), ...)) * b
+
+
+def _adds_products(node: ir.Node, op: Builder) -> bool:
+    return [source.op_type for source in node.predecessors()] == ["Mul", "Mul"]
+
+
+@rule("select-by-product", root="Add", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING, screen=_adds_products)
+def select_by_product(node: ir.Node, op: Builder) -> ir.Value:
+    """This is tf2onnx's Select, which multiplies the side that is not taken by 0, so its infinity or NaN comes through.
+
+    It becomes a Where.
+    """
+    condition, a, b = op.match(node, _select)
+    require(op.dtype(a).is_floating_point(), "integers are always finite")
+    require(op.opset >= 9, "Where needs opset 9")
+    return op.Where(condition, a, b)

@@ -141,7 +141,7 @@ def _runs_on_cpu(draft: ir.Node, op: Builder) -> bool:
     revision = op.revision(draft)
     if draft.op_type == "Constant" or revision.has_body:
         return True
-    own = [value and op.fact(value).dtype for value in draft.inputs], [op.fact(y).dtype for y in draft.outputs]
+    own = [[op.fact(value).dtype if value else None for value in side] for side in (draft.inputs, draft.outputs)]
     wide = [[ir.DataType.FLOAT if each == ir.DataType.FLOAT16 else each for each in side] for side in own]
     kernels = op.target.kernels.of(draft, revision.since)
     return any(kernel.takes(revision, *map(tuple, types)) for kernel in kernels for types in (own, wide))

@@ -48,6 +48,7 @@ def operand_rank(node: ir.Node, op: Builder) -> ir.Node:
 
     Axes of size 1 are added or removed.
     """
+    require(op.attr(node, "spatial", 1), "it has statistics for each element")
     inputs = list(node.inputs)
     for index, ranks in _ranks_wanted(node, op).items():
         value = optional(node, index)
@@ -140,9 +141,25 @@ def scale_rank(node: ir.Node, op: Builder) -> ir.Node:
     return op.copy(node, x, *vectors, axis=axis)
 
 
+@rule("scale-axis", root=("DequantizeLinear", "QuantizeLinear"), effect=CORRECTIVE, keeps=Keeps.FINITE, severity=ERROR)
+def scale_axis(node: ir.Node, op: Builder) -> ir.Node:
+    """The scales do not fit the axis that this node names, as when a quantizer leaves out `axis`.
+
+    If just one axis has their number, it takes that.
+    """
+    require(op.opset >= 13 and not op.attr(node, "block_size"), "it has no scale for each channel")
+    shape, scales, axis = op.shape(operand(node)), op.shape(operand(node, 1)), op.attr(node, "axis")
+    require(len(scales) == 1 and isinstance(scales[0], int) and scales[0] > 1, "it has no scale for each channel")
+    size = shape[axis] if -len(shape) <= axis < len(shape) else 0
+    require(isinstance(size, int) and size != scales[0], "the scales may fit")
+    op.found(f"This {node.op_type} has {scales[0]} scales, which do not fit axis {axis} of {list(shape)}.")
+    require(shape.count(scales[0]) == 1, "their number does not show one axis")
+    return op.copy(node, *node.inputs, axis=shape.index(scales[0]))
+
+
 @rule(
     "layer-rank",
-    root=(*_LAYERS, "Gemm", "NonMaxSuppression", "PRelu"),
+    root=(*_LAYERS, "BatchNormalization", "Gemm", "NonMaxSuppression", "PRelu"),
     effect=CORRECTIVE,
     keeps=Keeps.FINITE,
     severity=ERROR,
@@ -151,10 +168,11 @@ def layer_rank(node: ir.Node, op: Builder) -> ir.Value | ir.Node:
     """This layer has operands in ranks that PyTorch takes and ONNX does not, such as an image without a batch axis.
 
     A convolution, a pool or a NonMaxSuppression gets a batch of one. A Gemm with several batch axes becomes a MatMul,
-    and a PRelu's slopes are lined up with the channels.
+    a PRelu's slopes are lined up with the channels, and a BatchNormalization with statistics for each channel loses
+    `spatial=0`.
     """
     special = {"Gemm": _linear, "NonMaxSuppression": _batched_boxes, "PRelu": _slopes_by_channel}
-    result = special.get(node.op_type, _batch_of_one)(node, op)
+    result = (special | {"BatchNormalization": _norm_by_channel}).get(node.op_type, _batch_of_one)(node, op)
     ranks = " and ".join(str(op.rank(value)) for value in node.inputs[:2])
     op.found(f"ONNX's {node.op_type} does not take these operands, of rank {ranks}.")
     return result
@@ -211,3 +229,10 @@ def _slopes_by_channel(node: ir.Node, op: Builder) -> ir.Value | ir.Node:
     (count,), (_, channels, *_, last) = op.shape(slope), op.shape(x)
     require(count == channels != 1 and isinstance(last, int) and last not in (1, count), "its slopes may broadcast")
     return op.copy(node, x, op.Unsqueeze(slope, axes=list(range(1, op.rank(x) - 1))))
+
+
+def _norm_by_channel(node: ir.Node, op: Builder) -> ir.Value | ir.Node:
+    require(op.attr(node, "spatial", 1) == 0 and op.rank(operand(node)) > 2, "it needs statistics for each channel")
+    channels = op.shape(operand(node))[1:2]
+    require(all(op.shape(value) == channels for value in node.inputs[1:]), "its statistics are not for each channel")
+    return op.copy(node, *node.inputs, spatial=None)

@@ -1,6 +1,7 @@
 """Runs `GROUP/RULE.onnxtxt`. A case is a graph in ONNX text after one of these lines:
 
 # fires: OPERATORS LEFT [| OPTIONS]
+# fits: | like=NAME
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
 # doubts: PART OF THE GUESS [| OPTIONS]
@@ -18,7 +19,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import assert_same_outputs, assert_sound
+from harness import assert_same_outputs, assert_sound, run
 
 import surgery
 from surgery.testing import assert_fires, assert_refuses, parse
@@ -28,7 +29,7 @@ def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
         parts = re.split(
-            r"^# (fires|refuses|reports|doubts|trusts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
+            r"^# (fires|fits|refuses|reports|doubts|trusts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
         )[1:]
         blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
         defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
@@ -42,7 +43,7 @@ def cases(*kinds):
     return found
 
 
-@pytest.mark.parametrize("kinds", [("fires", "reports", "doubts", "limits"), ("refuses",)])
+@pytest.mark.parametrize("kinds", [("fires", "fits", "reports", "doubts", "limits"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
     assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
 
@@ -55,6 +56,16 @@ def test_fires(rule, left, text, options):
     opt_in = [each.id for each in surgery.rules() if not each.default and each.group != "dynamic"]
     skip = ["all", *(each for each in opt_in if each != rule)]
     assert_fires(rule, text, leaves=left.split(), skip=skip, **{"rules": helpers, **options})
+
+
+@pytest.mark.parametrize(("rule", "_", "text", "options"), cases("fits"))
+def test_fits(rule, _, text, options):
+    model, like = parse(text), options["like"]
+    assert rule not in {step.rule for step in surgery.fix(model).steps}
+    names = [value.name for value in model.graph.input]
+    result = surgery.fix(model, reference=lambda *inputs: tuple(run(like, dict(zip(names, inputs, strict=True)))))
+    assert result.verdict == "passed" and rule in {step.rule for step in result.steps}, result.findings
+    assert_same_outputs(like, result.model)
 
 
 @pytest.mark.parametrize(("rule", "reason", "text", "options"), cases("refuses"))

@@ -173,6 +173,13 @@ def clashes(node: ir.Node, dims: TracedDims) -> list[Clash]:
     return found
 
 
+def may_be_meant(node: ir.Node, clash: Clash, op: Builder) -> bool:
+    """Indices may be shorter than the data, but a scatter's updates must be as long as its indices."""
+    if node.op_type == "ScatterElements" and clash.operand:
+        return not axes_in(op.shape(node.inputs[3 - clash.operand])[clash.axis])
+    return node.op_type in MAY_TAKE_A_PART
+
+
 def _reshape_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition | None]:
     if not is_open_to_any_size(node, dims.op):
         yield reshape_condition(dims.shape(node.inputs[0]), target_of(node, dims), dims)
@@ -180,7 +187,7 @@ def _reshape_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition |
 
 def _meeting_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition]:
     """Many grids have the same number of cells, but stored coordinates show which it was."""
-    for clash in clashes(node, dims):
+    for clash in (each for each in clashes(node, dims) if not may_be_meant(node, each, dims.op)):
         yield clash.condition
         operand, size = node.inputs[clash.operand], clash.condition.size
         if len(axes_in(size)) > 1 and not dims.is_traced(size) and dims.op.fact(operand).fixed:
@@ -189,7 +196,7 @@ def _meeting_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition]:
 
 
 _CONDITIONS: dict[str, Callable[[ir.Node, TracedDims], Iterable[Condition | None]]] = {
-    **dict.fromkeys(MEETINGS.keys() - MAY_TAKE_A_PART, _meeting_conditions),
+    **dict.fromkeys(MEETINGS, _meeting_conditions),
     "Expand": lambda node, dims: expand_conditions(node, dims).values(),
     "Reshape": _reshape_conditions,
     "Resize": resize_conditions,

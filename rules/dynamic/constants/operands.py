@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Size, made_by, reachable, require, traits
 
-from ..analysis.conditions import MAY_TAKE_A_PART, Clash, clashes, expand_conditions, require_unguarded
+from ..analysis.conditions import Clash, clashes, expand_conditions, may_be_meant, require_unguarded
 from ..analysis.contents import traced_contents
 from ..analysis.ties import MEETINGS, ties_at
 from ..analysis.traced_dims import TracedDims, Wanted, is_from_the_trace, with_sizes
@@ -52,7 +52,7 @@ def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
 
 def _is_a_fault(node: ir.Node, clash: Clash, dims: TracedDims) -> bool:
     size, number = clash.condition
-    if node.op_type in MAY_TAKE_A_PART:
+    if may_be_meant(node, clash, dims.op):
         return dims.was(size, number)
     # Until its cause is repaired, a computed operand only repeats the fault of an earlier node.
     return dims.is_traced(size) or dims.op.fact(node.inputs[clash.operand]).fixed

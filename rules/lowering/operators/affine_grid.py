@@ -32,7 +32,7 @@ def _spatial_axes(op: Builder, theta: ir.Value, size: ir.Value) -> int:
 
 
 def _coordinates(op: Builder, length: DimLike, dtype: ir.DataType, align_corners: bool) -> ir.Value:
-    """From -1 to 1. A lone aligned point is at 1, as in onnxruntime; ONNX's evaluator has it at -1, and PyTorch at 0."""
+    """From -1 to 1. A lone aligned point is at 1, as in onnxruntime. ONNX's evaluator has -1, and PyTorch 0."""
     twice, last = op.Mul(op.cast(op.arange(length), dtype), 2), op.Sub(op.scalar(length, dtype), 1)
     if align_corners:
         return op.Sub(1, op.Div(op.Sub(op.Add(last, last), twice), op.Max(last, 1)))

@@ -10,6 +10,7 @@ from onnx import AttributeProto
 
 from ...errors import ModelError
 from ...graph import IMPLIED
+from ...words import some
 from . import protos, shims
 from .scope import Scope, check_acyclic, check_calls, label
 
@@ -129,7 +130,11 @@ class _Decoder:
         if name in scope.written:
             return scope.written[name]
         if (outer := scope.find(name)) is None:
-            raise ModelError(f"the output '{name}' is not defined by any node, input or initializer")
+            unused = [value.name for node in nodes for value in node.outputs if value.name and not value.uses()]
+            hint = f". If it was renamed, give that name also to the node output that nothing reads: {some(unused)}"
+            raise ModelError(
+                f"the output '{name}' is not defined by any node, input or initializer{hint * bool(unused)}"
+            )
         self._forwarded += 1
         nodes.append(shims.forward_outer_value(outer, f"{name}/returned_{self._forwarded}"))
         return nodes[-1].outputs[0]

@@ -92,7 +92,7 @@ class Changer:
             fresh = self._sampler.sample(Plan(1, 1, exact=self._sampler.sizes_in(base.inputs) | sizes), turn=0)
             if fresh is None:
                 return None
-            same = [name for name in kept if np.shape(inputs.get(name)) == np.shape(fresh.inputs.get(name))]
+            same = [name for name in kept if np.shape(inputs.get(name, ())) == np.shape(fresh.inputs.get(name, ()))]
             inputs, label = fresh.inputs | {name: inputs[name] for name in same if name in inputs}, fresh.label
         for knob, number in change.items():
             if not knob.is_axis:

@@ -51,7 +51,8 @@ class Conditions:
         self._makers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
         self._passed: defaultdict[str, list[str]] = defaultdict(list)
         self._constants: dict[str, onnx.TensorProto] = {}
-        for body in (*protos.all_of(onnx.GraphProto, proto), *proto.functions):
+        bodies: list[onnx.GraphProto | onnx.FunctionProto] = [*protos.all_of(onnx.GraphProto, proto), *proto.functions]
+        for body in bodies:
             self._constants.update(constants_in(body))
             for node in body.node:
                 self._meet(node, tree)

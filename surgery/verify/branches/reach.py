@@ -92,9 +92,9 @@ class Reach:
             )
             unseen += self._unproved(agreed, untaken)
         if names := _named(unseen):
+            remedy = f"take {'them' if names[1:] else 'it'}{', with expected outputs' * (not self.judge)}"
             verification.cannot_check(
-                f"no input was found that takes {some(names)}, which changed. "
-                f"Give --samples that take {'them' if names[1:] else 'it'}{', with expected outputs' * (not self.judge)}."
+                f"no input was found that takes {some(names)}, which changed. Give --samples that {remedy}."
             )
         if self._new.branches and not untaken and self.baseline.telling and self.final in (None, self.after):
             verification.checked.append("The inputs took both branches of every If.")

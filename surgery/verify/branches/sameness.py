@@ -1,4 +1,4 @@
-"""Whether a branch is still the same computation, wherever its constants are kept and whatever its values are called."""
+"""Whether a branch is still the same computation, whatever its names and wherever its constants are kept."""
 
 from __future__ import annotations
 

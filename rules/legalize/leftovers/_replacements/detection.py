@@ -12,7 +12,7 @@ from .scripts import converted
 
 def _just_below(threshold: float) -> np.float32:
     """ONNX tests whether a threshold is exceeded, and the plugins whether it is reached."""
-    return np.nextafter(np.float32(threshold), np.float32(-np.inf))
+    return np.float32(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
 
 
 def _suppress(

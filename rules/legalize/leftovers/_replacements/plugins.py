@@ -49,7 +49,7 @@ def _torchvision_deform_conv(
     op: Builder, x: ir.Value, weight: ir.Value, offset: ir.Value, mask: ir.Value, bias: ir.Value, **given: Any
 ) -> ir.Value:
     names = {"stride": "stride", "padding": "pad", "dilation": "dilation"}
-    pairs = {name: [given[f"{stem}_h"], given[f"{stem}_w"]] for name, stem in names.items()}
+    pairs: dict[str, Any] = {name: [given[f"{stem}_h"], given[f"{stem}_w"]] for name, stem in names.items()}
     groups = {"groups": given["groups"], "deform_groups": given["offset_groups"]}
     return sampling.modulated_deform_conv(
         op, x, offset, mask if given["use_mask"] else None, weight, bias, **pairs, **groups
@@ -66,8 +66,8 @@ def _torchvision_roi_align(
     sampling_ratio: int,
     **settings: Any,
 ) -> ir.Value:
-    sizes = {"output_height": pooled_height, "output_width": pooled_width, "sampling_ratio": max(sampling_ratio, 0)}
-    return sampling.roi_align(op, x, rois, mode="avg", **sizes, **settings)
+    settings |= {"output_height": pooled_height, "output_width": pooled_width, "sampling_ratio": max(sampling_ratio, 0)}
+    return sampling.roi_align(op, x, rois, mode="avg", **settings)
 
 
 def _to_float8(op: Builder, x: ir.Value, scale: ir.Value) -> ir.Value:

@@ -124,12 +124,16 @@ def pyramid_roi_align(
     return result
 
 
+def _pooled_size(op: Builder, x: ir.Value, axis: int) -> int:
+    size = op.shape(x)[axis]
+    return require(size if isinstance(size, int) else None, "a pooled axis is dynamic; pin it with --shape")
+
+
 def corner_pool(op: Builder, x: ir.Value, *, mode: int) -> ir.Value:
     axis, looks_ahead = require(_CORNERS.get(mode), f"its mode {mode} is unknown")
-    size = op.shape(x)[2 + axis]
-    require(isinstance(size, int), "the pooled axis is dynamic; pin it with --shape")
+    size = _pooled_size(op, x, 2 + axis)
     kernel, pads = [1, 1], [0, 0, 0, 0]
-    kernel[axis], pads[axis + 2 * looks_ahead] = int(size), int(size) - 1
+    kernel[axis], pads[axis + 2 * looks_ahead] = size, size - 1
     return op.MaxPool(x, kernel_shape=kernel, pads=pads)
 
 
@@ -137,10 +141,10 @@ def adaptive_average_pool(op: Builder, x: ir.Value, *, output_size: list[int]) -
     if set(output_size) == {1}:
         return op.GlobalAveragePool(x)
     for axis, count in zip((2, 3), _pair(output_size), strict=True):
-        size = op.shape(x)[axis]
-        require(isinstance(size, int) and count > 0, "the pooled axes are dynamic; pin them with --shape")
-        windows = [range(at * int(size) // count, -(-(at + 1) * int(size) // count)) for at in range(count)]
-        shares = [[(place in window) / len(window) for place in range(int(size))] for window in windows]
+        size = _pooled_size(op, x, axis)
+        require(count > 0, "its output size is not positive")
+        windows = [range(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+        shares = [[(place in window) / len(window) for place in range(size)] for window in windows]
         matrix = op.constant(shares, like=x)
         x = op.MatMul(matrix, x) if axis == 2 else op.MatMul(x, op.Transpose(matrix))
     return x
