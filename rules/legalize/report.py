@@ -5,6 +5,7 @@ import onnx_ir as ir
 from surgery.rulekit import ANY, ERROR, EXACT, WARNING, Builder, Cause, Refusal, rule
 
 from .faults import illegal, objection
+from .remedies import command_for
 
 _REMEDIES = {
     Cause.FORBIDDEN: "no rule writes it in the operators that are left; allow it, or write a rule for it",
@@ -26,7 +27,7 @@ def unsupported(node: ir.Node, op: Builder) -> None:
     """
     found = illegal(node, op, *_REMEDIES)
     op.found(found.message)
-    raise Refusal(_REMEDIES[found.cause])
+    raise Refusal(command_for(node, op) or _REMEDIES[found.cause])
 
 
 @rule("custom-operator", root=ANY, effect=EXACT, severity=WARNING, last=True, screen=objection)

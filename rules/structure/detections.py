@@ -96,7 +96,8 @@ def empty_reshape(node: ir.Node, op: Builder) -> ir.Value:
 
 def _vanishes_with(size: Size, count: Size) -> bool:
     """Whether `size` is 0 whenever `count` is."""
-    return exact_quotient(size, count) is not None or exact_quotient(count, size) in range(1, 2**31)
+    times = exact_quotient(count, size)
+    return exact_quotient(size, count) is not None or (isinstance(times, int) and times > 0)
 
 
 def _remainder(x: ir.Value, sizes: Sequence[Size], dims: Sequence[int | Dim], op: Builder) -> int | Dim:

@@ -2,7 +2,20 @@
 
 import onnx_ir as ir
 
-from surgery.rulekit import ANY, ERROR, EXACT, WARNING, Builder, GradientFault, Refusal, require, rule
+from surgery.rulekit import (
+    ANY,
+    ERROR,
+    EXACT,
+    WARNING,
+    Builder,
+    GradientFault,
+    Refusal,
+    backward,
+    require,
+    rule,
+    sources_of,
+    upstream,
+)
 
 
 def claim(node: ir.Node, op: Builder, *names: str) -> GradientFault:
@@ -19,4 +32,18 @@ def untrainable(node: ir.Node, op: Builder) -> None:
     Only nodes between a trained weight and an output need a gradient, so freezing the weights before it helps.
     """
     op.found(claim(node, op).message, ERROR)
-    raise Refusal("no rule avoids that; --freeze the weights that come before it, or use `surgery train`")
+    before = {value for each in (node, *upstream(sources_of(node))) for value in sources_of(each)}
+    can_freeze = any(weight not in before for weight in op.target.trained or ())
+    remedies = ["--freeze the weights that come before it"] * can_freeze + ["use `surgery train`"] * _is_ours(node, op)
+    raise Refusal(f"no rule avoids that; {', or '.join(remedies) or 'export the model without it'}")
+
+
+def _is_ours(node: ir.Node, op: Builder) -> bool:
+    """Whether our own backward pass gets through it."""
+    varies = op.gradient_path().varies
+    try:
+        with op.trial():
+            backward(op, {y: y for y in node.outputs if y.name and varies(y)}, list(filter(varies, sources_of(node))))
+    except Refusal:
+        return False
+    return True

@@ -60,6 +60,10 @@ def make_target(
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise UsageError(f"onnxruntime {kernels.release} runs opsets {OLDEST_OPSET} to {newest}, not {opset}")
     forbidden = frozenset(filter(None, (operator.strip() for entry in forbid for operator in entry.split(","))))
+    forbidden = frozenset(
+        f"{onnx.defs.ONNX_ML_DOMAIN}::{each}" if onnx.defs.has(each, onnx.defs.ONNX_ML_DOMAIN) else each
+        for each in forbidden
+    )
     _require_operators(forbidden, "--forbid")
     _require_operators(spec.operators or (), f"the target {spec.name}")
     return Target(spec, kernels, opset, forbidden, bool(runner.libraries), device, trained if spec._trains else None)
@@ -68,7 +72,9 @@ def make_target(
 def _require_operators(operators: Iterable[str], source: str) -> None:
     for operator in sorted(operators):
         if "::" not in operator and not onnx.defs.has(operator):
-            known = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
+            known = {
+                each.name.lower(): f"{each.domain}::{each.name}".lstrip(":") for each in onnx.defs.get_all_schemas()
+            }
             close = difflib.get_close_matches(operator.lower(), known, n=1)
             hint = f"Did you mean {known[close[0]]}?" if close else "Write one of another domain as DOMAIN::NAME."
             raise UsageError(f"{source}: ONNX has no operator '{operator}'. {hint}")

@@ -20,6 +20,9 @@ TRAINING, EVALUATION, OPTIMIZER, CHECKPOINT = (
 )
 _NEWEST_IR = 10
 
+if np.__version__.startswith("1."):  # The arrays that numpy 2 pickles name a module that it has moved.
+    sys.modules["numpy._core.numeric"] = sys.modules["numpy.core.numeric"]
+
 
 def _training() -> Any:
     sys.modules.setdefault("onnxruntime.training.optim", types.ModuleType("optim"))  # the real one imports torch

@@ -38,6 +38,18 @@ def test_probabilities_are_not_activated_twice(activation, loss, target):
     assert loss_on(linear(f"y = {activation}(z)"), batch, loss=loss) == pytest.approx(wanted, 1e-5)
 
 
+@pytest.mark.parametrize(("opset", "axis"), [(21, 1), (21, 2), (11, 2)])
+def test_the_classes_lie_along_the_models_own_softmax(opset, axis):
+    body = f"z = Mul(x, gain)  y = Softmax<axis={axis}>(z)"
+    model = parse(f"g (float[N,3,3] x) => (float[N,3,3] y) <float[1] gain = {{1}}> {{ {body} }}", opset)
+    rng = np.random.default_rng(0)
+    batch = {"x": rng.normal(size=(4, 3, 3)).astype(np.float32), "target": rng.integers(0, 3, (4, 3))}
+    picked = np.take_along_axis(log_softmax(batch["x"], axis), np.expand_dims(batch["target"], axis), axis)
+    assert loss_on(model, batch, loss="cross-entropy", train="gain") == pytest.approx(-picked.mean(), 1e-5)
+    with pytest.raises(surgery.UsageError, match=f"a Softmax along axis {axis}"):
+        loss_on(model, batch, loss="cross-entropy", train="gain", class_axis=3 - axis)
+
+
 def test_an_output_as_the_loss():
     model = linear(
         "y = Identity(z)\n e = Sub(z, target)\n loss = Mul(e, e)",

@@ -22,6 +22,7 @@ from .own import own_loss
 from .pairs import cosine
 
 _FIRST_IMAGE_RANK = 4
+_FIRST_ONE_AXIS_SOFTMAX = 13
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,31 @@ def _binary_cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
 
 def _behind(op: Builder, y: ir.Value, activation: str, passing: Collection[str] = ()) -> ir.Value:
     """The logits, if the model turns them into probabilities itself. A second activation would blunt the loss."""
-    value = y
-    while (node := value.producer()) and (source := node.inputs[0] if node.inputs else None):
-        if operator_of(node) == activation:
-            return op.Cast(source, to=op.dtype(y))
-        if operator_of(node) not in ("Cast", "Identity", *passing):
-            break
-        value = source
-    return y
+    node = _activation_of(y, activation, passing)
+    return op.Cast(node.inputs[0], to=op.dtype(y)) if node else y
+
+
+def _activation_of(y: ir.Value, activation: str, passing: Collection[str] = ()) -> ir.Node | None:
+    node = y.producer()
+    while node and operator_of(node) in ("Cast", "Identity", *passing) and node.inputs[0]:
+        node = node.inputs[0].producer()
+    return node if node and operator_of(node) == activation else None
+
+
+def _class_axis(prediction: Prediction, rank: int, given: int | None) -> int:
+    """Where the model ends in a Softmax, that says which axis has the classes."""
+    if given is not None and not -rank <= given < rank:
+        raise UsageError(f"--class-axis {given}: '{prediction.name}' has {rank} axes")
+    softmax = _activation_of(prediction.builder.outputs[prediction.name], "Softmax")
+    if softmax is None:
+        return (1 if rank >= _FIRST_IMAGE_RANK else rank - 1) if given is None else given % rank
+    is_old = prediction.builder.model.opset_imports[""] < _FIRST_ONE_AXIS_SOFTMAX
+    own = softmax.attributes.get_int("axis", 1 if is_old else -1) % rank
+    if is_old and any(size != 1 for size in (prediction.dims or ())[own + 1 :]):
+        raise UsageError(f"'{prediction.name}' is a Softmax over several axes, so it has no one axis of classes")
+    if given is not None and given % rank != own:
+        raise UsageError(f"--class-axis {given}: '{prediction.name}' is a Softmax along axis {own}")
+    return own
 
 
 def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
@@ -113,10 +131,7 @@ def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
     if dims is None or len(dims) < 2:
         raise UsageError(f"cross-entropy needs a batch of scores for each class, which '{prediction.name}' is not")
     rank = len(dims)
-    axis = (1 if rank >= _FIRST_IMAGE_RANK else -1) if choice.class_axis is None else choice.class_axis
-    if not -rank <= axis < rank:
-        raise UsageError(f"--class-axis {axis}: '{prediction.name}' has {rank} axes")
-    axis %= rank
+    axis = _class_axis(prediction, rank, choice.class_axis)
     classes, others = dims[axis], [index for index in range(rank) if index != axis]
     if classes == 1:
         raise UsageError(f"'{prediction.name}' has one class on axis {axis}; use --loss bce, or --class-axis")
