@@ -90,6 +90,8 @@ def _in_wider_type(node: ir.Node, op: Builder) -> Outputs:
 
 
 def _with_rounding(node: ir.Node, op: Builder) -> Outputs:
+    if hazard := hazard_of(node, op):
+        raise Refusal(f"it would need an operator whose CUDA kernel {hazard}")
     accept = partial(_runs_on_device, node)
     if candidates(operator_of(node), _SERVES, ROUNDING):
         return decompose(node, op, _SERVES, ROUNDING, accept=accept)

@@ -9,6 +9,7 @@ from ..common.nodes import operand
 
 _COUNTS = {"DynamicQuantizeLinear": 3, "StringSplit": 2, "TopK": 2}
 _TRAINING_MODE_SINCE = 14
+_MOST_OUTPUTS = 4096
 
 
 @rule("output-count", root=(*_COUNTS, "BatchNormalization", "Split"), effect=EXACT, severity=ERROR)
@@ -23,6 +24,7 @@ def output_count(node: ir.Node, op: Builder) -> list[ir.Value | None]:
     require(listed != count or has_gap, "it has the outputs of its operator")
     named = sum(value.name != "" for value in node.outputs)
     op.found(f"This {node.op_type} must have {count} output{'s' * (count > 1)}, and has {named}.")
+    require(count <= _MOST_OUTPUTS, "that is too many to be meant")
     require(not any(map(is_used, node.outputs[count:])), "one that it cannot have is in use")
     results = op.node(node.op_type, *node.inputs, outputs=count, **node.attributes).outputs
     if listed >= count or node.op_type == "BatchNormalization":

@@ -20,6 +20,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "a shared library with the model's custom operators",
     },
     "--dynamic": {"action": "store_true", "help": "make the axes that are declared dynamic really work"},
+    "--fast": {"action": "store_true", "help": "fuse attention and the rest of each layer, for speed"},
     "--shape": {
         "dest": "shapes",
         "metavar": "NAME=batch,3,224,224",
@@ -117,6 +118,7 @@ _CHOOSING = (
     "--opset",
     "--forbid",
     "--dynamic",
+    "--fast",
     "--shape",
     "--rule",
     "--rules",

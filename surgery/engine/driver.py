@@ -97,7 +97,8 @@ class Engine:
             pass
         if body.opset_imports.get("", opset) != opset:
             causes = " ".join(finding.message for finding in inner.findings[:1])
-            raise Refusal(f"its function body does not convert to opset {opset} ({causes.rstrip('.')})")
+            why = f" ({causes.rstrip('.')})" if causes else ""
+            raise Refusal(f"its function body does not convert to opset {opset}{why}")
 
     def _calls_hiding_faults(self) -> list[ir.Node]:
         """Faults that inlining would not mend become findings at their calls. After that, no call is looked into."""
@@ -324,6 +325,7 @@ class Engine:
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self.kept)
             op._screened.clear()
+            op._as_declared = None
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]

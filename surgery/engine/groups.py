@@ -35,6 +35,7 @@ BUILT_IN = {
         Group("numerics", repairs=True),
         Group("clean"),
         Group("fold"),
+        Group("fast", default=False),
         Group("placement", needs_target=True),
         Group("trainable", needs_target=True),
     )

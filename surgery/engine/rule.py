@@ -87,7 +87,7 @@ class Rule:
     @property
     def switch(self) -> str:
         """The option that turns it on."""
-        return "--dynamic" if self.group == "dynamic" else f"--rule {self.id}"
+        return f"--{self.group}" if self.group in ("dynamic", "fast") else f"--rule {self.id}"
 
     @property
     def looks_at(self) -> str:

@@ -27,6 +27,7 @@ _NUMBERS = {
     **dict.fromkeys(("DequantizeLinear", "OneHot", "QuantizeLinear", "STFT", "TopK", "Trilu"), slice(1, None)),
     "Concat": slice(None),  # as one entry of a shape
     "Loop": slice(2),
+    "ai.onnx.preview.training::Gradient": slice(None),  # No runtime has it, so no caller counts on another rank.
 }
 
 
@@ -46,6 +47,9 @@ def _serves_as_number(start: ir.Value, tensors: set[ir.Value], model: ir.Model) 
 
     def ends_at(node: ir.Node, value: ir.Value) -> bool:
         is_setting = value in node.inputs[_NUMBERS.get(operator_of(node), slice(0))]
+        if operator_of(node) == "Einsum":  # whose equation gives the rank
+            terms = (node.attributes.get_string("equation") or "").replace(" ", "").partition("->")[0].split(",")
+            is_setting = any(each is value and not term for each, term in zip(node.inputs, terms, strict=False))
         return is_setting or not tensors.isdisjoint(node.inputs)
 
     def results(value: ir.Value) -> Iterator[ir.Value]:

@@ -18,7 +18,7 @@ KEY = "surgery.folded"
 RULE = "folded-parameters"
 _VERSION = 1
 # A model is no authority on what its user should type. These options name no file, and run no code.
-_OPTIONS = ("--target", "--opset", "--forbid", "--shape", "--skip", "--rule", "--dynamic")
+_OPTIONS = ("--target", "--opset", "--forbid", "--shape", "--skip", "--rule", "--dynamic", "--fast")
 
 
 @dataclass(frozen=True)

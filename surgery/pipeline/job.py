@@ -55,7 +55,8 @@ class Job:
         shapes = read_shapes(options.shapes, model.graph)
         check_sums(shapes, model.graph)
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
-        rules = select([*options.rules, *["dynamic"] * is_dynamic], options.skip, spec._trains, options.rule_files)
+        groups = ["dynamic"] * is_dynamic + ["fast"] * options.fast
+        rules = select([*options.rules, *groups], options.skip, spec._trains, options.rule_files)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._target_check = check_for(spec)(document, options, runner)
         trained = self._target_check.prepare()

@@ -29,6 +29,7 @@ class Options:
     forbid: Iterable[str] = ()
     ops_libraries: Iterable[PathLike] = ()
     dynamic: bool = False
+    fast: bool = False
     shapes: Iterable[Any] = ()
     rules: Iterable[str | RuleLike] = ()
     rule_files: Iterable[PathLike] = ()
@@ -83,7 +84,7 @@ class Options:
             "--rule": [rule for rule in self.rules if isinstance(rule, str)],
         }
         valued = [(option, str(each)) for option, given in settings.items() for each in given]
-        return [*valued, *[("--dynamic",)] * self.dynamic]
+        return [*valued, *[("--dynamic",)] * self.dynamic, *[("--fast",)] * self.fast]
 
     def runner(self) -> Runner:
         return Runner(self.time_limit, self.ops_libraries)

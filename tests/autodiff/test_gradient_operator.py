@@ -104,6 +104,12 @@ def test_specification(name):
         assert_close(run(result.model, feed), formula(**feed))
 
 
+def test_a_function_that_draws_gives_the_gradient_of_its_own_draw():
+    model = model_of('y = local.Noisy(a); g = Gradient<xs=["a"], y="y">(a); t = Mul(g, a); d = Sub(t, y)')
+    fixed = surgery.fix(model, verify=False).model
+    assert not any(run(fixed, feed)[0].any() for feed in feeds(fixed))
+
+
 def test_y_is_the_output_of_another_gradient():
     nodes = 'g = Gradient<xs=["a"], zs=["b"], y="y">(a, b); d = Gradient<xs=["a"], zs=["b"], y="g">(a, b)'
     assert surgery.fix(model_of(SQUARE + nodes)).ok
@@ -136,7 +142,6 @@ def test_models_of_onnx(name):
         ("y = QuantizeLinear(a, scale)", "y is not a float"),
         ("t = custom.Magic(a); y = Cast<to=1>(t)", "custom::Magic at t has no derivative"),
         ("t = custom.Magic(a); y = Neg(t)", "custom::Magic"),
-        ("y = local.Noisy(a)", "RandomNormalLike, which may draw"),
     ],
 )
 def test_no_silent_zero(nodes, reason):

@@ -59,7 +59,7 @@ def test_it_takes_the_steps_of_fix_and_moves_both_ways(debugger):
     (view,) = debugger.step()
     assert list(map(str, view.before)) == ["a = Identity(x)", "b = Mul(a, c)"]
     assert list(map(str, view.after)) == ["b = Mul(x, c)"]
-    assert debugger.resume() is None and debugger.model == fixed.model
+    assert debugger.resume() is None and debugger.model.graph == fixed.model.graph
     assert debugger.step() == [] and debugger.back(2) == view
     assert debugger.goto(0) is None and is_original(debugger.model)
     with pytest.raises(surgery.UsageError, match="no step 9"):

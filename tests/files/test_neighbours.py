@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from harness import parse, run
+from harness import parse, run, save_apart
 
 import surgery
 from surgery.cli import main
@@ -36,7 +36,7 @@ def right(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("export").mkdir()
     model = parse("g (float[N,32] x) => (float[N,32] y) <float[32,32] w = ?> { t = Transpose(w)  y = MatMul(x, t) }")
-    onnx.save(model, "export/m.onnx", save_as_external_data=True, location="m.onnx.data")
+    save_apart(model, "export/m.onnx")
     return computed("export/m.onnx")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from harness import parse
+from harness import parse, save_apart
 
 import surgery
 from surgery.cli import main
@@ -64,7 +64,7 @@ SPECIAL = [
 
 def write_model(path):
     model = parse("g (float[N,64] x) => (float[N,8] y) <float[64,8] w = ?> { a = Identity(x)  y = MatMul(a, w) }")
-    onnx.save(model, path, save_as_external_data=True, location=f"{Path(path).name}.data")
+    save_apart(model, path)
 
 
 def contents():

@@ -1,6 +1,9 @@
 """What the tests share: the parts of `surgery.testing`, and an engine to look into."""
 
 from fnmatch import fnmatchcase
+from pathlib import Path
+
+import onnx
 
 from surgery.engine import Engine
 from surgery.targets import make_target
@@ -17,6 +20,7 @@ __all__ = [
     "operators",
     "parse",
     "run",
+    "save_apart",
 ]
 
 
@@ -25,3 +29,10 @@ def engine_for(document, rules, runner, target="cpu", opset=None, forbid=(), tra
     return Engine(
         document.model, rules, make_target(target, opset, forbid, runner, trained), runner, trained, explains=True
     )
+
+
+def save_apart(model, path):
+    """With its weights in PATH.data. onnx moves only raw data there, which its parser does not write."""
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, path, save_as_external_data=True, location=f"{Path(path).name}.data")

@@ -29,7 +29,7 @@ def _dropped(node: ir.Node, op: Builder, y: ir.Value, axes: list[int]) -> ir.Val
 
 def keeping_axes(node: ir.Node, op: Builder) -> Outputs:
     axes = reduced_axes(node, op)
-    return _dropped(node, op, op.copy(node, operand(node), keepdims=1).outputs[0], axes)
+    return _dropped(node, op, op.copy(node, *node.inputs, keepdims=1).outputs[0], axes)
 
 
 def over_no_axes(node: ir.Node, op: Builder) -> Outputs:

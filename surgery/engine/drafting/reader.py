@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ...errors import Refusal
-from ...facts import Fact, Facts, Revision, Size, attribute, revision_of
+from ...facts import Atom, Fact, Facts, Revision, Size, atoms_in, attribute, revision_of, substitute
 from ...graph import label_of, operator_of
 from ...runtime import Runner
 from ...targets import GradientPath, Objection, Placement, Target, Why, place
@@ -33,6 +33,7 @@ class Reader:
         self._probe = functools.partial(probe, self, runner)
         self._spelling: int | None = None
         self._parameters: Mapping[str, str] = {}
+        self._as_declared: Callable[[Size], Size | None] | None = None
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
         self._screened: defaultdict[ir.Node, dict[Screen, bool]] = defaultdict(dict)
@@ -131,6 +132,23 @@ class Reader:
     def shape(self, value: ir.Value | None) -> tuple[Size, ...]:
         shape: tuple[Size, ...] = self._known(value, "shape", "has an unknown rank")
         return shape
+
+    def declared_shape(self, value: ir.Value | None) -> tuple[Size, ...]:
+        """The shape for inputs that are as the model declares them: axes with one name have one size."""
+        if self._as_declared is None:
+            self._as_declared = functools.cache(functools.partial(substitute, known=self._first_namesakes()))
+        sizes = ((size, self._as_declared(size)) for size in self.shape(value))
+        return tuple(size if declared is None else declared for size, declared in sizes)
+
+    def _first_namesakes(self) -> dict[Atom, Size]:
+        firsts: dict[str, Size] = {}
+        return {
+            atom: firsts.setdefault(declared.value, size)
+            for value in self.model.graph.inputs
+            for declared, size in zip(value.shape or (), self._facts[value].shape or (), strict=False)
+            if isinstance(declared, ir.SymbolicDim) and declared.value not in (None, "", "?")
+            for atom in atoms_in(size)
+        }
 
     def rank(self, value: ir.Value | None) -> int:
         return len(self.shape(value))

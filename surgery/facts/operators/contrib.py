@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from onnx_ir import DataType
 
-from ..fact import UNKNOWN, Fact
+from ..fact import UNKNOWN, Fact, Shape
 from ..site import Site, attempt
 
 _MICROSOFT = "com.microsoft"
@@ -38,6 +39,22 @@ def _attention(site: Site) -> list[Fact]:
     return [Fact(site.fact(0).dtype, attempt(lambda: (*site.shape()[:2], site.new_symbol())))]
 
 
+def _multi_head(site: Site) -> list[Fact]:
+    def shape() -> Shape:
+        value = site.shape(2)
+        return (*site.shape()[:2], value[2] if len(value) == 3 else value[1] * value[3])
+
+    def present(index: int) -> Shape:
+        (batch, length, _), (_, heads, before, width) = site.shape(index), site.shape(index + 5)
+        return batch, heads, before + length, width
+
+    if not site.has(2) or not site.fact(2).shape:
+        return _attention(site)
+    grows = site.has(6) and site.has(7) and not site.has(8) and len(site.fact(2).shape or ()) == 3
+    presents = [attempt(functools.partial(present, index)) if grows else None for index in (1, 2)]
+    return [Fact(site.fact(0).dtype, each) for each in (attempt(shape), *presents)]
+
+
 def _quantized_matmul(site: Site) -> list[Fact]:
     return [Fact(site.fact(0).dtype, attempt(lambda: (*site.shape()[:-1], site.attribute("N") + 0)))]
 
@@ -45,7 +62,8 @@ def _quantized_matmul(site: Site) -> list[Fact]:
 CONTRIB: dict[tuple[str, str], Callable[[Site], list[Fact]]] = {
     **{(_MICROSOFT, name): _like_input for name in _SAME_SHAPE},
     **{(_MICROSOFT, name): _typed_like(0) for name in _SAME_TYPE},
-    **{(_MICROSOFT, name): _attention for name in ("Attention", "GroupQueryAttention", "MultiHeadAttention")},
+    **{(_MICROSOFT, name): _attention for name in ("Attention", "GroupQueryAttention")},
+    (_MICROSOFT, "MultiHeadAttention"): _multi_head,
     (_MICROSOFT, "DequantizeLinear"): lambda site: [Fact(site.fact(1).dtype, site.fact(0).shape)],
     (_MICROSOFT, "QuantizeLinear"): _quantized,
     (_MICROSOFT, "GatherBlockQuantized"): _typed_like(2),

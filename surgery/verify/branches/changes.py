@@ -118,10 +118,9 @@ def _sizes(clause: Clause) -> list[int]:
     numbers = clause.numbers or [1, 32]
     strided = [(n + 1) * stride for n in numbers[:1] for stride in _STRIDES]
     sizes = _whole([*_near(numbers), 1, *strided * (clause.is_ordering and not clause.is_direct), *_derived(numbers)])
-    least = (
-        0 if 0 in numbers or (clause.is_ordering and 1 in numbers) else 1
-    )  # empty only where the graph asks about it
-    return [size for size in sizes if least <= size <= _LONGEST_AXIS]
+    # An empty input shows little of a branch, so it comes last, and only where the graph asks about it.
+    may_be_empty = 0 in sizes and (0 in numbers or (clause.is_ordering and 1 in numbers))
+    return [size for size in sizes if 0 < size <= _LONGEST_AXIS] + [0] * may_be_empty
 
 
 def _near(numbers: Iterable[float]) -> list[float]:

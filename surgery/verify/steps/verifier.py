@@ -85,7 +85,7 @@ class StepVerifier:
         """The same for the steps as they are: the first wrong one raises `WrongStep`."""
         verification, final = self._examine(further)
         if inquiry := self._inquiry():
-            inquiry.account(verification)
+            inquiry.account(verification, self._optimizer_is_fatal)
         self._trace.go_to(len(self._trace.steps))
         return verification, final
 
@@ -110,7 +110,7 @@ class StepVerifier:
             if self._shield(inquiry := self._inquiry()):
                 continue
             if inquiry:
-                inquiry.account(verification)
+                inquiry.account(verification, self._optimizer_is_fatal)
             self._trace.go_to(len(self._trace.steps))
             if verification.verdict is Verdict.FAILED:
                 # Where not even the file as it stands runs, a reading that happened to run would rest on nothing.
@@ -129,6 +129,11 @@ class StepVerifier:
         is_endless = any(baseline.is_out_of_time for baseline in self._baselines.values())
         samples = () if is_endless else self._baseline(end).samples
         return Inquiry(self._state(end), samples, self._tolerance, self._progress)
+
+    @property
+    def _optimizer_is_fatal(self) -> bool:
+        """In a training session the weights are inputs, so the passes meet another graph."""
+        return self._engine.target.trained is None
 
     def _shield(self, inquiry: Inquiry | None) -> bool:
         return inquiry is not None and BARRIER not in self.dropped and inquiry.shield(self._engine)

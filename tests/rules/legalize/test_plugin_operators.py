@@ -219,6 +219,7 @@ def test_an_old_model_with_a_dynamic_batch_gets_the_right_results(call, inputs, 
     model = model_of(f"g () => ({outputs}) {{ {outputs} = {call}({', '.join(feed)}) }}", 11)
     for name, each in feed.items():
         kind, shape = onnx.helper.np_dtype_to_tensor_dtype(each.dtype), [None, *each.shape[1:]]
+        shape = each.shape if "Norm" in call and each.ndim == 1 else shape
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, shape))
     result = surgery.fix(model, verify=False)
     assert [finding for finding in result.findings if finding.rule != "verify"] == []

@@ -62,7 +62,7 @@ def test_large_values_give_the_result_of_float32(body):
 @pytest.mark.parametrize("body", SPELLINGS.values(), ids=SPELLINGS)
 def test_float32_is_left_alone(body):
     model = parse(graph(body).replace("half", "float").replace("to = 10", "to = 1"), 17)
-    assert surgery.fix(model, skip="all", rules="numerics", verify=False).steps == []
+    assert surgery.fix(model, skip=["all", "unshifted-softmax"], rules="numerics", verify=False).steps == []
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ SIZE = "s = Shape(x)  n = Gather(s, zero)"
 LOOP = """y = Loop(two, go, x) <body = b (int64 i, bool c, float[A,3,4] v) => (bool d, float[A,3,4] w) {
   d = Identity(c)  w = Add(v, v) }>"""
 CHANNELS = np.float32([1, 2, 4]).reshape(3, 1)
+RUNNING = "float[3] mean = {0,0,0}, float[3] variance = {1,1,1}"
 BOXES = "float[3,4] boxes = {0,0,2,2, 0,0,2,2.1, 5,5,6,6}, float[3] scores = {0.5,0.9,0.7}, int64 most = {5}"
 
 
@@ -22,7 +23,7 @@ def standardized(x):
 FAULTS = [
     ("int64[1] rest = {12}", f"{SIZE}  t = Concat<axis=0>(n, rest)  y = Reshape(x, t)", X.reshape(2, 12)),
     ("int64 rest = {-1}", f"{SIZE}  t = Concat<axis=0>(rest, n)  y = Reshape(x, t)", X.reshape(12, 2)),
-    ("int64[1,1] a = {4}, int64[2] b = {3,2}", "t = Concat<axis=0>(a, b)  y = Reshape(x, t)", X.reshape(4, 3, 2)),
+    ("int64[1,1] a = {-1}, int64[2] b = {3,2}", "t = Concat<axis=0>(a, b)  y = Reshape(x, t)", X.reshape(4, 3, 2)),
     ("", "m = Gather<axis=1>(x, zero)  y = Concat<axis=1>(x, m)", X[:, [0, 1, 2, 0]]),
     ("", "y = Slice(x, zero, two, two)", X[..., :2]),
     ("", "y, i = TopK(x, two)", -np.sort(-X)[..., :2]),
@@ -41,8 +42,8 @@ FAULTS = [
     ("float[1,4] w = {1,1,1,1}", "y = Gemm<transB=1, alpha=2.0>(x, w)", X.sum(2, keepdims=True) * 2),
     ("", "y = PRelu(x, c)", np.where(X < 0, X * CHANNELS, X)),
     (f"{BOXES}, float iou = {{0.5}}", "y = NonMaxSuppression(boxes, scores, most, iou)", [[0, 0, 1], [0, 0, 2]]),
-    ("", "y = BatchNormalization<training_mode=1>(x, c, c, c, c)", standardized(X)),
-    ("", "y, m = BatchNormalization<training_mode=1>(x, c, c, c, c)", standardized(X)),
+    (RUNNING, "y = BatchNormalization<training_mode=1>(x, c, c, mean, variance)", standardized(X)),
+    (RUNNING, "y, m = BatchNormalization<training_mode=1>(x, c, c, mean, variance)", standardized(X)),
     ("", "y, m, v = BatchNormalization<epsilon=0.0>(x, c, c, c, c)", (X - CHANNELS) * CHANNELS**0.5 + CHANNELS),
     ("int64[1] k = {1}", "y = TopK(x, k)", X.max(2, keepdims=True)),
     ("int64[1] k = {1}", '"", y = TopK(x, k)', X.argmax(2)[..., None]),
@@ -89,7 +90,11 @@ def test_a_reshape_of_no_detections(sizes, target, shape, opset):
           twice = Mul(n, two)  to = Concat<axis=0>({target})  y = Reshape(found, to) }}""",
         opset=opset,
     )
-    fixed = surgery.fix(model, verify=False).model
+    result = surgery.fix(model, verify=False)
+    if "twice" in target and "W" in sizes:  # nothing proves that a row has an even length
+        assert any("write the size for -1" in each.message for each in result.findings)
+        return
+    fixed = result.model
     for keep in np.array([[False, False], [False, True], [True, True]]):
         (y,) = run(fixed, {"x": X, "keep": keep}, optimize=True)
         np.testing.assert_array_equal(y, X[keep].reshape(shape(keep.sum())), strict=True)
