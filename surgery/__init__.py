@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from .debugging import Debugger, debug
     from .editing import Edited, edit
     from .engine import Finding, Step
+    from .inspection import Info, info
     from .merging import merge
     from .pipeline.results import Artifacts, Comparison, Gradients, Report, Restored, Result, Trained, Training
     from .training import Trainer, Update, artifacts, grad, train
 
 __version__ = "0.1.0"
+_HOMES = ("commands", "pipeline.results", "merging", "training", "debugging", "editing", "bundles", "inspection")
 __all__ = [
     "Artifacts",
     "Bundle",
@@ -27,6 +29,7 @@ __all__ = [
     "Edited",
     "Finding",
     "Gradients",
+    "Info",
     "ModelError",
     "RejectedError",
     "Report",
@@ -51,6 +54,7 @@ __all__ = [
     "fix",
     "fix_all",
     "grad",
+    "info",
     "merge",
     "rules",
     "train",
@@ -61,8 +65,5 @@ def __getattr__(name: str) -> Any:
     # Importing onnx takes most of a second, which `surgery --help` must not pay.
     if name not in __all__:
         raise AttributeError(f"module 'surgery' has no attribute '{name}'")
-    homes = (
-        importlib.import_module(f"{__name__}.{home}")
-        for home in ("commands", "pipeline.results", "merging", "training", "debugging", "editing", "bundles")
-    )
+    homes = (importlib.import_module(f"{__name__}.{home}") for home in _HOMES)
     return next(getattr(home, name) for home in homes if hasattr(home, name))

@@ -65,7 +65,8 @@ def _require_halves(x: ir.Value, low: ir.Value, high: ir.Value, op: Builder) -> 
 def _repeats_its_half(value: ir.Value, op: Builder) -> bool:
     """Whether the second half of the last axis is proved to be the first again."""
     if op.fact(value).constant is not None:
-        return np.array_equal(*np.split(op.array(value), 2, axis=-1))
+        first, second = np.split(op.array(value), 2, axis=-1)
+        return np.array_equal(first, second)
     node, last = op.producer(value), op.rank(value) - 1
     operator, source = operator_of(node), operand(node)
     if operator == "Concat":

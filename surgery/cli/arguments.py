@@ -105,6 +105,7 @@ _EDITS: dict[str, dict[str, Any]] = {
     "--to": _EACH | {"dest": "outputs", "help": "cut: only these tensors are outputs"},
     "--expose": _EACH | {"help": "add an inner tensor to the outputs"},
     "--drop": _EACH | {"help": "remove an output, or an input that nothing reads"},
+    "--last-position": _EACH | {"metavar": "OUTPUT", "help": "compute only the last position, as generation needs"},
     "--weights": {"metavar": "DONOR", "help": "take the weights of another model, by name"},
     "--constant": _EACH
     | {"dest": "constants", "metavar": "NAME=VALUE", "help": "fix an input: a number, a list, an .npy or an .npz"},
@@ -197,6 +198,14 @@ def parser() -> argparse.ArgumentParser:
     debug.add_argument("-o", "--output", metavar="OUT", help="where `save` writes")
     debug.add_argument(
         "-c", dest="script", metavar="COMMANDS", action="append", help="run these, such as 'step; show x'"
+    )
+
+    own = {
+        "--profile": {"action": "store_true", "help": "also run it, and show where the time goes"},
+        "--samples": _OPTIONS["--samples"] | {"help": "the input to profile on (default: generated)"},
+    }
+    command("info", "show a model's inputs, outputs, weights and operators", "--time-limit", own=own).add_argument(
+        "model", metavar="MODEL"
     )
 
     rules = command("rules", "list the rules, or explain one")

@@ -136,6 +136,15 @@ def _compare(terminal: Terminal, **options: Any) -> Answer:
     return comparison.to_json(), summary.of_comparison(comparison)
 
 
+def _info(terminal: Terminal, **options: Any) -> Answer:
+    from ..inspection import info
+    from .inspection import of_info
+
+    with terminal.progress() as progress:
+        found = info(**options, progress=progress)
+    return found.to_json(), of_info(found)
+
+
 def _debug(terminal: Terminal, **options: Any) -> int:
     from .prompt.loop import converse
 
@@ -160,5 +169,6 @@ _COMMANDS: dict[str, Any] = {
     "grad": _grad,
     "artifacts": _artifacts,
     "debug": _debug,
+    "info": _info,
     "rules": _rules,
 }

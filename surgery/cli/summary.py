@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
-from ..pipeline.results import REPAIRED, Comparison, Report, Result
+from ..pipeline.results import REPAIRED, Comparison, Port, Report, Result
 from ..pipeline.target_checks.memcpy import MEMCPY, Memcpy
 from ..words import counted, some
 from .terminal import text
@@ -81,6 +81,8 @@ def of_steps(result: Result) -> Lines:
     detail = some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
     yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
     yield from _memcpy(result.memcpy, result.memcpy_before)
+    if result.timing:
+        yield text(str(result.timing))
     if gone := result._missed_in_training:
         folded = f"Folded {counted(len(gone), 'parameter')}: {some(gone, 2)}."
         yield text(f"{folded} If you will train the result, add --train '*' to keep them.")
@@ -89,6 +91,17 @@ def of_steps(result: Result) -> Lines:
 def of_product(product: Comparison, written: str | None) -> Lines:
     yield from of_comparison(product)
     yield of_writing(written)
+
+
+def of_ports(inputs: Sequence[Port], outputs: Sequence[Port], most: int) -> Table:
+    rows = []
+    for role, ports in (("input", inputs), ("output", outputs)):
+        for port in ports[:most]:
+            sizes = "" if port.shape is None else f"[{', '.join('?' if n is None else str(n) for n in port.shape)}]"
+            rows.append((text(role, "dim"), text(port.name, "cyan"), text(port.type + sizes)))
+        if len(ports) > most:
+            rows.append((text(role, "dim"), text(f"and {len(ports) - most} more", "dim"), text("")))
+    return table(rows)
 
 
 def of_writing(written: str | None) -> Text:

@@ -44,12 +44,7 @@ def extract(step: Step, job: Job, samples: Sequence[Sample], folder: Path) -> Ex
     files = _samples(piece, job.engine.model, samples, job.runner, expects=step.effect is not Effect.CORRECTIVE)
     write_folder(folder, {})
     job.document.with_model(piece).save(folder / _MODEL)
-    command = [
-        "fix",
-        str(folder / _MODEL),
-        "-o",
-        str(folder / "fixed.onnx"),
-    ]
+    command = ["fix", str(folder / _MODEL), "-o", str(folder / "fixed.onnx")]
     command += [word for flag in _fitted(chosen, piece).flags() for word in flag]
     if files:
         write_folder(folder / _SAMPLES, files)
@@ -62,7 +57,7 @@ def _smallest(step: Step, job: Job) -> tuple[ir.Model, Options]:
     options, installed = job.options, {rule.id for rule in installed_rules()}
     others = [rule.id for rule in job.engine.rules if rule.id != step.rule and rule.id not in installed]
     own = [rule for rule in options.rules if not isinstance(rule, str)]
-    alone = replace(options, rules=[*own, step.rule], skip=["all", *others], dynamic=False)
+    alone = replace(options, rules=[*own, step.rule], skip=["all", *others], dynamic=False, fast=False)
     for chosen in (alone, options):
         piece = smallest_piece(step, job.engine.model, functools.partial(_happens, step, chosen, job.runner))
         if piece is not None:

@@ -12,6 +12,7 @@ from ..errors import UsageError
 from ..files import ModelLike, Places, SampleSource, load, read_samples
 from ..pipeline.job import for_report
 from ..pipeline.options import Options, Progress, listed
+from ..pipeline.results import Port
 from ..runtime import TIME_LIMIT
 from ..verify import Verification
 from .casts import retype as add_casts
@@ -20,7 +21,8 @@ from .constants import make_constant
 from .draft import Draft, Pairs
 from .ends import choose_ends
 from .naming import rename as give_names
-from .result import Edited, Port
+from .positions import keep_last_position
+from .result import Edited
 from .weights import is_part_of, put, take_weights
 
 logger = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ def edit(
     outputs: Iterable[str] = (),
     expose: Iterable[str] = (),
     drop: Iterable[str] = (),
+    last_position: Iterable[str] = (),
     weights: ModelLike | None = None,
     constants: Pairs = (),
     retype: Pairs = (),
@@ -61,6 +64,7 @@ def edit(
         signature = _signature(draft.document.model)
         progress("Editing")
         choose_ends(draft, listed(inputs), listed(outputs), listed(expose), listed(drop))
+        keep_last_position(draft, listed(last_position))
         transfer = take_weights(draft, donor) if donor else None
         checks, source, subject = Verification(), None, "the original"
         if verify and donor and transfer:

@@ -33,6 +33,8 @@ class Draft:
     """The values that became inputs."""
     defaulted: list[str] = field(default_factory=list)
     """The inputs that now always have their default."""
+    shortened: list[str] = field(default_factory=list)
+    """The outputs that keep only their last position."""
     constants: dict[str, NDArray[Any]] = field(default_factory=dict)
     """A number stands for a tensor that is filled with it."""
     pinned: dict[str, int] = field(default_factory=dict)

@@ -44,6 +44,7 @@ class Translation:
 
     def carried(self, values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
         retyped = self.draft.retyped
+        values = {name: each[:, -1:] if name in self.draft.shortened else each for name, each in values.items()}
         return {
             new: converted(values[old], retyped[old][1]) if old in retyped else values[old]
             for old, new in names.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import time
 from collections import deque
@@ -176,6 +177,21 @@ class Engine:
         self.rules = [rule for rule in self.rules if rule.id != rule_id]
         self._bans.append(Finding(rule_id, severity, node, why))
         self._start_afresh()
+
+    @contextlib.contextmanager
+    def without(self, rule_id: str) -> Iterator[None]:
+        """Meanwhile the model is as the other rules would leave it."""
+        rules, start = self.rules, next(step.number - 1 for step in self.trace.steps if step.rule == rule_id)
+
+        def run_with(chosen: list[Rule]) -> None:
+            self.trace.cut(start)
+            self.rules = chosen
+            self._start_afresh()
+            deque(self.run(), maxlen=0)
+
+        run_with([rule for rule in rules if rule.id != rule_id])
+        yield
+        run_with(rules)
 
     def run(self) -> Iterator[Step]:
         """Take steps until no rule applies. Earlier groups stay active, so a second run has nothing to do."""

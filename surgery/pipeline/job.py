@@ -43,9 +43,11 @@ from ..verify import (
     explain,
     settle_unverified,
 )
+from ..verify.timing import Timing
 from .options import Options
 from .results import REPAIRED, Report, Result
-from .target_checks import check_for
+from .speed import FAST, HIDDEN_ATTENTION, Stopwatch, is_fusable_by_others
+from .target_checks import TargetCheck, check_for
 
 
 class Job:
@@ -55,9 +57,10 @@ class Job:
         shapes = read_shapes(options.shapes, model.graph)
         check_sums(shapes, model.graph)
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
-        groups = ["dynamic"] * is_dynamic + ["fast"] * options.fast
+        groups = ["dynamic"] * is_dynamic + [FAST] * options.fast
         rules = select([*options.rules, *groups], options.skip, spec._trains, options.rule_files)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
+        self._was_fusable = is_fusable_by_others(model)
         self._target_check = check_for(spec)(document, options, runner)
         trained = self._target_check.prepare()
         self._watch = watch = Watch(model, () if trained else list(options.train))
@@ -138,8 +141,11 @@ class Job:
         self.apply_rules()
         if self.options.verify:
             self.weigh_evidence()
+            timing = self._time()
             verification, dropped = self._verify()
+            timing = self._time() if timing and dropped else timing
         else:
+            timing = None
             self.settle()
             verification, dropped = self.unverified(), []
         model, steps, fields = self.document.model, self.engine.trace.steps, self._target_check.result_fields()
@@ -147,11 +153,12 @@ class Job:
         losses = [Finding(s.rule, Severity.WARNING, s.node, s.fault) for s in steps if s.effect is Effect.NARROWING]
         own, left = fields.pop("findings", ()), set(named_parameters(model))
         return Result(
-            findings=for_report([*self.findings, *losses, *own, *verification.findings]),
+            findings=for_report([*self.findings, *losses, *own, *verification.findings, *self._for_other_tools()]),
             verdict=verification.verdict,
             checked=verification.checked,
             steps=steps,
             dropped=dropped,
+            timing=timing,
             folded_parameters=[name for name in self._parameters if name not in left],
             _missed_in_training=[] if self.options.train else missed,
             operators_before=self._operators_before,
@@ -160,6 +167,17 @@ class Job:
             _strict=self.options.strict,
             **fields,
         )
+
+    def _time(self) -> Timing | None:
+        """Only where speed was asked for, and the target is what runs here."""
+        is_fast = any(rule.group == FAST for rule in self.engine.rules)
+        if not (is_fast and self.engine.trace.steps and type(self._target_check) is TargetCheck):
+            return None
+        return Stopwatch(self.engine, self.runner, self.given, self.options.progress).settle()
+
+    def _for_other_tools(self) -> list[Finding]:
+        is_fast = any(rule.group == FAST for rule in self.engine.rules)
+        return [HIDDEN_ATTENTION] * (self._was_fusable and not is_fast and not is_fusable_by_others(self.engine.model))
 
     def weigh_evidence(self) -> None:
         """Add the reference's answers to the samples, and fit the rules' guesses to all expected outputs."""

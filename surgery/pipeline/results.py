@@ -10,10 +10,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from ..engine import Finding, Severity, Step
 from ..errors import RejectedError
 from ..files import Document, write_folder
 from ..verify import Verdict
+from ..verify.timing import Timing
 from .target_checks.memcpy import Memcpy
 
 REPAIRED = "`surgery fix` repairs it."
@@ -21,6 +24,22 @@ REPAIRED = "`surgery fix` repairs it."
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     return {name: value for name, value in asdict(finding).items() if name != "traceback" or value}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    type: str
+    shape: list[int | str | None] | None
+
+    @classmethod
+    def of(cls, value: ir.Value) -> Port:
+        is_tensor = isinstance(value.type, ir.TensorType) and value.dtype not in (ir.DataType.STRING, 0)
+        kind = value.dtype.numpy().name if is_tensor and value.dtype else str(value.type).lower()
+        shape = None if value.shape is None else [dim if isinstance(dim, int) else dim.value for dim in value.shape]
+        return cls(value.name or "", kind, shape)
 
 
 @dataclass(kw_only=True)
@@ -109,6 +128,8 @@ class Result(Product):
     operators_before: Counter[str]
     operators_after: Counter[str]
     memcpy_before: Memcpy | None = None
+    timing: Timing | None = None
+    """With `fast`, verification and the target `cpu`: the run time beside the original's."""
     _missed_in_training: list[str] = field(default_factory=list, repr=False)
     """The parameters that can no longer train, if the model looks as if it will be trained."""
 
@@ -119,6 +140,7 @@ class Result(Product):
             "folded_parameters": self.folded_parameters,
             "operators": {"before": dict(self.operators_before), "after": dict(self.operators_after)},
             **({"requires_grad": self.requires_grad} if self.requires_grad else {}),
+            **({"timing": asdict(self.timing)} if self.timing else {}),
             **({"memcpy_before": self.memcpy_before.counts} if self.memcpy_before else {}),
         }
 

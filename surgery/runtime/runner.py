@@ -170,6 +170,21 @@ class Runner:
         plain, default = (self._ask_to_load(model, "count_copies", text, self.settings(on)) for on in (False, True))
         return next((each for each in (plain, default) if isinstance(each, Failure)), (plain, default))
 
+    def race(self, models: Sequence[onnx.ModelProto], feed: Mapping[str, Any]) -> list[list[float]] | Failure:
+        """For each of several rounds, the seconds that each model takes on one thread."""
+        texts, largest = [model.SerializeToString() for model in models], max(models, key=weight_bytes)
+        rounds: list[list[float]] | Failure = self._ask_to_load(largest, "race", texts, self._as_served(), dict(feed))
+        return rounds
+
+    def profile(self, model: onnx.ModelProto, feed: Mapping[str, Any]) -> list[tuple[str, str, float]] | Failure:
+        """The name, the operator and the seconds of each node that the optimized model runs."""
+        request = "profile", model.SerializeToString(), self._as_served(), dict(feed)
+        nodes: list[tuple[str, str, float]] | Failure = self._ask_to_load(model, *request)
+        return nodes
+
+    def _as_served(self) -> tuple[Any, ...]:
+        return *self.settings(optimize=True, threads=1), True
+
     def settings(self, optimize: bool, threads: int = 0) -> tuple[Any, ...]:
         """What a worker makes its session options from."""
         return self.stage.folder, optimize, threads, self.libraries

@@ -15,6 +15,7 @@ import numpy as np
 import onnxruntime as ort
 
 from .memory import limit_memory
+from .timing import profile, race
 
 Session = Callable[[dict[str, Any]], list[Any]]
 CUDA = "CUDAExecutionProvider"
@@ -183,7 +184,7 @@ def open_evaluator(model: bytes) -> Session:
 
 
 class Service:
-    """One model is in memory at a time."""
+    """One model is in memory at a time, but for a race."""
 
     session: Session | None = None
     limit_memory = staticmethod(limit_memory)
@@ -206,6 +207,14 @@ class Service:
     def count_copies(self, model: bytes, settings: tuple[Any, ...]) -> int:
         self.session = None
         return count_copies(model, options_for(*settings))
+
+    def race(self, models: list[bytes], settings: tuple[Any, ...], feed: dict[str, Any]) -> list[list[float]]:
+        self.session = None
+        return race([open_onnxruntime(model, options_for(*settings), on_cuda=False) for model in models], feed)
+
+    def profile(self, model: bytes, settings: tuple[Any, ...], feed: dict[str, Any]) -> list[tuple[str, str, float]]:
+        self.session = None
+        return profile(model, options_for(*settings), feed)
 
     def load_evaluator(self, model: bytes) -> None:
         self.session = None

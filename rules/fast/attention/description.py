@@ -77,7 +77,7 @@ class _Reader:
     def read(self, hops: list[Hop]) -> None:
         op = self._op
         for hop in hops:
-            node, scores = hop.node, operand(hop.node, hop.index)
+            node, scores = hop.node, operand(hop.node, hop.at)
             if is_shift(hop, op):
                 require(all(each.node.op_type == "Cast" for each in hops[hops.index(hop) + 1 :]), _unknown(node))
             elif (scale := scale_of(hop, op)) is not None:
@@ -99,7 +99,7 @@ class _Reader:
 
     def _multiply(self, hop: Hop) -> None:
         """A temperature for each head goes into the queries."""
-        it, op, factor = self._it, self._op, operand(hop.node, 1 - hop.index)
+        it, op, factor = self._it, self._op, operand(hop.node, 1 - hop.at)
         is_by_row = op.shape(factor)[-1:] in ((), (1,)) and op.rank(hop.node.outputs[0]) == len(it.scores)
         require(is_by_row and not it.bias and not it.softcap, _unknown(hop.node))
         it.q = op.copy(hop.node, op.cast(it.q, op.dtype(factor)), factor).outputs[0]
@@ -107,36 +107,35 @@ class _Reader:
     def _add(self, hop: Hop) -> None:
         it, op = self._it, self._op
         require(not self._has_weak_fill, "a mask is added to scores that another has replaced")
-        term = self._term(operand(hop.node, 1 - hop.index), hop)
-        it.lowest += _lowest(operand(hop.node, 1 - hop.index), op)
+        term = self._term(operand(hop.node, 1 - hop.at), hop)
+        it.lowest += _lowest(operand(hop.node, 1 - hop.at), op)
         term = op.Neg(term) if hop.node.op_type == "Sub" else term
         it.bias = op.Add(op.cast(it.bias, op.dtype(term)), term) if it.bias else term
 
     def _fill(self, hop: Hop) -> None:
         it, op, node = self._it, self._op, hop.node
-        fill = _filling(operand(node, 3 - hop.index), op)
-        require(fill is not None and fill <= _HIDES, f"Where at {label_of(node)} puts in scores that may still count")
-        assert fill is not None
+        fill = _filling(operand(node, 3 - hop.at), op) or 0.0
+        require(fill <= _HIDES, f"Where at {label_of(node)} puts in scores that may still count")
         condition, dtype = self._term(operand(node), hop), op.dtype(node.outputs[0])
         sides = [op.cast(it.bias, dtype) if it.bias else op.constant(0, dtype=dtype), op.constant(fill, dtype=dtype)]
-        it.bias, it.lowest = op.Where(condition, *sides[:: 3 - 2 * hop.index]), min(it.lowest, fill)
+        it.bias, it.lowest = op.Where(condition, *sides[:: 3 - 2 * hop.at]), min(it.lowest, fill)
         if fill > _SWALLOWS:  # In a row that is filled whole, the scores would show through.
             sides = [op.constant(number, like=it.q) for number in (1, 0)]
-            seen = op.Where(condition, *sides[:: 3 - 2 * hop.index])
+            seen = op.Where(condition, *sides[:: 3 - 2 * hop.at])
             it.q, self._has_weak_fill = op.Mul(it.q, op.ReduceMax(seen, axes=[op.rank(seen) - 1])), True
 
     def _floor(self, hop: Hop) -> None:
         """It only keeps the sum of two masks finite."""
         it, op, node = self._it, self._op, hop.node
         is_floor = len(node.inputs) == 2 or (node.op_type == "Clip" and not optional(node, 2))
-        floor = number_in(require(is_floor and optional(node, 1 - hop.index), _unknown(node)), op)
-        require(floor is not None and floor <= op.dtype(node.outputs[0]).min / 2, _unknown(node))
+        floor = require(number_in(optional(node, 1 - hop.at), op) if is_floor else None, _unknown(node))
+        require(floor <= op.dtype(node.outputs[0]).min / 2, _unknown(node))
         it.bias = it.bias and op.Max(it.bias, op.constant(floor, like=it.bias))
 
     def _term(self, value: ir.Value, hop: Hop) -> ir.Value:
         """A mask or a bias, in the rank of the first product."""
         op, shape = self._op, self._it.scores
-        own, joined = (op.declared_shape(each) for each in (hop.node.inputs[hop.index], hop.node.outputs[0]))
+        own, joined = (op.declared_shape(each) for each in (hop.node.inputs[hop.at], hop.node.outputs[0]))
         grows = any(before == 1 != after for before, after in zip(own[::-1], joined[::-1], strict=False))
         require(len(own) == len(joined) and not grows, "its mask is larger than its scores")
         while (wide := source_of(value, "Expand")) and op.declared_shape(value) == joined:

@@ -1,5 +1,7 @@
 """Work around a fused attention that the operator can do on its way."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -82,7 +84,7 @@ def attention_unpadded(node: ir.Node, op: Builder) -> ir.Node:
     mask = require(optional(node, 5), "it has no mask")
     require(len(node.inputs) == 6 and len(node.outputs) == 1 and op.rank(node.inputs[1]) == 3, "it reads a cache")
     require(_only_pads(mask, op), "its mask hides more than padding")
-    branches = {}
+    branches: dict[str, Any] = {}
     for name, inputs in (("then_branch", node.inputs), ("else_branch", node.inputs[: 3 + bool(node.inputs[3])])):
         with op.subgraph(name, []) as branches[name]:
             branches[name].outputs.append(op.copy(node, *inputs).outputs[0])

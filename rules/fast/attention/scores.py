@@ -22,8 +22,8 @@ _PASSING = {
 
 class Hop(NamedTuple):
     node: ir.Node
-    index: int
-    """Of the input that holds the scores."""
+    at: int
+    """The index of the input that holds the scores."""
 
 
 def way_to(softmax: ir.Node, op: Builder) -> tuple[ir.Node, list[Hop]]:
@@ -99,4 +99,4 @@ def is_shift(hop: Hop, op: Builder) -> bool:
 
 def scale_of(hop: Hop, op: Builder) -> float | None:
     factor = factor_of(hop.node, op)
-    return factor[1] if factor and factor[0] is hop.node.inputs[hop.index] else None
+    return factor[1] if factor and factor[0] is hop.node.inputs[hop.at] else None

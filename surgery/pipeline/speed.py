@@ -1,0 +1,80 @@
+"""What a job says and does about the speed of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+from ..engine import Engine, Finding, Severity
+from ..files import Sample
+from ..graph import downstream, operator_of
+from ..runtime import Runner
+from ..verify.timing import Timing, race, samples_to_time
+from .options import Progress
+
+FAST = "fast"
+HIDDEN_ATTENTION = Finding(
+    "other-tools",
+    Severity.INFO,
+    "",
+    "onnxruntime's transformer optimizer will not find the attention in the result. Use --fast, which fuses it.",
+)
+
+
+def is_fusable_by_others(model: ir.Model) -> bool:
+    """onnxruntime's tool knows an attention by its mask: an input, two Unsqueeze nodes, and soon a Sub from 1."""
+    firsts = [node for value in model.graph.inputs for node in value.consumers() if operator_of(node) == "Unsqueeze"]
+    masks = [node.outputs[0] for each in firsts for node in each.successors() if operator_of(node) == "Unsqueeze"]
+    later = downstream(masks, lambda node: operator_of(node) in ("Add", "Cast", "Expand", "Mul", "Sub", "Where"))
+    return {"Softmax", "Sub"} <= set(map(operator_of, later))
+
+
+class Stopwatch:
+    """Make it after the last step."""
+
+    def __init__(self, engine: Engine, runner: Runner, given: Sequence[Sample], progress: Progress) -> None:
+        self._engine, self._runner, self._given, self._progress = engine, runner, given, progress
+
+    def settle(self) -> Timing | None:
+        """Time the result beside the original, and take back the rules of the group that clearly slow it."""
+        self._progress("Timing the original and the result")
+        original, result = self._state(0), self._state()
+        for sample in samples_to_time(self._engine.model, self._given):
+            if timing := race(original, result, sample, self._runner):
+                # Against the original, what the other groups gain could hide a loss.
+                while self._has_slow_rule(sample, timing) and self._take_back_slowest(sample):
+                    timing = race(original, self._state(), sample, self._runner) or timing
+                return timing
+        return None
+
+    def _state(self, position: int | None = None) -> onnx.ModelProto:
+        trace = self._engine.trace
+        trace.go_to(len(trace.steps) if position is None else position)
+        frozen = self._runner.stage.freeze(self._engine.model)
+        trace.go_to(len(trace.steps))
+        return frozen
+
+    def _has_slow_rule(self, sample: Sample, timing: Timing) -> bool:
+        start = next((step.number - 1 for step in self._engine.trace.steps if step._rule.group == FAST), None)
+        if start is not None and start:
+            timing = race(self._state(start), self._state(), sample, self._runner) or timing
+        return start is not None and timing._is_clearly_slower
+
+    def _take_back_slowest(self, sample: Sample) -> bool:
+        engine, result, costs = self._engine, self._state(), {}
+        for rule in dict.fromkeys(step.rule for step in engine.trace.steps if step._rule.group == FAST):
+            self._progress(f"Timing the result without {rule}")
+            if any(step.rule == rule for step in engine.trace.steps):
+                with engine.without(rule):
+                    timing = race(self._state(), result, sample, self._runner)
+                if timing and timing._is_clearly_slower:
+                    costs[rule] = timing.ratio
+        if costs:
+            rule = max(costs, key=costs.__getitem__)
+            why = f"With this rule the model took {costs[rule]:.2f} times as long, so its steps were taken back."
+            engine.ban(rule, "", why, Severity.INFO)
+            for _ in engine.run():
+                pass
+        return bool(costs)
