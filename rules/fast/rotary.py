@@ -65,9 +65,11 @@ def _require_halves(x: ir.Value, low: ir.Value, high: ir.Value, op: Builder) -> 
 def _repeats_its_half(value: ir.Value, op: Builder) -> bool:
     """Whether the second half of the last axis is proved to be the first again."""
     if op.fact(value).constant is not None:
-        first, second = np.split(op.array(value), 2, axis=-1)
+        first, second = np.array_split(op.array(value), 2, axis=-1)
         return np.array_equal(first, second)
-    node, last = op.producer(value), op.rank(value) - 1
+    node, last = value.producer(), op.rank(value) - 1
+    if node is None:
+        return False
     operator, source = operator_of(node), operand(node)
     if operator == "Concat":
         return list(node.inputs) == [source, source] and op.attr(node, "axis") % (last + 1) == last

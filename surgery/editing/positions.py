@@ -18,7 +18,6 @@ Axes = dict[int, int]
 """For each input of a node that has the positions, the axis on which it has them."""
 
 _OPTION = "--last-position"
-_END = 2**63 - 1
 _ROWS = -1
 """Stands for the first axis of a matrix, which holds the batch and the positions together."""
 
@@ -27,7 +26,7 @@ def keep_last_position(draft: Draft, names: Sequence[str]) -> None:
     for name in dict.fromkeys(names):
         output = draft.find(_OPTION, name, by_name(draft.graph.outputs), "output")
         draft.require_unpinned(_OPTION, name)
-        draft.require_opset(_OPTION, 10)
+        draft.require_opset(_OPTION, 11)
         declared = output.shape
         with rebuilding(draft.document.model, "last position") as op:
             if output.is_graph_input() or len(op.fact(output).shape or declared or ()) < 2:
@@ -96,7 +95,7 @@ class _Cut:
                 rows = op.Reshape(value, op.dims(op.dim_of(op.declared_shape(self._output)[0]), -1, op.dim(value, 1)))
                 self._drafted[value, axis] = op.Gather(rows, op.constant(-1), axis=1)
             else:
-                self._drafted[value, axis] = op.Slice(value, [-1], [_END], [axis])
+                self._drafted[value, axis] = op.Gather(value, [-1], axis=axis)
         return self._drafted[value, axis]
 
 
