@@ -48,7 +48,7 @@ ANSWERS = {
     "training:neighbours": (1, "sums more than 1024 channels"),
     "training:blocks": (1, "blocksize"),
     "forbid:window": (1, "rules out AveragePool"),
-    "forbid:parts": (1, "rules out Split"),
+    "forbid:parts": (1, "too many to be meant"),
     "grad:endless Loop": (0, "never ends"),
     "grad:expand": (0, "so the model was not run"),
     "grad:25 nested Loops": (1, "nested more than 4 deep"),
