@@ -126,9 +126,9 @@ class StepVerifier:
         self._sample_set = self._sample_set_at(end)
         if self._sample_set.no_inputs and not self._given and excess_of(model := self._state(end).model, Facts(model)):
             return None
-        is_endless = any(baseline.is_out_of_time for baseline in self._baselines.values())
-        samples = () if is_endless else self._baseline(end).samples
-        return Inquiry(self._state(end), samples, self._tolerance, self._progress)
+        if any(baseline.is_out_of_time for baseline in self._baselines.values()):
+            return None  # The optimizer may do the same endless work as it folds constants.
+        return Inquiry(self._state(end), self._baseline(end).samples, self._tolerance, self._progress)
 
     @property
     def _optimizer_is_fatal(self) -> bool:
