@@ -87,16 +87,21 @@ def _is_near(got: Polynomial, wanted: Polynomial, dtype: ir.DataType) -> bool:
 
 
 @pattern
-def _logistic(p: Terms, x: Term, numerator: Term) -> Term:
+def _silu(p: Terms, x: Term) -> Term:
     below = 1 + p.Exp(-x | x * -1)
-    return (numerator / below) | p.Reciprocal(below)
+    return x / below | x * (1 / below | p.Reciprocal(below))
 
 
-@fast_rule("sigmoid", root=("Div", "Reciprocal"))
-def sigmoid(node: ir.Node, op: Builder) -> ir.Value:
-    """This divides by `1 + exp(-x)`, as a SiLU that is spelt out does.
+def _divides(node: ir.Node, op: Builder) -> bool:
+    return any(each.op_type in ("Div", "Reciprocal") for each in (node, *node.predecessors()))
 
-    It becomes a product with Sigmoid, which onnxruntime fuses when it loads the model.
+
+@fast_rule("silu", root=("Div", "Mul"), screen=_divides)
+def silu(node: ir.Node, op: Builder) -> ir.Value:
+    """This is a SiLU that is spelt out as `x / (1 + exp(-x))`.
+
+    It becomes a product with Sigmoid, which onnxruntime fuses when it loads the model. Any other use of that formula
+    stays, since Sigmoid's kernel loses the tiny values of the negative tail.
     """
-    x, numerator = op.match(node, _logistic)
-    return op.Mul(numerator, op.Sigmoid(x)) if numerator else op.Sigmoid(x)
+    (x,) = op.match(node, _silu)
+    return op.Mul(x, op.Sigmoid(x))

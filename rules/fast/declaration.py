@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from surgery.rulekit import ROUNDING, Builder, Effect, Refusal, Rule, operator_of, require, rule
 
+_FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
 
 def fast_rule(id: str, root: str | Iterable[str], effect: Effect = ROUNDING, **more: Any) -> Callable[..., Rule]:
     """onnxruntime-training has no gradients for fused operators."""
@@ -17,6 +19,8 @@ def taken(draft: ir.Node, op: Builder) -> ir.Node:
     """Refuses a fused operator for which the target has no kernel."""
     if objection := op.objection(draft):
         raise Refusal(objection.message.rstrip("."))
+    dtype = op.dtype(draft.inputs[0])
+    require(not draft.domain or dtype in _FUSED_TYPES, f"onnxruntime has no {draft.op_type} for {dtype.name}")
     require(not (op.target.device and op.off_device(draft)), f"{operator_of(draft)} has no CUDA kernel for this")
     return draft
 

@@ -56,7 +56,7 @@ def norm_with_residual(node: ir.Node, op: Builder) -> ir.Value:
     require(not is_layer_norm or len(x.consumers()) > 1, "onnxruntime fuses it as it is")
     require(add.graph is node.graph and op.dtype(x) == DataType.FLOAT and op.rank(x) == 3, "it is no layer in float32")
     shape = op.declared_shape(x)
-    require(all(op.declared_shape(each) == shape for each in add.inputs), "the residual is broadcast")
+    require(all(op.declared_shape(each) == shape for each in (*add.inputs, node.outputs[0])), "a part is broadcast")
     require(all(op.array(each).shape == shape[-1:] for each in scales), "its gain is not one for each feature")
     name = "SkipLayerNormalization" if is_layer_norm else "SkipSimplifiedLayerNormalization"
     fused = op.node(f"com.microsoft::{name}", *add.inputs, *scales, outputs=4, epsilon=epsilon)

@@ -19,7 +19,7 @@ Axes = dict[int, int]
 
 _OPTION = "--last-position"
 _ROWS = -1
-"""Stands for the first axis of a matrix, which holds the batch and the positions together."""
+"""Stands for the first axis of a tensor, which holds the batch and the positions together."""
 
 
 def keep_last_position(draft: Draft, names: Sequence[str]) -> None:
@@ -29,7 +29,8 @@ def keep_last_position(draft: Draft, names: Sequence[str]) -> None:
         draft.require_opset(_OPTION, 11)
         declared = output.shape
         with rebuilding(draft.document.model, "last position") as op:
-            if output.is_graph_input() or len(op.fact(output).shape or declared or ()) < 2:
+            is_tensor = op.fact(output).dtype or isinstance(output.type, ir.TensorType)
+            if not is_tensor or output.is_graph_input() or len(op.fact(output).shape or declared or ()) < 2:
                 raise UsageError(f"{_OPTION}: '{name}' is not computed as [batch, position, ...]")
             cut = _Cut(output, op)
             op.replace(output, cut.last(output, 1), readers=False)
@@ -92,7 +93,8 @@ class _Cut:
         op = self._op
         if (value, axis) not in self._drafted:
             if axis == _ROWS:
-                rows = op.Reshape(value, op.dims(op.dim_of(op.declared_shape(self._output)[0]), -1, op.dim(value, 1)))
+                features = [op.dim(value, each) for each in range(1, op.rank(value))]
+                rows = op.Reshape(value, op.dims(op.dim_of(op.declared_shape(self._output)[0]), -1, *features))
                 self._drafted[value, axis] = op.Gather(rows, op.constant(-1), axis=1)
             else:
                 self._drafted[value, axis] = op.Gather(value, [-1], axis=axis)
@@ -119,7 +121,11 @@ def _along_features(node: ir.Node, axis: int, op: Builder) -> Axes:
     require(
         all(each == rank or each < rank - max(axis, 0) for each in ranks.values()), "its gain follows the positions"
     )
-    return {index: axis for index, each in ranks.items() if each == rank}
+    return {index: axis for index, each in ranks.items() if each == rank and _has_several(node, index, axis, op)}
+
+
+def _has_several(node: ir.Node, index: int, axis: int, op: Builder) -> bool:
+    return op.shape(node.inputs[index])[max(axis, 0)] != 1
 
 
 def _product(node: ir.Node, axis: int, op: Builder) -> Axes:

@@ -21,6 +21,7 @@ from ..runtime import TIME_LIMIT
 from .profile import Profile, profile_of
 
 logger = logging.getLogger(__name__)
+_NUMBERS = {"value_float": ir.DataType.FLOAT, "value_int": ir.DataType.INT64}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,4 +85,8 @@ def _stored(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     values = (value for graph in graphs_of(model) for value in graph.initializers.values())
     yield from (value.const_value for value in values if value.const_value is not None)
     attributes = (each for node in nodes_of(model) if node.op_type == "Constant" for each in node.attributes.values())
-    yield from (each.value for each in attributes if each.type is ir.AttributeType.TENSOR and not each.is_ref())
+    for each in (each for each in attributes if not each.is_ref()):
+        if each.type is ir.AttributeType.TENSOR:
+            yield each.value
+        elif dtype := _NUMBERS.get(each.name.removesuffix("s")):
+            yield ir.tensor(each.value, dtype)

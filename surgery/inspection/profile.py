@@ -56,7 +56,7 @@ def profile_of(model: ir.Model, given: Sequence[Sample], runner: Runner) -> Prof
         raise ModelError(f"the model cannot be profiled: {reason}")
     by_operator, by_module, by_node = Counter[str](), Counter[str](), Counter[ir.Node]()
     for name, operator, seconds in timed:
-        number = int(mark[1]) if (mark := _MARK.search(name)) else None
+        number = next((each for each in map(int, _MARK.findall(name)) if each < len(nodes)), None)
         by_operator.update({operator: seconds})
         by_module.update({(number is not None and modules[number]) or "(unknown)": seconds})
         by_node.update({} if number is None else {nodes[number]: seconds})

@@ -57,6 +57,16 @@ def test_a_decoder_before_and_after_fusion(name):
     assert (first.verdict, second.verdict, second.operators_after["Softmax"]) == ("passed", "passed", 0)
 
 
-def test_an_output_without_positions_is_refused():
+@pytest.mark.parametrize(
+    ("sizes", "node"), [("6,4,5", "ReduceSum<keepdims=0>(x, a)"), ("6,4", "LayerNormalization(x, w)")]
+)
+def test_rows_that_hold_the_batch_and_the_positions(sizes, node):
+    stored = "int64[1] a = {2}, int64[3] s = {2,3,4}, float[1,4] w = ?"
+    model = parse(f"g (float[{sizes}] x) => (float[2,3,4] y) <{stored}> {{ c = {node}  y = Reshape(c, s) }}")
+    assert surgery.edit(model, last_position="y").verdict == "passed"
+
+
+@pytest.mark.parametrize("rest", ["(float[N] y) { y = Relu(x) }", "(seq(float[N,4]) y) { y = SequenceConstruct(z) }"])
+def test_an_output_without_positions_is_refused(rest):
     with pytest.raises(surgery.UsageError, match="is not computed as"):
-        surgery.edit(parse("g (float[N] x) => (float[N] y) { y = Relu(x) }"), last_position="y")
+        surgery.edit(parse(f"g (float[N] x, float[N,4] z) => {rest}"), last_position="y")

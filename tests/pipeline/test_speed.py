@@ -45,7 +45,7 @@ def test_nothing_is_claimed_that_was_not_measured(options):
 def test_a_rule_that_slows_the_model_is_taken_back_alone(monkeypatch):
     with_costs(monkeypatch, Gelu=20)
     result = surgery.fix(parse(BOTH), fast=True)
-    assert {step.rule for step in result.steps} == {"identity", "sigmoid"}
+    assert {step.rule for step in result.steps} == {"identity", "silu"}
     assert (result.verdict, result.dropped, result.timing.ratio) == ("passed", [], pytest.approx(0.7))
     assert [(each.rule, "taken back" in each.message) for each in result.findings] == [("gelu", True)]
 

@@ -51,6 +51,7 @@ def describe(softmax: ir.Node, op: Builder) -> Found:
     last, weights, is_guarded = way_from(softmax, op)
     scores, summed = product_of(first, op), product_of(last, op, left=weights)
     shape = op.declared_shape(first.outputs[0])
+    require(op.dtype(scores.left).is_floating_point(), "its queries are not floats")
     require(summed.scale == 1, "its second product is scaled")
     require(op.rank(weights) == len(shape) >= op.rank(summed.right), "its two products have different batch axes")
     is_viewed = any(operator_of(hop.node) in traits.RESHAPES for hop in hops)
@@ -59,7 +60,7 @@ def describe(softmax: ir.Node, op: Builder) -> Found:
     (q, q_scale), (k, k_scale) = unscaled(scores.left, op), unscaled(scores.right, op)
     attention = Attention(q, swapped(k, op), summed.right, scores.scale * q_scale * k_scale, shape)
     _Reader(attention, op).read(hops)
-    attention.scores = op.declared_shape(weights)
+    attention.scores = (*op.declared_shape(op.MatMul(weights, summed.right))[:-1], op.declared_shape(weights)[-1])
     require(0 < attention.scale < math.inf, "its scale is not positive")
     if is_guarded:
         _zero_empty_rows(attention, op)
@@ -116,6 +117,8 @@ class _Reader:
         it, op, node = self._it, self._op, hop.node
         fill = _filling(operand(node, 3 - hop.at), op) or 0.0
         require(fill <= _HIDES, f"Where at {label_of(node)} puts in scores that may still count")
+        has_other_mask = self._has_weak_fill or (fill > _SWALLOWS and it.lowest <= _HIDES)
+        require(not has_other_mask, "one of two masks replaces scores with a number that they would show through")
         condition, dtype = self._term(operand(node), hop), op.dtype(node.outputs[0])
         sides = [op.cast(it.bias, dtype) if it.bias else op.constant(0, dtype=dtype), op.constant(fill, dtype=dtype)]
         it.bias, it.lowest = op.Where(condition, *sides[:: 3 - 2 * hop.at]), min(it.lowest, fill)
@@ -195,5 +198,6 @@ def _zero_empty_rows(it: Attention, op: Builder) -> None:
 
 def _share_heads(it: Attention, op: Builder) -> None:
     k, v = unrepeated(it.k, op), unrepeated(it.v, op)
-    if k and v and len(it.scores) == 4 and op.declared_shape(k)[1] == op.declared_shape(v)[1]:
+    has_all_heads = len(it.scores) == op.rank(it.q) == 4 and op.declared_shape(it.q)[1] == it.scores[1]
+    if k and v and has_all_heads and op.declared_shape(k)[1] == op.declared_shape(v)[1]:
         it.k, it.v = k, v

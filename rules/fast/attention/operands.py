@@ -34,10 +34,12 @@ def attention_cache(node: ir.Node, op: Builder) -> ir.Value:
     The operator does that head by head, and reads each while it is still near the processor.
     """
     require(len(node.inputs) <= 6 and len(node.outputs) == 1 and not optional(node, 3), "it keeps the cache itself")
+    require(not op.attr(node, "unidirectional"), "its causal mask would move with the cache")
     joins = [op.producer(node.inputs[index], "Concat") for index in (1, 2)]
     for join in joins:
         is_cache = op.rank(join.outputs[0]) == 4 and len(join.inputs) == 2 and op.attr(join, "axis") % 4 == 2
         require(is_cache and join.graph is node.graph, "its keys and values are no cache")
+    require(len({op.declared_shape(each.inputs[1]) for each in joins}) == 1, "its new keys and values differ in size")
     shape = op.declared_shape(joins[0].outputs[0])
     width = shape[1] * shape[3]
     new = [op.Reshape(transposed_once(operand(each, 1), HEADS_AFTER_POSITIONS, op), [0, 0, width]) for each in joins]
@@ -83,6 +85,7 @@ def attention_unpadded(node: ir.Node, op: Builder) -> ir.Node:
     require(not op.target.device and node.graph is op.model.graph, "an If would cost more than it gains here")
     mask = require(optional(node, 5), "it has no mask")
     require(len(node.inputs) == 6 and len(node.outputs) == 1 and op.rank(node.inputs[1]) == 3, "it reads a cache")
+    require(not optional(node, 4), "it has a second mask")
     require(_only_pads(mask, op), "its mask hides more than padding")
     branches: dict[str, Any] = {}
     for name, inputs in (("then_branch", node.inputs), ("else_branch", node.inputs[: 3 + bool(node.inputs[3])])):

@@ -39,6 +39,7 @@ def product_of(node: ir.Node, op: Builder, left: ir.Value | None = None) -> Prod
 def _einsum(node: ir.Node, op: Builder, left: ir.Value | None) -> Product:
     terms, arrow, result = op.attr(node, "equation").replace(" ", "").partition("->")
     require(arrow and "." not in terms, "its Einsum does not name every axis")
+    require(len(result) > 1, "its Einsum is no matrix product")
     operands = list(zip((operand(node), operand(node, 1)), terms.split(","), strict=True))
     is_reversed = operands[0][0] is not left if left else result[-1] not in operands[1][1]
     (a, first), (b, second) = operands[::-1] if is_reversed else operands

@@ -15,7 +15,6 @@ from .products import HEADS_AFTER_POSITIONS, swapped, transposed_once
 Writer = Callable[[Attention, Builder], ir.Value]
 FIRST_WITH_ATTENTION = 23
 MULTI_HEAD = "com.microsoft::MultiHeadAttention"
-_LOWEST_ON_GPU = -1e37
 
 
 def written(it: Attention, writer: Writer, op: Builder) -> ir.Value:
@@ -54,7 +53,7 @@ def _with_heads(x: ir.Value, lead: tuple[Size, ...], op: Builder) -> ir.Value:
 def as_multi_head(it: Attention, op: Builder) -> ir.Value:
     """onnxruntime's operator. It has no groups, so the queries of a group become further positions of one head."""
     require(not it.softcap, "MultiHeadAttention has no soft cap")
-    it = _for_kernel(it, op)
+    it = _for_kernel(it, op, avoids_lowest=bool(op.target.device))
     (group, shared), k, v = _groups(it, op), it.k, it.v
     width, value_width = op.declared_shape(k)[3], op.declared_shape(v)[3]
     if not (shared and isinstance(width, int) and isinstance(value_width, int)):
@@ -75,7 +74,7 @@ def as_multi_head(it: Attention, op: Builder) -> ir.Value:
 
 def as_onnx(it: Attention, op: Builder) -> ir.Value:
     require(op.opset >= FIRST_WITH_ATTENTION, f"ONNX's Attention needs opset {FIRST_WITH_ATTENTION}")
-    it = _for_kernel(it, op)
+    it = _for_kernel(it, op, avoids_lowest=True)
     inputs = filter(None, (it.q, it.k, it.v, it.bias))
     return taken(op.node("Attention", *inputs, scale=it.scale, softcap=it.softcap or None), op).outputs[0]
 
@@ -100,8 +99,12 @@ def _groups(it: Attention, op: Builder) -> tuple[int, int]:
     return 1, 0
 
 
-def _for_kernel(it: Attention, op: Builder) -> Attention:
-    """Kernels broadcast only the batch and the heads of the bias."""
+def _for_kernel(it: Attention, op: Builder, avoids_lowest: bool) -> Attention:
+    """Kernels broadcast only the batch and the heads of the bias.
+
+    Some go wrong in a row of the lowest float: ONNX's Attention takes it for -inf, and on CUDA it overflows when it is
+    multiplied by log2(e). Half of it hides as much.
+    """
     batch, heads = it.scores[:2]
     shared = (op.declared_shape(it.q)[1] == heads and _groups(it, op)[1]) or heads
 
@@ -110,18 +113,20 @@ def _for_kernel(it: Attention, op: Builder) -> Attention:
             return x
         return op.Expand(x, op.dims(op.dim_of(batch), op.dim_of(count), 1, 1))
 
-    bias = it.bias and _whole(it.bias, it, op)
-    if bias and op.target.device and it.lowest < _LOWEST_ON_GPU and op.dtype(bias) != ir.DataType.FLOAT16:
-        # The CUDA kernels multiply by log2(e). The lowest float would overflow, and a row of it give NaN.
-        bias = op.Where(op.Less(bias, _LOWEST_ON_GPU), op.Mul(bias, 0.25), bias)
-    return replace(it, q=spread(it.q, heads), k=spread(it.k, shared), v=spread(it.v, shared), bias=bias)
+    it = replace(it, q=spread(it.q, heads), k=spread(it.k, shared), v=spread(it.v, shared))
+    if op.declared_shape(it.q)[2] != it.scores[2]:
+        it.q = op.Expand(it.q, op.dims(op.dim_of(it.scores[2]), 1))
+    if it.bias and avoids_lowest and it.lowest < (low := float(op.dtype(it.bias).min) / 2):
+        it.bias = op.Where(op.Less(it.bias, low), op.Mul(it.bias, 0.5), it.bias)
+    return replace(it, bias=it.bias and _whole(it.bias, it, op))
 
 
 def _whole(bias: ir.Value, it: Attention, op: Builder) -> ir.Value:
-    """With an entry for each query and each key."""
-    pairs = zip(op.declared_shape(bias)[2:], (it.q, it.k), strict=True)
-    lacking = [1 if size == op.declared_shape(x)[2] else op.dim(x, 2) for size, x in pairs]
-    return bias if lacking == [1, 1] else op.Expand(bias, op.dims(*lacking))
+    """With an entry for each query and each key, and for one head or all."""
+    _, heads, rows, columns = op.declared_shape(bias)
+    places = ((it.scores[1] if heads == 1 else heads, it.q, 1), (rows, it.q, 2), (columns, it.k, 2))
+    lacking = [1 if size == op.declared_shape(x)[axis] else op.dim(x, axis) for size, x, axis in places]
+    return bias if lacking == [1, 1, 1] else op.Expand(bias, op.dims(*lacking))
 
 
 def _grouped(x: ir.Value, shared: int, op: Builder) -> ir.Value:

@@ -37,6 +37,11 @@ SPELLINGS = {
     ),
     "one shared head": (HEADS.replace("4,T", "1,T"), f"{ADDED.replace('LOW', 'never')}  {GUARDED}"),
     "learned queries": (HEADS.replace("B,4,S", "1,4,S"), f"{SCORES}  z = Identity(s)  {END}"),
+    "values of a larger batch": (
+        HEADS.replace("B,4,S", "1,4,S").replace("B,4,T,8] k", "1,4,T,8] k"),
+        f"{SCORES} z = Identity(s) {END}",
+    ),
+    "one head of queries": (SHARED[0].replace("B,4,S", "B,1,S"), f"{SHARED[1]}  {SCORES}  z = Identity(s)  {END}"),
     "wider values": (HEADS.replace("8] v", "5] v"), f"{ADDED.replace('LOW', 'lowest')}  {END}"),
     "no heads": (HEADS.replace("4,", "").replace("1,", ""), f"{ADDED.replace('LOW', 'never')}  {GUARDED}"),
     "windows": (HEADS.replace("B,4", "B,3,4").replace("B,1", "3,1"), f"{ADDED.replace('LOW', 'never')}  {GUARDED}"),
@@ -82,6 +87,31 @@ def test_a_soft_cap_with_groups(target):
     assert ("Attention" in left, "Softmax" in left, "IsNaN" in left) == (target == "cuda", target == "cpu", False)
     assert "Expand" not in left
     assert_same(model, fixed.model)
+
+
+def test_onnxs_operator_keeps_a_row_of_the_lowest_float():
+    model = model_of(HEADS, f"{SCORES}  h = Tanh(s)  z = Where(m, h, lowest)  {END}")
+    fixed = surgery.fix(model, fast=True, opset=23, verify=False).model
+    assert "Attention" in operators(fixed)
+    assert_same(model, fixed)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{SCORES}  u = Where(m, s, low)  n = Not(m)  z = Where(n, u, low)  {END}",
+        f"{SCORES}  b = Where(m, low, zero)  u = Add(s, b)  z = Where(m, u, low)  {END}",
+        f"{SCORES}  u = Where(m, s, low)  b = Where(m, low, zero)  z = Add(u, b)  {END}",
+    ],
+)
+def test_two_masks_through_which_the_scores_would_show_stay(body):
+    assert "Softmax" in operators(surgery.fix(model_of(HEADS, body), fast=True, verify=False).model)
+
+
+def test_float64_has_no_fused_operator():
+    model = parse(f"g ({HEADS.replace('float', 'double')}) => (y) {{ {SCORES}  z = Identity(s)  {END} }}")
+    result = surgery.fix(model, fast=True)
+    assert (result.verdict, result.dropped, result.operators_after["Softmax"]) == ("passed", [], 1)
 
 
 def test_a_target_without_the_operator_gets_standard_ones():
