@@ -1,13 +1,14 @@
 """The ways to write an attention. Each takes and gives tensors as [batch, head, position, feature]."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Refusal, Size, product, require
+from surgery.rulekit import Builder, Refusal, Size, atoms_in, is_derived, product, require
 
-from ...lowering.parts import merge_axes, split_axis, unsqueezed
+from ...lowering.parts import DimLike, merge_axes, split_axis, unsqueezed
 from ..declaration import source_of, taken
 from .description import Attention
 from .products import HEADS_AFTER_POSITIONS, swapped, transposed_once
@@ -111,14 +112,23 @@ def _for_kernel(it: Attention, op: Builder, avoids_lowest: bool) -> Attention:
     def spread(x: ir.Value, count: Size) -> ir.Value:
         if op.declared_shape(x)[:2] == (batch, count):
             return x
-        return op.Expand(x, op.dims(op.dim_of(batch), op.dim_of(count), 1, 1))
+        return op.Expand(x, op.dims(_dim(batch, it, 0, op), _dim(count, it, 1, op), 1, 1))
 
     it = replace(it, q=spread(it.q, heads), k=spread(it.k, shared), v=spread(it.v, shared))
-    if op.declared_shape(it.q)[2] != it.scores[2]:
-        it.q = op.Expand(it.q, op.dims(op.dim_of(it.scores[2]), 1))
+    rows = op.declared_shape(it.bias)[2] if it.bias else 1
+    # One query may serve all the rows of a mask that has an axis of its own. A cut of a table is never the longer.
+    if rows not in (1, op.declared_shape(it.q)[2]) and all(atom.source for atom in atoms_in(rows)):
+        it.q = op.Expand(it.q, op.dims(op.dim_of(rows), 1))
     if it.bias and avoids_lowest and it.lowest < (low := float(op.dtype(it.bias).min) / 2):
         it.bias = op.Where(op.Less(it.bias, low), op.Mul(it.bias, 0.5), it.bias)
     return replace(it, bias=it.bias and _whole(it.bias, it, op))
+
+
+def _dim(size: Size, it: Attention, axis: int, op: Builder) -> DimLike:
+    """From the model's inputs, so that the layers share it. Failing that, from the operands that are broadcast."""
+    if is_derived(size):
+        return op.dim_of(size)
+    return functools.reduce(op.max_dim, (op.dim(x, axis) for x in (it.q, it.k, it.v, it.bias) if x))
 
 
 def _whole(bias: ir.Value, it: Attention, op: Builder) -> ir.Value:
