@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ...engine import Axis, Guesses, InputSizes, Question
@@ -13,6 +14,7 @@ from .points import DynamicAxes
 Need = Callable[[Sequence[InputSizes]], bool]
 """Whether expected outputs at these sizes rule out one way in which a guess could be wrong."""
 _MOST_ADVISED = 3
+_LONGEST_TRACE = 1024
 
 
 class Doubts:
@@ -31,8 +33,12 @@ class Doubts:
                 traced = self._axes.traced_size(group)
                 # An answer that was fitted to one size may fit by chance, so it must hold at another.
                 yield functools.partial(_moves, group[0], traced, 2 if taken != question.options[0] else 1)
-                if traced and group != self._axes.batch and self._axes.admitted(group, traced + 1) > traced:
-                    yield functools.partial(_grows, group[0], traced)
+                # Where the traced size is unknown, it may be the very number that is in doubt.
+                bound = traced or (0 if question.outcome else _largest_in(question))
+                if bound and group != self._axes.batch and (above := self._axes.admitted(group, bound + 1)) > bound:
+                    if not _grows(group[0], bound, self.points):
+                        self.points.append(self._axes.with_sums({**self.points[0], **dict.fromkeys(group, above)}))
+                    yield functools.partial(_grows, group[0], bound)
         for rival in self._guesses.rivals(question) if question.outcome else ():
             need = functools.partial(_tells_apart, question, taken, rival)
             # Rivals that agree at every size that we would try are one reading in two spellings.
@@ -67,6 +73,11 @@ class Doubts:
                 f"the file does not settle {counted(len(left), 'guess', 'guesses')}. "
                 f"Give --reference, or --samples with expected outputs{remedy}."
             )
+
+
+def _largest_in(question: Question) -> int:
+    numbers = map(int, re.findall(r"(?<![\w.])\d{1,9}\b(?!\.\d)", question.text))
+    return max((number for number in numbers if number <= _LONGEST_TRACE), default=0)
 
 
 def _moves(axis: Axis, traced: int | None, times: int, seen: Sequence[InputSizes]) -> bool:

@@ -229,3 +229,19 @@ def test_the_last_rows_of_a_table_do_not_wrap_around_over_the_limit(kept):
     for length in (9, 11):
         with pytest.raises(Exception, match=r"(?i)out of data bounds|broadcast"):
             run(result.model, {"x": normal(2, length, 4)})
+
+
+def test_a_reference_is_asked_beyond_a_doubted_length():
+    """The kernel is as long as the input, so the trace at 100 is right for every shorter one."""
+    ramp = np.arange(100, dtype=np.float32)
+    model = parse(
+        """g (float[1,1,seq] x) => (float[1,1,seq] y) <float rate = {-0.01}, int64[6] pads = {0,0,99,0,0,0}> {
+        a = Mul(ramp, rate)  k = Exp(a)  p = Pad(x, pads)  y = Conv(p, k) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(ramp[::-1].reshape(1, 1, -1), "ramp"))
+
+    def reference(x):
+        decay = np.exp(-0.01 * np.arange(x.shape[2]))
+        return np.convolve(x[0, 0], decay)[: x.shape[2]].astype(np.float32)[None, None]
+
+    assert surgery.fix(model, dynamic=True, reference=reference).verdict != "passed"
