@@ -86,7 +86,8 @@ def _state(session, inputs, wanted):
 
 
 def _is_close(got, wanted):
-    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+    """The exporter may have widened a float output, and a fix keeps its type."""
+    if got.shape != wanted.shape or (got.dtype != wanted.dtype and not got.dtype.kind == wanted.dtype.kind == "f"):
         return False
     if wanted.dtype.kind != "f":
         return np.array_equal(got, wanted)

@@ -81,8 +81,8 @@ class Formula(NamedTuple):
 
     def at(self, sizes: InputSizes, dims: TracedDims) -> float:
         try:
-            return self.factor * self.form.compute(*(dims.number(size, sizes) for size in self.sizes))
-        except (ValueError, ZeroDivisionError):
+            return float(self.factor * self.form.compute(*(dims.number(size, sizes) for size in self.sizes)))
+        except (TypeError, ValueError, ZeroDivisionError):  # the first for the complex root of a negative size
             return math.inf
 
     def in_words(self, dims: TracedDims) -> str:
