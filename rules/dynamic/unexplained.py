@@ -30,7 +30,8 @@ from .constants.indices import is_a_step
 from .declaration import dynamic_rule
 from .loops.repeats import repeated_steps
 
-Doubt = tuple[str, list[Size]]
+Doubt = tuple[str, list[Size]] | tuple[str, list[Size], int]
+"""The question, the sizes that it may follow, and perhaps a length up to which no size can tell."""
 """A question, and the sizes that its answer may follow."""
 _SMALLEST_TELLING = 3
 _FEW_COLUMNS = 6
@@ -55,8 +56,8 @@ def unexplained_constant(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     for node in nested(model.graph):
         for find in _FINDERS:
             with contextlib.suppress(Refusal):
-                for question, along in find(node, dims):
-                    dims.doubt(question, "the same at every size", along, node)
+                for question, along, *length in find(node, dims):
+                    dims.doubt(question, "the same at every size", along, node, *length)
     for node, count, along in repeated_steps(model.graph, dims):
         dims.doubt(f"How often does a step repeat, which it did about {count} times?", "always so often", along, node)
     for value in model.graph.outputs:
@@ -102,7 +103,7 @@ def _sliding_kernel(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
     for size, length, step in zip(dims.shape(node.inputs[0])[2:], kernel, steps, strict=True):
         is_tiled = dims.number(size) % length == 0 and step == length if dims.is_traced(size) else step == length
         if not isinstance(size, int) and length > _SMALLEST_TELLING and not is_tiled and not (is_padded and length % 2):
-            yield f"What is the window of {length} that a pool slides along {dims.words(size)}?", [size]
+            yield f"What is the window of {length} that a pool slides along {dims.words(size)}?", [size], length
 
 
 def _output_padding(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
@@ -148,7 +149,7 @@ def _long_kernel(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:
         if axes_in(size) and isinstance(length, int) and length > _FEW_COLUMNS:
             is_counted = any(np.array_equal(np.sort(array), np.arange(length)) for array in stored)
             if is_counted or any(dims.was(each, length) for each in dims.freed() if axes_in(each) <= axes_in(size)):
-                yield f"What is the length {length} of a kernel along {dims.words(size)}?", [size]
+                yield f"What is the length {length} of a kernel along {dims.words(size)}?", [size], length
 
 
 def _blocks(node: ir.Node, dims: TracedDims) -> Iterator[Doubt]:

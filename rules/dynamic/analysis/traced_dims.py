@@ -193,8 +193,10 @@ class TracedDims:
             question, distinct, along=self._axes_behind(along), outcome=outcome or self._numbers, is_doubt=is_doubt
         )
 
-    def doubt(self, question: str, taken: str, along: Iterable[Size], node: ir.Node | None = None) -> None:
-        self.op.doubt(question, taken, along=self._axes_behind(along), node=node)
+    def doubt(
+        self, question: str, taken: str, along: Iterable[Size], node: ir.Node | None = None, beyond: int = 0
+    ) -> None:
+        self.op.doubt(question, taken, along=self._axes_behind(along), node=node, beyond=beyond)
 
     def _axes_behind(self, sizes: Iterable[Size]) -> set[Axis] | None:
         """A size that depends on the data may follow any."""

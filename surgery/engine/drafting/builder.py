@@ -282,10 +282,16 @@ class Builder(Drafter):
         return options[self._ask(question, list(options), None, along, amounts_to, is_doubt)]
 
     def doubt(
-        self, question: str, taken: str, *, along: Iterable[Axis] | None = None, node: ir.Node | None = None
+        self,
+        question: str,
+        taken: str,
+        *,
+        along: Iterable[Axis] | None = None,
+        node: ir.Node | None = None,
+        beyond: int = 0,
     ) -> None:
         """Note a guess that has no rival which a rule could draft. `taken` says in words what the result assumes."""
-        self._ask(question, [taken], node, along, None, True)
+        self._ask(question, [taken], node, along, None, True, beyond)
 
     def vouch(self, nodes: Iterable[ir.Node]) -> None:
         """Withdraw the guesses about nodes whose constants this rule knows to be right at every size."""

@@ -29,6 +29,8 @@ class Question:
     """What an option amounts to at some sizes of the inputs."""
     is_doubt: bool = True
     """Without it the rivals are too unlikely to mention, and are tried only against expected outputs."""
+    beyond: int = 0
+    """Up to this size a wrong answer may give the right outputs, as a kernel that is too short does."""
 
     def tells_apart(self, one: str, other: str, sizes: InputSizes) -> bool:
         """Where nothing is known of the outcomes, they may differ anywhere."""

@@ -33,9 +33,11 @@ class Doubts:
                 traced = self._axes.traced_size(group)
                 # An answer that was fitted to one size may fit by chance, so it must hold at another.
                 yield functools.partial(_moves, group[0], traced, 2 if taken != question.options[0] else 1)
-                # Where the traced size is unknown, it may be the very number that is in doubt.
-                bound = traced or _largest_in(question)
-                is_named = group != self._axes.batch or question.along is not None
+                # Where the traced size is unknown, it may be the very number that is in doubt. A formula that was fitted
+                # to much smaller sizes can suit them by chance.
+                is_fitted = taken != question.options[0]
+                bound = traced or question.beyond or _largest_in(question) * is_fitted
+                is_named = group != self._axes.batch or (is_fitted and question.along is not None)
                 if bound and is_named and (above := self._axes.admitted(group, bound + 1)) > bound:
                     if not _grows(group[0], bound, self.points):
                         self.points.append(self._axes.with_sums({**self.points[0], **dict.fromkeys(group, above)}))
