@@ -1,7 +1,7 @@
 """The end of the account: what meets a dynamic axis, and no rule has rewritten, questioned or shown to be harmless."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -30,9 +30,8 @@ from .constants.indices import is_a_step
 from .declaration import dynamic_rule
 from .loops.repeats import repeated_steps
 
-Doubt = tuple[str, list[Size]] | tuple[str, list[Size], int]
+Doubt = tuple[str, Sequence[Size]] | tuple[str, Sequence[Size], int]
 """The question, the sizes that it may follow, and perhaps a length up to which no size can tell."""
-"""A question, and the sizes that its answer may follow."""
 _SMALLEST_TELLING = 3
 _FEW_COLUMNS = 6
 _BY_INDEX = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")

@@ -33,8 +33,8 @@ class Doubts:
                 traced = self._axes.traced_size(group)
                 # An answer that was fitted to one size may fit by chance, so it must hold at another.
                 yield functools.partial(_moves, group[0], traced, 2 if taken != question.options[0] else 1)
-                # Where the traced size is unknown, it may be the very number that is in doubt. A formula that was fitted
-                # to much smaller sizes can suit them by chance.
+                # Where the traced size is unknown, it may be the very number that is in doubt. A formula that was
+                # fitted to much smaller sizes can suit them by chance.
                 is_fitted = taken != question.options[0]
                 bound = traced or question.beyond or _largest_in(question) * is_fitted
                 is_named = group != self._axes.batch or (is_fitted and question.along is not None)
