@@ -33,6 +33,10 @@ def slice_ranges(node: ir.Node, op: Builder) -> dict[int, tuple[int, int, int]]:
     return {axis % rank: (start, end, step) for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)}
 
 
+def adds_products(node: ir.Node, op: Builder) -> bool:
+    return [source.op_type for source in node.predecessors()] == ["Mul", "Mul"]
+
+
 def is_in_training_mode(node: ir.Node, op: Builder) -> bool:
     return bool(op.attr(node, "training_mode") or not op.attr(node, "is_test", 1))
 

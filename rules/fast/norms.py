@@ -10,9 +10,9 @@ from .declaration import fast_rule, number_in, taken
 
 
 @pattern
-def _normalized(p: Terms, x: Term, axes: Term, epsilon: Term, mean: Term, root: Term, odd: Term, power: Term) -> Term:
-    variance = (mean & p.ReduceMean(x**2 | (odd & x * x), axes=axes, keepdims=1)) + p.constant(epsilon)
-    size = root & p.Sqrt(variance)
+def _normalized(p: Terms, x: Term, axes: Term, epsilon: Term, odd: Term, power: Term) -> Term:
+    variance = p.ReduceMean(x**2 | (odd & x * x), axes=axes, keepdims=1) + p.constant(epsilon)
+    size = p.Sqrt(variance)
     return x / size | x * (1 / size | (power & (p.Reciprocal(size) | variance**-0.5)))
 
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Refusal, Term, Terms, operator_of, pattern, require, traits
 
-from ..common.nodes import operand, permutation, slice_ranges
+from ..common.nodes import adds_products, operand, permutation, slice_ranges
 from .attention.products import HEADS_AFTER_POSITIONS, transposed_once
 from .declaration import fast_rule, number_in, source_of, taken
 
@@ -15,11 +15,7 @@ def _rotation(p: Terms, x: Term, cos: Term, sin: Term, low: Term, high: Term) ->
     return p.shared(x) * p.shared(cos) + p.Concat(-high, low, axis=-1) * p.shared(sin)
 
 
-def _adds_products(node: ir.Node, op: Builder) -> bool:
-    return [source.op_type for source in node.predecessors()] == ["Mul", "Mul"]
-
-
-@fast_rule("rotary-embedding", root="Add", screen=_adds_products)
+@fast_rule("rotary-embedding", root="Add", screen=adds_products)
 def rotary_embedding(node: ir.Node, op: Builder) -> ir.Value:
     """This is `x * cos + rotate_half(x) * sin`, which takes seven passes over the queries or the keys.
 

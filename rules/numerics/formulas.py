@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Term, Terms, pattern, require, rule
 
-from ..common.nodes import operand
+from ..common.nodes import adds_products, operand
 from ..lowering.parts import polynomial
 from .exponentials import is_bounded
 
@@ -165,11 +165,7 @@ def _select(p: Terms, condition: Term, a: Term, b: Term) -> Term:
     return p.shared(p.Cast(condition, ...)) * a + p.shared(p.Cast(p.Not(condition), ...)) * b
 
 
-def _adds_products(node: ir.Node, op: Builder) -> bool:
-    return [source.op_type for source in node.predecessors()] == ["Mul", "Mul"]
-
-
-@rule("select-by-product", root="Add", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING, screen=_adds_products)
+@rule("select-by-product", root="Add", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING, screen=adds_products)
 def select_by_product(node: ir.Node, op: Builder) -> ir.Value:
     """This is tf2onnx's Select, which multiplies the side that is not taken by 0, so its infinity or NaN comes through.
 

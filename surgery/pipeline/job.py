@@ -168,16 +168,19 @@ class Job:
             **fields,
         )
 
+    @property
+    def _is_fast(self) -> bool:
+        return any(rule.group == FAST for rule in self.engine.rules)
+
     def _time(self) -> Timing | None:
         """Only where speed was asked for, and the target is what runs here."""
-        is_fast = any(rule.group == FAST for rule in self.engine.rules)
-        if not (is_fast and self.engine.trace.steps and type(self._target_check) is TargetCheck):
+        if not (self._is_fast and self.engine.trace.steps and type(self._target_check) is TargetCheck):
             return None
         return Stopwatch(self.engine, self.runner, self.given, self.options.progress).settle()
 
     def _for_other_tools(self) -> list[Finding]:
-        is_fast = any(rule.group == FAST for rule in self.engine.rules)
-        return [HIDDEN_ATTENTION] * (self._was_fusable and not is_fast and not is_fusable_by_others(self.engine.model))
+        is_hidden = self._was_fusable and not self._is_fast and not is_fusable_by_others(self.engine.model)
+        return [HIDDEN_ATTENTION] * is_hidden
 
     def weigh_evidence(self) -> None:
         """Add the reference's answers to the samples, and fit the rules' guesses to all expected outputs."""

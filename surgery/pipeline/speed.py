@@ -58,7 +58,7 @@ class Stopwatch:
 
     def _has_slow_rule(self, sample: Sample, timing: Timing) -> bool:
         start = next((step.number - 1 for step in self._engine.trace.steps if step._rule.group == FAST), None)
-        if start is not None and start:
+        if start:
             timing = race(self._state(start), self._state(), sample, self._runner) or timing
         return start is not None and timing._is_clearly_slower
 

@@ -28,14 +28,14 @@ class Doubts:
     def _needs_of(self, question: Question) -> Iterator[Need]:
         along = set(self._axes.names) if question.along is None else question.along
         taken = self._guesses.taken(question)
+        is_fitted = taken != question.options[0]
         for group in self._axes.groups:
             if along.intersection(group).difference(self._covered):
                 traced = self._axes.traced_size(group)
                 # An answer that was fitted to one size may fit by chance, so it must hold at another.
-                yield functools.partial(_moves, group[0], traced, 2 if taken != question.options[0] else 1)
+                yield functools.partial(_moves, group[0], traced, 2 if is_fitted else 1)
                 # Where the traced size is unknown, it may be the very number that is in doubt. A formula that was
                 # fitted to much smaller sizes can suit them by chance.
-                is_fitted = taken != question.options[0]
                 bound = traced or question.beyond or _largest_in(question) * is_fitted
                 is_named = group != self._axes.batch or (is_fitted and question.along is not None)
                 if bound and is_named and (above := self._axes.admitted(group, bound + 1)) > bound:
