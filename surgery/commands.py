@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .engine import Rule, RuleLike, installed_rules, named
+from .errors import UsageError
 from .files import Document, ModelLike, Places, SampleSource, load, read_samples
 from .pipeline.job import Job, for_report
 from .pipeline.options import Options, Progress
@@ -54,6 +55,8 @@ def fix(
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     dynamic: bool = False,
     fast: bool = False,
+    precision: str | None = None,
+    max_error: float | None = None,
     shapes: Mapping[str, Sequence[int | str]] | Iterable[str] = (),
     rules: Iterable[str | RuleLike] = (),
     rule_files: Iterable[str | os.PathLike[str]] = (),
@@ -82,6 +85,7 @@ def compare(
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
     reference: ReferenceLike | None = None,
+    max_error: float | None = None,
     strict: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
@@ -91,6 +95,8 @@ def compare(
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
     options = Options.among(locals())
+    if max_error is not None and options.tolerance.is_users:
+        raise UsageError("--max-error takes the place of --rtol and --atol; give one or the others")
     places = Places(vars(options), models=[first, second])
     page = page_at(report, [first, second], progress, places)
     with options.runner() as runner:
@@ -106,11 +112,18 @@ def compare(
             ]
         sample_set = SampleSet(one, given, options.tolerance)
         progress("Running")
-        outcome = compare_models(one, other, sample_set, runner)
+        figures: dict[str, Any] = {}
+        if max_error is None:
+            outcome = compare_models(one, other, sample_set, runner)
+        else:
+            from .verify.lossy.models import compare_within
+
+            outcome = lossy = compare_within(one, other, sample_set, max_error, runner, progress)
+            figures = {"errors": lossy.errors, "sources": lossy.sources}
         if source:
             source.account(outcome)
         comparison = Comparison(
-            findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict
+            findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict, **figures
         )
         if page:
             page.of_compare(comparison, [one] if other is None else [one, other], sample_set, runner)

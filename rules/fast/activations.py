@@ -105,3 +105,24 @@ def silu(node: ir.Node, op: Builder) -> ir.Value:
     """
     (x,) = op.match(node, _silu)
     return op.Mul(x, op.Sigmoid(x))
+
+
+@pattern
+def _hard_swish(p: Terms, x: Term) -> Term:
+    gate = p.Clip(x + 3, 0, 6)
+    return (x * gate) / 6 | x * (gate / 6)
+
+
+def _gates(node: ir.Node, op: Builder) -> bool:
+    return any(each.op_type == "Clip" for source in node.predecessors() for each in source.predecessors())
+
+
+@fast_rule("hard-swish", root=("Div", "Mul"), screen=_gates)
+def hard_swish(node: ir.Node, op: Builder) -> ir.Value:
+    """This is a hard swish that is spelt out as `x * clip(x + 3, 0, 6) / 6`, as Paddle exports it.
+
+    It becomes a product with HardSigmoid, which takes two passes over the data instead of four.
+    """
+    (x,) = op.match(node, _hard_swish)
+    require(op.dtype(x).is_floating_point(), "it divides integers")
+    return op.Mul(x, taken(op.node("HardSigmoid", x, alpha=1 / 6, beta=0.5), op).outputs[0])

@@ -244,7 +244,7 @@ def widen(nodes: Collection[ir.Node], op: Builder, epsilons: Mapping[ir.Value, i
     outside = {value for node in nodes for value in node.inputs if value and value.producer() not in nodes}
     for node in ancestors([node.outputs[0] for node in nodes], outside):
         (old,) = node.outputs
-        if node.op_type in traits.CASTS:
+        if node.op_type in traits.CASTS and is_float(node, op):
             new = require(widened(node.inputs[0]), "an input is left out")
         else:
             floors = epsilons if epsilons and node.op_type in _FLOORS else {}
@@ -253,7 +253,7 @@ def widen(nodes: Collection[ir.Node], op: Builder, epsilons: Mapping[ir.Value, i
             new = twin.outputs[0]
         wide[old] = new
         if old.is_graph_output() or not set(old.consumers()).issubset(nodes):
-            op.replace(old, new if op.dtype(old) == DataType.FLOAT else op.Cast(new, to=DataType.FLOAT16))
+            op.replace(old, op.Cast(new, to=DataType.FLOAT16) if op.dtype(old) == DataType.FLOAT16 else new)
 
 
 def _before_cast(value: ir.Value, op: Builder) -> ir.Value | None:
@@ -261,5 +261,5 @@ def _before_cast(value: ir.Value, op: Builder) -> ir.Value | None:
     down = value.producer()
     if down is None or down.op_type not in traits.CASTS or op.fact(down.inputs[0]).dtype != DataType.FLOAT:
         return None
-    is_own = made_by(down) in ("float16-exp", "float16-norm", "float16-sum")
+    is_own = made_by(down) in ("float16-exp", "float16-norm", "float16-overflow", "float16-sum")
     return down.inputs[0] if is_own or op.fact(down.inputs[0]).fixed else None

@@ -21,6 +21,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--dynamic": {"action": "store_true", "help": "make the axes that are declared dynamic really work"},
     "--fast": {"action": "store_true", "help": "fuse attention and the rest of each layer, for speed"},
+    "--precision": {"metavar": "TYPE", "help": "convert to float16, int8 or int4, as far as --max-error allows"},
+    "--max-error": {
+        "metavar": "E",
+        "type": float,
+        "help": "the relative error that each output may have (default for fix: 0.02, 0.04 and 0.12, by --precision)",
+    },
     "--shape": {
         "dest": "shapes",
         "metavar": "NAME=batch,3,224,224",
@@ -157,7 +163,8 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--all", dest="lists_all", action="store_true", help="list every finding, tidying too")
     check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
-    fix = command("fix", "apply the rules, verify and write", *_CHOOSING, *_RUNNING, *_VERIFYING, "--report")
+    options = (*_CHOOSING, "--precision", "--max-error", *_RUNNING, *_VERIFYING, "--report")
+    fix = command("fix", "apply the rules, verify and write", *options)
     fix.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
     fix.add_argument(
         "-o", "--output", metavar="OUT", required=True, help="a file, or a folder for several; may be MODEL"
@@ -175,9 +182,8 @@ def parser() -> argparse.ArgumentParser:
     edit.add_argument("model", metavar="MODEL")
     edit.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
 
-    compare = command(
-        "compare", "compare two models, or one with samples", *_RUNNING, "--reference", "--strict", "--report"
-    )
+    options = (*_RUNNING, "--max-error", "--reference", "--strict", "--report")
+    compare = command("compare", "compare two models, or one with samples", *options)
     compare.add_argument("first", metavar="A")
     compare.add_argument("second", metavar="B", nargs="?")
 

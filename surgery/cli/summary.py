@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
+from rich.filesize import decimal
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -13,8 +15,11 @@ from rich.text import Text
 from ..engine import Finding, Rule, Severity
 from ..pipeline.results import REPAIRED, Comparison, Port, Report, Result
 from ..pipeline.target_checks.memcpy import MEMCPY, Memcpy
-from ..words import counted, some
+from ..words import abridged, counted, some
 from .terminal import text
+
+if TYPE_CHECKING:
+    from ..precision.conversion import Precision
 
 Lines = Iterator[RenderableType]
 _COLOURS = {
@@ -25,7 +30,7 @@ _COLOURS = {
     "passed": "green",
     "info": "blue",
 }
-_EXAMPLES = 3
+_EXAMPLES, _LAYERS = 3, 5
 _CAUSES = 10  # each finding about copies is a whole group already
 
 
@@ -55,6 +60,7 @@ def _is_tidying(finding: Finding) -> bool:
 
 def of_comparison(comparison: Comparison, is_held_back: bool = False) -> Lines:
     """`is_held_back`: it was not written, since another model of its folder failed."""
+    yield from _errors(comparison)
     yield from of_findings(comparison.findings)
     if is_held_back and comparison.verdict == "passed":
         yield text("Verified, but held back with the models that failed.", "bold")
@@ -81,11 +87,31 @@ def of_steps(result: Result) -> Lines:
     detail = some([f"{op} {before[op]} -> {after[op]}" for op in changes], 5)
     yield text(f"Nodes: {before.total()} -> {after.total()}", "bold") + text(f"  ({detail})" if changes else "", "dim")
     yield from _memcpy(result.memcpy, result.memcpy_before)
+    yield from _precision(result.precision) if result.precision else ()
     if result.timing:
         yield text(str(result.timing))
     if gone := result._missed_in_training:
         folded = f"Folded {counted(len(gone), 'parameter')}: {some(gone, 2)}."
         yield text(f"{folded} If you will train the result, add --train '*' to keep them.")
+
+
+def _precision(precision: Precision) -> Lines:
+    before, after = precision.bytes_before, precision.bytes_after
+    forms = ", ".join(f"{count} {form}" for form, count in precision.forms.items())
+    sizes = f"Weights: {decimal(before)} -> {decimal(after)}, {after / max(before, 1):.2f} of the size"
+    yield text(sizes, "bold") + text(f"  (layers: {forms})" if forms else "", "dim")
+    if wide := precision.wide:
+        yield text(f"{counted(len(wide), 'layer')} stayed wider{'; --json lists all' * (len(wide) > _LAYERS)}:")
+        yield indented(table((text(each.node, "cyan"), text(f"{each.form}: {each.why}")) for each in wide[:_LAYERS]))
+
+
+def _errors(comparison: Comparison) -> Lines:
+    """The first output, which is mostly the one that counts, and the worst of the others."""
+    first, others = comparison.errors[:1], sorted(comparison.errors[1:], key=lambda each: -each.error)
+    yield from map(text, abridged([str(each) for each in (*first, *others)], _EXAMPLES))
+    if sources := comparison.sources[:_LAYERS]:
+        yield text("These nodes add the most error:")
+        yield indented(table((text(f"{x.added:.2g}", "bold"), text(x.operator), text(x.node, "cyan")) for x in sources))
 
 
 def of_product(product: Comparison, written: str | None) -> Lines:

@@ -57,12 +57,14 @@ class Engine:
         nesting: int = 0,
         explains: bool = False,
         parameters: Mapping[str, str] | None = None,
+        peaks: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         """With `explains`, every rule sees every node of its operators, and the trace keeps the refusals.
 
-        `parameters` has the answers of `op.parameter_of`, by the names of values.
+        `parameters` has the answers of `op.parameter_of`, and `peaks` measures those of `op.peak`, by the names of
+        values.
         """
-        self._parameters = parameters or {}
+        self._parameters, self._peaks = parameters or {}, peaks
         self.sizing, self.guesses = sizing or Sizing(), Guesses()
         self.sizing.declared_outputs = declared_shapes(model.graph.outputs)
         self.sizing.limits = stated_limits(model)
@@ -84,7 +86,7 @@ class Engine:
         self._op = Builder(self.model, self.facts, self.target, self._runner, self._legalize, self.sizing)
         self._op._rehearse = self._calls_hiding_faults
         self._sees_all_faults = False
-        self._op._parameters = self._parameters
+        self._op._parameters, self._op._peaks = self._parameters, self._peaks
         self._faults.clear()
         self._spent: set[str] = set()
 
@@ -161,6 +163,27 @@ class Engine:
         """After the others, run a pass that acts on what runs of the model have shown."""
         self._budget = max(self._budget, len(self.trace.steps) + _SPARE_STEPS + len(self._live))
         return list(self._run_pass(rule))
+
+    @contextlib.contextmanager
+    def attempt(self, rule: Rule) -> Iterator[list[Step]]:
+        """Like `apply`, but only for a while."""
+        start = len(self.trace.steps)
+        yield self.apply(rule)
+        self.take_back_to(start)
+
+    def take_back_to(self, position: int) -> None:
+        """Forget the later steps, and keep what the rules have found."""
+        self.trace.cut(position)
+        self.facts = self._op._facts = Facts(self.model, self.kept)
+        self._op._screened.clear()
+        self._op._move_on()
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[Builder]:
+        """A rule's `op`, for questions about the model after the last step, and about drafts that are dropped again."""
+        with self._op.trial():
+            self._op.graph = self.model.graph
+            yield self._op
 
     def _exists(self, subject: Subject) -> bool:
         if isinstance(subject, ir.Model):

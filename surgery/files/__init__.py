@@ -9,5 +9,5 @@ from .places import Places
 from .python import import_file
 from .samples.formats import read_array, sample_paths
 from .samples.reading import Sample, SampleSource, read_samples
-from .scratch import off_memory
-from .tensors import tensor_chunks, tensor_digest, tensor_head
+from .scratch import converted, off_memory
+from .tensors import array_chunks, matrix_part, tensor_chunks, tensor_digest, tensor_head

@@ -3,13 +3,14 @@
 import os
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from ..errors import WriteError
-from .tensors import DataFile, FileTensor, describe, is_large, tensor_chunks
+from .tensors import DataFile, FileTensor, array_chunks, describe, is_large, tensor_chunks
 
 _MOST_HELD = 1 << 20  # bytes
 
@@ -22,13 +23,25 @@ def off_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     return FileTensor(described, scratch_copy(tensor), 0)
 
 
+def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
+    """The tensor in another type, computed in pieces."""
+    if tensor.nbytes <= _MOST_HELD:
+        return ir.tensor(tensor.numpy().astype(dtype.numpy()))
+    pieces = (piece.astype(dtype.numpy()).tobytes() for piece in array_chunks(tensor))
+    return FileTensor(onnx.TensorProto(data_type=dtype.value, dims=tensor.shape.numpy()), _scratch_file(pieces), 0)
+
+
 def scratch_copy(tensor: ir.TensorProtocol) -> DataFile:
-    """A file with the tensor's bytes, which lasts for as long as something refers to it."""
+    return _scratch_file(tensor_chunks(tensor))
+
+
+def _scratch_file(pieces: Iterable[bytes]) -> DataFile:
+    """It lasts for as long as something refers to it."""
     try:
         descriptor, name = tempfile.mkstemp(prefix="surgery-", suffix=".data")
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.writelines(tensor_chunks(tensor))
+                file.writelines(pieces)
         except BaseException:
             Path(name).unlink()
             raise

@@ -131,6 +131,29 @@ def tensor_chunks(tensor: ir.TensorProtocol) -> Iterator[bytes]:
         yield tensor.tobytes()
 
 
+def array_chunks(tensor: ir.TensorProtocol) -> Iterator[npt.NDArray[Any]]:
+    """The flat contents of a tensor of numbers with at least 8 bits, in pieces."""
+    return (np.frombuffer(chunk, tensor.dtype.numpy()) for chunk in tensor_chunks(tensor))
+
+
+def matrix_part(tensor: ir.TensorProtocol, axis: int, start: int, stop: int) -> npt.NDArray[Any]:
+    """Some rows or columns of a tensor whose axes after the first count as one. Only those are read from a file."""
+    height = tensor.shape.numpy()[0]
+    size = [height, tensor.size // height]
+    width, stop = size[1], min(stop, size[axis])
+    if not isinstance(tensor, FileTensor) or stop - start == size[axis]:
+        whole = tensor.numpy().reshape(size)
+        return whole[:, start:stop] if axis else whole[start:stop]
+    size[axis] = stop - start
+    part = np.empty(size, tensor.dtype.numpy())
+    runs = {start + row * width: part[row] for row in range(height)} if axis else {start * width: part.reshape(-1)}
+    with tensor.file.open() as file:
+        for first, run in runs.items():
+            file.seek(tensor.offset + first * part.itemsize)
+            run[:] = np.frombuffer(file.read(run.nbytes), part.dtype)
+    return part
+
+
 def tensor_head(tensor: ir.TensorProtocol, count: int) -> bytes:
     """The first `count` bytes of a tensor's contents."""
     if isinstance(tensor, FileTensor):

@@ -7,6 +7,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
@@ -25,11 +26,12 @@ from ..engine import (
     running_statistics,
     select,
 )
+from ..errors import UsageError
 from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
 from ..parameters import Watch
 from ..runtime import Runner, clashing_builds
-from ..targets import find_target, make_target
+from ..targets import TargetSpec, find_target, make_target
 from ..verify import (
     Evidence,
     Inquiry,
@@ -38,16 +40,20 @@ from ..verify import (
     Seeds,
     Snapshot,
     StepVerifier,
+    Verdict,
     Verification,
     excess_of,
     explain,
     settle_unverified,
 )
-from ..verify.timing import Timing
-from .options import Options
+from ..verify.inputs.plans import Floats
+from ..verify.taps import peaks_of
+from .options import MAX_ERRORS, Options
 from .results import REPAIRED, Report, Result
 from .speed import FAST, HIDDEN_ATTENTION, Stopwatch, is_fusable_by_others
-from .target_checks import TargetCheck, check_for
+from .target_checks import check_for
+
+_FIRST_FOR_PRECISION = 13
 
 
 class Job:
@@ -66,9 +72,10 @@ class Job:
         self._watch = watch = Watch(model, () if trained else list(options.train))
         held = running_statistics(model.graph) if trained else ()
         kept = pinned_values(model, {*document.pinned, *held}).union(trained, watch.kept)
-        self.target = make_target(spec, options.opset, options.forbid, runner, trained)
+        self.target = make_target(spec, _opset_for(options, model, spec), options.forbid, runner, trained)
         sizing = Sizing(shapes, is_dynamic or any(rule == "dynamic" for rule in options.rules))
-        self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, parameters=watch.apart)
+        known = {"parameters": watch.apart, "peaks": functools.cache(self._peaks)}
+        self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, **known)
         self._target_check.start(self.engine, self.target)
         with declared_as(model.graph, shapes):
             self.given = read_samples(options.samples, model)
@@ -112,6 +119,16 @@ class Job:
         trace = self.engine.trace
         return Snapshot(self.engine.model, self.runner, Seeds(), functools.partial(trace.go_to, trace.position))
 
+    def _peaks(self) -> dict[str, float]:
+        """On the user's samples, and on the generated ones that are of a usual scale."""
+        if not self.options.verify:
+            return {}
+        snapshot = Snapshot(self.engine.model, self.runner, Seeds())
+        for samples in SampleSet(self.engine.model, self.given, self.options.tolerance).rounds():
+            if peaks := peaks_of(snapshot, [sample for sample in samples if Floats.WIDE.value not in sample.label]):
+                return peaks
+        return {}
+
     def _optimizer_faults(self, original: Snapshot) -> list[Finding]:
         """Those that show on loading. One that a barrier cures becomes a step instead."""
         engine, progress = self.engine, self.options.progress
@@ -139,18 +156,20 @@ class Job:
 
     def fix(self) -> Result:
         self.apply_rules()
+        stopwatch = None
         if self.options.verify:
             self.weigh_evidence()
-            timing = self._time()
+            if (self._is_fast or self.options.precision) and self._target_check.is_timed:
+                stopwatch = Stopwatch(self.engine, self.runner, self.given, self.options.progress)
+                stopwatch.take_back_slow_rules()
             verification, dropped = self._verify()
-            timing = self._time() if timing and dropped else timing
         else:
-            timing = None
             self.settle()
             verification, dropped = self.unverified(), []
-        model, steps, fields = self.document.model, self.engine.trace.steps, self._target_check.result_fields()
-        missed = self._watch.record(steps, self.options.flags())
+        model, steps = self.document.model, self.engine.trace.steps
         losses = [Finding(s.rule, Severity.WARNING, s.node, s.fault) for s in steps if s.effect is Effect.NARROWING]
+        fields = self._convert(verification) | self._target_check.result_fields()
+        missed = self._watch.record(steps, self.options.flags())
         own, left = fields.pop("findings", ()), set(named_parameters(model))
         return Result(
             findings=for_report([*self.findings, *losses, *own, *verification.findings, *self._for_other_tools()]),
@@ -158,7 +177,7 @@ class Job:
             checked=verification.checked,
             steps=steps,
             dropped=dropped,
-            timing=timing,
+            timing=stopwatch.measure() if stopwatch and steps else None,
             folded_parameters=[name for name in self._parameters if name not in left],
             _missed_in_training=[] if self.options.train else missed,
             operators_before=self._operators_before,
@@ -168,15 +187,24 @@ class Job:
             **fields,
         )
 
+    def _convert(self, verification: Verification) -> dict[str, Any]:
+        """To the precision that was asked for, unless the model has failed already. Returns keywords for the result."""
+        options = self.options
+        if not options.precision or verification.verdict is Verdict.FAILED:
+            return {}
+        from ..precision.conversion import Conversion  # only such a run pays for the import
+
+        budget = options.max_error or MAX_ERRORS[options.precision]
+        conversion = Conversion(self.engine, self.runner, options.precision, budget, options.progress)
+        if options.verify:
+            conversion.verified(self.given, self._target_check.runtimes(), verification)
+        else:
+            conversion.unverified(verification)
+        return {"precision": conversion.summary(), "errors": conversion.errors}
+
     @property
     def _is_fast(self) -> bool:
         return any(rule.group == FAST for rule in self.engine.rules)
-
-    def _time(self) -> Timing | None:
-        """Only where speed was asked for, and the target is what runs here."""
-        if not (self._is_fast and self.engine.trace.steps and type(self._target_check) is TargetCheck):
-            return None
-        return Stopwatch(self.engine, self.runner, self.given, self.options.progress).settle()
 
     def _for_other_tools(self) -> list[Finding]:
         is_hidden = self._was_fusable and not self._is_fast and not is_fusable_by_others(self.engine.model)
@@ -226,6 +254,20 @@ class Job:
     def _verifier(self, runs_on_cpu: bool) -> StepVerifier:
         given = self.given if runs_on_cpu else [Sample(sample.label, sample.inputs) for sample in self.given]
         return StepVerifier(self.engine, self.runner, given, self.options.tolerance, self.options.progress)
+
+
+def _opset_for(options: Options, model: ir.Model, spec: TargetSpec) -> int | None:
+    """The user's, or the first that has what a smaller type is written in."""
+    if not options.precision:
+        if options.max_error is not None:
+            raise UsageError("--max-error needs --precision")
+        return options.opset
+    if spec._trains:
+        raise UsageError("--precision does not go with the target ort-training: train first, and then convert")
+    asked = options.opset or spec.opset
+    if asked and asked < _FIRST_FOR_PRECISION:
+        raise UsageError(f"--precision needs opset {_FIRST_FOR_PRECISION} or later, not {asked}")
+    return asked or (_FIRST_FOR_PRECISION if model.opset_imports.get("", 0) < _FIRST_FOR_PRECISION else None)
 
 
 def operators_of(model: ir.Model) -> Counter[str]:

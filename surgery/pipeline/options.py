@@ -18,6 +18,7 @@ from ..verify import ReferenceLike, Tolerance
 logger = logging.getLogger("surgery")
 Progress = Callable[[str], None]
 PathLike = str | os.PathLike[str]
+MAX_ERRORS = {"float16": 0.02, "int8": 0.04, "int4": 0.12}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class Options:
     ops_libraries: Iterable[PathLike] = ()
     dynamic: bool = False
     fast: bool = False
+    precision: str | None = None
+    max_error: float | None = None
     shapes: Iterable[Any] = ()
     rules: Iterable[str | RuleLike] = ()
     rule_files: Iterable[PathLike] = ()
@@ -54,6 +57,12 @@ class Options:
         for name, number in (("rtol", self.rtol), ("atol", self.atol)):
             if number is not None and not 0 <= number < math.inf:
                 raise UsageError(f"{name} must be zero or more, and finite, not {number}")
+        if self.precision not in (None, *MAX_ERRORS):
+            raise UsageError(f"the precision must be one of {', '.join(MAX_ERRORS)}, not {self.precision}")
+        if self.max_error is not None and not 0 < self.max_error < math.inf:
+            raise UsageError(f"the largest error must be above zero and finite, not {self.max_error}")
+        if self.max_error is not None and not self.verify:
+            raise UsageError("--max-error needs runs of the model, which --no-verify rules out")
         if not 0 < self.time_limit <= 1e6:
             raise UsageError(f"the time limit must be above zero and at most a million seconds, not {self.time_limit}")
 
@@ -75,6 +84,8 @@ class Options:
         settings: dict[str, Any] = {
             "--target": [getattr(self.target, "name", self.target)] * (self.target != Options.target),
             "--opset": [self.opset] * (self.opset is not None),
+            "--precision": [self.precision] * (self.precision is not None),
+            "--max-error": [self.max_error] * (self.max_error is not None),
             "--forbid": self.forbid,
             "--shape": self.shape_texts(),
             "--train": self.train,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -19,11 +20,21 @@ from ..verify import Verdict
 from ..verify.timing import Timing
 from .target_checks.memcpy import Memcpy
 
+if TYPE_CHECKING:
+    from ..precision.conversion import Precision
+    from ..verify.lossy.errors import OutputError
+    from ..verify.lossy.sources import Source
+
 REPAIRED = "`surgery fix` repairs it."
 
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     return {name: value for name, value in asdict(finding).items() if name != "traceback" or value}
+
+
+def _finite(record: Any) -> dict[str, Any]:
+    """JSON has no infinity."""
+    return {name: None if value == math.inf else value for name, value in asdict(record).items() if name[0] != "_"}
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,10 @@ class Comparison(Report):
     """Never `passed` for a result that is not `ok`."""
     checked: list[str]
     """What was run, in sentences."""
+    errors: list[OutputError] = field(default_factory=list)
+    """With `precision` or `max_error`: that of each output."""
+    sources: list[Source] = field(default_factory=list)
+    """From `compare` with `max_error`: the nodes that add the most error."""
     _is_overruled: bool = field(default=False, repr=False)
     """The runs alone would have passed it."""
 
@@ -90,7 +105,8 @@ class Comparison(Report):
             self.checked = [*self.checked, f"These runs showed no fault, but {why}."]
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"verdict": self.verdict, "checked": self.checked}
+        lossy = {name: [*map(_finite, items)] for name in ("errors", "sources") if (items := getattr(self, name))}
+        return super().to_json() | {"verdict": self.verdict, "checked": self.checked} | lossy
 
 
 @dataclass(kw_only=True)
@@ -129,7 +145,8 @@ class Result(Product):
     operators_after: Counter[str]
     memcpy_before: Memcpy | None = None
     timing: Timing | None = None
-    """With `fast`, verification and the target `cpu`: the run time beside the original's."""
+    """With `fast` or `precision`, verification and the target `cpu`: the run time beside the original's."""
+    precision: Precision | None = None
     _missed_in_training: list[str] = field(default_factory=list, repr=False)
     """The parameters that can no longer train, if the model looks as if it will be trained."""
 
@@ -140,6 +157,7 @@ class Result(Product):
             "folded_parameters": self.folded_parameters,
             "operators": {"before": dict(self.operators_before), "after": dict(self.operators_after)},
             **({"requires_grad": self.requires_grad} if self.requires_grad else {}),
+            **({"precision": asdict(self.precision)} if self.precision else {}),
             **({"timing": asdict(self.timing)} if self.timing else {}),
             **({"memcpy_before": self.memcpy_before.counts} if self.memcpy_before else {}),
         }

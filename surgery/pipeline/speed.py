@@ -37,17 +37,25 @@ class Stopwatch:
     def __init__(self, engine: Engine, runner: Runner, given: Sequence[Sample], progress: Progress) -> None:
         self._engine, self._runner, self._given, self._progress = engine, runner, given, progress
 
-    def settle(self) -> Timing | None:
-        """Time the result beside the original, and take back the rules of the group that clearly slow it."""
+    def take_back_slow_rules(self) -> None:
+        """Those of the group that clearly slow the model. Against the original, other groups' gains could hide that."""
+        while starts := [step.number - 1 for step in self._engine.trace.steps if step._rule.group == FAST]:
+            self._progress("Timing the fused operators")
+            sample, timing = self._race_from(starts[0])
+            if not (sample and timing and timing._is_clearly_slower and self._take_back_slowest(sample)):
+                return
+
+    def measure(self) -> Timing | None:
         self._progress("Timing the original and the result")
-        original, result = self._state(0), self._state()
+        return self._race_from(0)[1]
+
+    def _race_from(self, position: int) -> tuple[Sample, Timing] | tuple[None, None]:
+        """A state against the last, on the first sample that both run."""
+        earlier, result = self._state(position), self._state()
         for sample in samples_to_time(self._engine.model, self._given):
-            if timing := race(original, result, sample, self._runner):
-                # Against the original, what the other groups gain could hide a loss.
-                while self._has_slow_rule(sample, timing) and self._take_back_slowest(sample):
-                    timing = race(original, self._state(), sample, self._runner) or timing
-                return timing
-        return None
+            if timing := race(earlier, result, sample, self._runner):
+                return sample, timing
+        return None, None
 
     def _state(self, position: int | None = None) -> onnx.ModelProto:
         trace = self._engine.trace
@@ -55,12 +63,6 @@ class Stopwatch:
         frozen = self._runner.stage.freeze(self._engine.model)
         trace.go_to(len(trace.steps))
         return frozen
-
-    def _has_slow_rule(self, sample: Sample, timing: Timing) -> bool:
-        start = next((step.number - 1 for step in self._engine.trace.steps if step._rule.group == FAST), None)
-        if start:
-            timing = race(self._state(start), self._state(), sample, self._runner) or timing
-        return start is not None and timing._is_clearly_slower
 
     def _take_back_slowest(self, sample: Sample) -> bool:
         engine, result, costs = self._engine, self._state(), {}

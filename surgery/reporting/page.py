@@ -93,7 +93,9 @@ class Page:
             "ok": report.ok,
             "findings": [asdict(finding) for finding in report.findings],
         }
-        verdict = {"verdict": report.verdict, "checked": report.checked} if isinstance(report, Comparison) else {}
+        verdict: Data = {"verdict": report.verdict, "checked": report.checked} if isinstance(report, Comparison) else {}
+        shown = ("errors", "sources", "precision", "timing")
+        verdict |= {name: value for name, value in report.to_json().items() if name in shown}
         release = {"release": report.memcpy.release} if report.memcpy else {}
         try:
             write_whole(self._path, html_of(head | verdict | release | data).encode())

@@ -1,6 +1,6 @@
 """Runs models in a worker process, with a time limit."""
 
-from .gpu import has_cuda_provider, has_working_gpu
+from .gpu import has_cuda_provider, has_webgpu, has_working_gpu
 from .install import build_id, clashing_builds, has_cuda_build
 from .process import RunError, Worker
 from .runner import (

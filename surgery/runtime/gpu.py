@@ -1,6 +1,8 @@
-"""Whether this machine has onnxruntime's CUDA provider, and a GPU on which it works."""
+"""Whether this machine has onnxruntime's providers for GPUs, and a GPU on which they work."""
 
 from __future__ import annotations
+
+import importlib.util
 
 import numpy as np
 import onnx
@@ -15,7 +17,11 @@ def has_cuda_provider(runner: Runner) -> bool:
 
 
 def has_working_gpu(runner: Runner) -> bool:
-    return has_cuda_build() and _computes(runner)
+    return has_cuda_build() and _computes(runner, Backend.CUDA)
+
+
+def has_webgpu(runner: Runner) -> bool:
+    return importlib.util.find_spec("onnxruntime_ep_webgpu") is not None and _computes(runner, Backend.WEBGPU)
 
 
 def _negation() -> onnx.ModelProto:
@@ -24,8 +30,8 @@ def _negation() -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
 
 
-def _computes(runner: Runner) -> bool:
+def _computes(runner: Runner, backend: Backend) -> bool:
     """A provider can load and place a graph where it cannot launch a kernel, as on a GPU that it was not built for."""
     x = np.array([1.5, -7.0], np.float32)
-    (outcome,) = runner.run(_negation(), [{"x": x}], Backend.CUDA)
+    (outcome,) = runner.run(_negation(), [{"x": x}], backend)
     return not isinstance(outcome, Failure) and np.array_equal(outcome["y"], -x)

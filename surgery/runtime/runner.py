@@ -22,7 +22,7 @@ from ..files import Stage
 from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
 _ONE_NODE = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 _OUT_OF_MEMORY = re.compile(r"bad.alloc|failed to allocate|memory", re.IGNORECASE)
@@ -32,8 +32,15 @@ _FOLDING_SECONDS, _FOLDED_BYTES_A_SECOND = 10, 1 << 20
 class Backend(enum.Enum):
     PLAIN = "onnxruntime with optimizations off"
     OPTIMIZED = "onnxruntime with optimizations on"
+    # Some quantized kernels compute in integers only if the session has packed their weights, as it does by default.
+    PACKED = "onnxruntime's packed kernels with optimizations off"
+    SERVED = "onnxruntime with its default settings"
     CUDA = "the GPU with TF32 off"
+    WEBGPU = "the WebGPU provider"
     EVALUATOR = "onnx's reference evaluator"
+
+
+_PROVIDERS: dict[object, str] = {Backend.CUDA: CUDA, Backend.WEBGPU: WEBGPU}
 
 
 @dataclass(frozen=True)
@@ -146,8 +153,9 @@ class Runner:
                 return Failure("the model is too large for it", at_load=True)
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
-            settings = self.settings(backend is not Backend.PLAIN, threads)
-            request = "load_onnxruntime", model.SerializeToString(), settings, backend is Backend.CUDA
+            optimizes = backend not in (Backend.PLAIN, Backend.PACKED)
+            settings = *self.settings(optimizes, threads), backend in (Backend.PACKED, Backend.SERVED)
+            request = "load_onnxruntime", model.SerializeToString(), settings, _PROVIDERS.get(backend, CPU)
             if isinstance(backend, Optimizing):
                 request += backend.level, backend.disabled
         failure: Failure | None = self._ask_to_load(model, *request)
@@ -206,25 +214,37 @@ class Runner:
         seconds: float = math.inf,
     ) -> list[Outcome]:
         """One outcome for each feed, from a fresh session. `seconds` shortens the time limit."""
+        return list(map(self.session(model, backend, threads, seconds), feeds))
+
+    def session(
+        self,
+        model: onnx.ModelProto,
+        backend: Backend | Optimizing | OwnRuntime = Backend.PLAIN,
+        threads: int = 0,
+        seconds: float = math.inf,
+    ) -> Callable[[Mapping[str, Any]], Outcome]:
+        """A function that runs the model on one feed. It serves until this runner loads another model."""
         names = [output.name for output in model.graph.output]
-        outcomes: list[Outcome] = []
-        loaded = False
-        for feed in feeds:
-            if not loaded and (failure := self.load(model, backend, threads)):
-                return outcomes + [failure] * (len(feeds) - len(outcomes))
-            loaded = True
+        is_loaded = False
+        lasting: Failure | None = None
+
+        def run(feed: Mapping[str, Any]) -> Outcome:
+            nonlocal is_loaded, lasting
+            if lasting or (not is_loaded and (lasting := self.load(model, backend, threads))):
+                return lasting
+            is_loaded = True
             try:
                 values = self._worker.ask("run", dict(feed), seconds=min(seconds, self.time_limit))
-                is_whole = len(values) == len(names)
-                outcomes.append(
-                    dict(zip(names, values, strict=True)) if is_whole else Failure(f"it gives {len(values)} outputs")
-                )
             except OutOfTime as error:  # an endless loop would cost the whole limit again on each feed
-                return outcomes + [Failure(str(error), out_of_time=True)] * (len(feeds) - len(outcomes))
+                lasting = Failure(str(error), out_of_time=True)
+                return lasting
             except RunError as error:
-                outcomes.append(Failure(str(error)))
-                loaded = not isinstance(error, WorkerLost)
-        return outcomes
+                is_loaded = not isinstance(error, WorkerLost)
+                return Failure(str(error))
+            is_whole = len(values) == len(names)
+            return dict(zip(names, values, strict=True)) if is_whole else Failure(f"it gives {len(values)} outputs")
+
+        return run
 
     def compute(self, constants: onnx.ModelProto) -> Outcome:
         """Run a model without inputs. That is never needed, so after one that took too long no other is tried."""

@@ -16,7 +16,7 @@ from ..runtime import Outputs
 # Several hundred times each type's spacing, except for the short types, where that would allow anything.
 _RELATIVE = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _ABSOLUTE_SHARE = 1e-3
-_MASK_SIZE = 1e4  # unchanged values beyond this are mask constants, and say nothing of the data's scale
+MASK_SIZE = 1e4  # unchanged values beyond this are mask constants, and say nothing of the data's scale
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _float_miss(
     if broken.any():
         return math.inf, _worst(got, wanted, broken, int(broken.sum()))
     size = np.abs(wanted)
-    telling = finite & (~same | (size < _MASK_SIZE))
+    telling = finite & (~same | (size < MASK_SIZE))
     typical = float(size.mean(where=telling, dtype=np.float64)) if telling.any() else 0.0
     error = np.where(same, 0.0, np.abs(got - wanted))
     outside = ~same & (error > atol + rtol * (size + typical))

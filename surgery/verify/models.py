@@ -25,7 +25,7 @@ def compare_models(first: ir.Model, second: ir.Model | None, sample_set: SampleS
     if second is None:
         _examine(first, snapshot, sample_set, verification)
     else:
-        _require_same_inputs(first, second)
+        require_same_inputs(first, second)
         last = other = Snapshot(second, runner, Seeds())
         baseline = sample_set.baseline(snapshot)
         if has_new_conditions(snapshot, other):
@@ -45,7 +45,7 @@ def compare_models(first: ir.Model, second: ir.Model | None, sample_set: SampleS
     return verification
 
 
-def _require_same_inputs(*models: ir.Model) -> None:
+def require_same_inputs(*models: ir.Model) -> None:
     first, second = (
         sorted(f"{value.name}: {value.type}" for value in model.graph.inputs if not value.is_initializer())
         for model in models
@@ -77,7 +77,13 @@ def _compare(baseline: Baseline, second: Snapshot, sample_set: SampleSet, verifi
             return
     runs = not any(isinstance(outcome, Failure) for outcome in outcomes)
     node, where = _locate(baseline, second, sample_set) if runs else ("", "")
-    verification.fail(f"The models differ: {objection}. {where}".strip(), node)
+    hint = " If the second is meant to be less precise, give --max-error." * _is_lossier(second, baseline.snapshot)
+    verification.fail(f"The models differ: {objection}. {where}".strip() + hint, node)
+
+
+def _is_lossier(second: Snapshot, first: Snapshot) -> bool:
+    short = ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4
+    return any(dtype in second.all_types.values() and dtype not in first.all_types.values() for dtype in short)
 
 
 def _locate(baseline: Baseline, second: Snapshot, sample_set: SampleSet) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,11 +39,13 @@ class Padding:
 
     def _merged(self, sample: Sample, name: str, got: Outputs, wanted: Outputs) -> Any:
         own, want = got.get(name), wanted[name]
-        if is_alike(own, want):
-            for mask in self._masks:
-                if (padded := self._padded(mask, sample, name, want.shape)) is not None:
-                    want = np.where(padded, own, want)
-        return want
+        padded = self.of(sample, name, want.shape) if is_alike(own, want) else None
+        return want if padded is None else np.where(padded, own, want)
+
+    def of(self, sample: Sample, name: str, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
+        """The padded positions of an output, in a shape that broadcasts to its own."""
+        found = [each for mask in self._masks if (each := self._padded(mask, sample, name, shape)) is not None]
+        return functools.reduce(np.logical_or, found) if found else None
 
     def _padded(self, mask: ir.Value, sample: Sample, name: str, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
         padded = np.asarray(sample.inputs.get(mask.name or "", ())) == 0

@@ -34,6 +34,12 @@ class Splice:
     def constant(self, array: Any) -> str:
         return self.Constant(value=numpy_helper.from_array(array))
 
+    def first_constant(self, array: Any) -> str:
+        """At the start of the graph, where any node may read it."""
+        name = self.constant(array)
+        self._graph.node.insert(0, self._graph.node.pop())
+        return name
+
     def keep(self, node: onnx.NodeProto, change: Callable[[str, str], str] | None = None) -> None:
         """Append one of the model's own nodes.
 

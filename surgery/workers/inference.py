@@ -18,7 +18,7 @@ from .memory import limit_memory
 from .timing import profile, race
 
 Session = Callable[[dict[str, Any]], list[Any]]
-CUDA = "CUDAExecutionProvider"
+CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 SMALL_BYTES = 1024
 
 
@@ -55,6 +55,23 @@ def cuda_session(model: bytes, options: Any) -> Any:
     return session
 
 
+@functools.cache
+def webgpu_device() -> Any:
+    import onnxruntime_ep_webgpu as plugin
+
+    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+    if not devices:
+        raise RuntimeError("the WebGPU provider finds no GPU")
+    return devices[0]
+
+
+def webgpu_session(model: bytes, options: Any) -> Any:
+    limit_memory(None)
+    options.add_provider_for_devices([webgpu_device()], {})
+    return ort.InferenceSession(model, options, enable_fallback=0)
+
+
 def count_copies(model: bytes, options: Any) -> int:
     """From the runtime's own warning, which it gives once for each graph that has any."""
     options.log_severity_level = 2
@@ -64,7 +81,7 @@ def count_copies(model: bytes, options: Any) -> int:
 def optimizer_passes(model: bytes, options: Any) -> list[str]:
     """The runtime logs each pass that it runs, whether or not that changes the model."""
     options.log_severity_level = 1
-    log = log_of(lambda: open_onnxruntime(model, options, on_cuda=False))
+    log = log_of(lambda: open_onnxruntime(model, options))
     return list(dict.fromkeys(re.findall(r"GraphTransformer (\w+) modified", log)))
 
 
@@ -94,11 +111,11 @@ def basic_optimizations(model: bytes, options: Any) -> bytes:
     return optimized
 
 
-def open_onnxruntime(model: bytes, options: Any, on_cuda: bool, disabled: Sequence[str] = ()) -> Session:
-    if on_cuda:
-        session = cuda_session(model, options)
+def open_onnxruntime(model: bytes, options: Any, provider: str = CPU, disabled: Sequence[str] = ()) -> Session:
+    if provider == CPU:
+        session = ort.InferenceSession(model, options, providers=[CPU], disabled_optimizers=disabled)
     else:
-        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], disabled_optimizers=disabled)
+        session = {CUDA: cuda_session, WEBGPU: webgpu_session}[provider](model, options)
     names = [value.name for value in session.get_outputs()]
     foreign = [value.name for value in session.get_outputs() if is_foreign(value.type)]
     native = [name for name in names if name not in foreign]
@@ -190,12 +207,12 @@ class Service:
     limit_memory = staticmethod(limit_memory)
 
     def load_onnxruntime(
-        self, model: bytes, settings: tuple[Any, ...], on_cuda: bool, level: str = "", disabled: Sequence[str] = ()
+        self, model: bytes, settings: tuple[Any, ...], provider: str, level: str = "", disabled: Sequence[str] = ()
     ) -> None:
         self.session, options = None, options_for(*settings)
         if level:
             options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
-        self.session = open_onnxruntime(model, options, on_cuda, disabled)
+        self.session = open_onnxruntime(model, options, provider, disabled)
 
     def optimizer_passes(self, model: bytes, settings: tuple[Any, ...]) -> list[str]:
         return optimizer_passes(model, options_for(*settings))
@@ -210,7 +227,7 @@ class Service:
 
     def race(self, models: list[bytes], settings: tuple[Any, ...], feed: dict[str, Any]) -> list[list[float]]:
         self.session = None
-        return race([open_onnxruntime(model, options_for(*settings), on_cuda=False) for model in models], feed)
+        return race([open_onnxruntime(model, options_for(*settings)) for model in models], feed)
 
     def profile(self, model: bytes, settings: tuple[Any, ...], feed: dict[str, Any]) -> list[tuple[str, str, float]]:
         self.session = None

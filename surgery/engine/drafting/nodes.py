@@ -188,6 +188,17 @@ class Drafter(Reader):
         self._plan.constants.append(value)
         return value
 
+    def _shared_constant(self, data: ArrayLike | ir.TensorProtocol, name: str) -> ir.Value:
+        """Draft a constant in the main graph, so that later steps in any subgraph can read it too."""
+        inner, self.graph = self.graph, self.model.graph
+        value = self.constant(data)
+        value.name = name
+        if inner is not self.graph:
+            self._plan.for_bodies.add(value)
+            self._plans = {self.graph: self._plan, **self._plans}  # it is carried out first
+        self.graph = inner
+        return value
+
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """The value in this type. Nothing is drafted if it has the type already."""
         return value if self.fact(value).dtype == dtype else self.Cast(value, to=dtype)

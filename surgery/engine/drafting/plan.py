@@ -30,6 +30,8 @@ class Plan:
     graph: ir.Graph
     nodes: list[ir.Node] = field(default_factory=list)
     constants: list[ir.Value] = field(default_factory=list)
+    for_bodies: set[ir.Value] = field(default_factory=set)
+    """The constants that the step's plans for other graphs may read."""
     replacements: dict[ir.Value, ir.Value] = field(default_factory=dict)
     as_output_only: set[ir.Value] = field(default_factory=set)
     in_drafts_too: set[ir.Value] = field(default_factory=set)
@@ -55,7 +57,7 @@ class Plan:
                 kept.append(node)
                 needed.update(sources_of(node))
         self.nodes = kept[::-1]
-        self.constants = [value for value in self.constants if value in needed]
+        self.constants = [value for value in self.constants if value in needed or value in self.for_bodies]
 
 
 @dataclass

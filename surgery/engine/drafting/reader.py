@@ -33,6 +33,7 @@ class Reader:
         self._probe = functools.partial(probe, self, runner)
         self._spelling: int | None = None
         self._parameters: Mapping[str, str] = {}
+        self._peaks: Callable[[], Mapping[str, float]] = dict
         self._as_declared: Callable[[Size], Size | None] | None = None
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
@@ -103,6 +104,10 @@ class Reader:
         """The parameter whose numbers this value holds. Values with different answers would part in training."""
         found = self._parameters.get(value.name or "") if value else None
         return found if found and self._outermost is self.model.graph else None
+
+    def peak(self, value: ir.Value | None) -> float | None:
+        """The largest magnitude that runs in float32 have shown for a float, if any has. The first question runs them."""
+        return self._peaks().get(value.name or "") if value else None
 
     def off_device(self, node: ir.Node) -> Why | None:
         """Why this node, or this draft, has no CUDA kernel."""

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...engine import Engine, Finding
 from ...errors import UsageError
 from ...files import Document
-from ...runtime import Runner
+from ...runtime import Backend, OwnRuntime, Runner
 from ...targets import Target
 from ...verify import SampleSet, Verification
 from ...verify.snapshot import Snapshot
@@ -21,6 +21,8 @@ from ..options import Options
 class TargetCheck:
     engine: Engine
     target: Target
+    is_timed = True
+    """Whether the time on this machine's CPU says something of the target's."""
 
     def __init__(self, document: Document, options: Options, runner: Runner) -> None:
         self.document, self.options, self.runner = document, options, runner
@@ -55,6 +57,10 @@ class TargetCheck:
 
     def check(self, result: Snapshot, samples: Callable[[], SampleSet], verification: Verification) -> None:
         """Run the result where the target would, after verification on the CPU."""
+
+    def runtimes(self) -> list[Backend | OwnRuntime]:
+        """Those of the target that run here, beside onnxruntime's CPU provider."""
+        return []
 
     def report_fields(self) -> dict[str, Any]:
         """Keywords for the `Report` on the original. Its `findings` are added to the others."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...engine import Engine
-from ...runtime import Backend, Failure, has_cuda_provider, has_working_gpu
+from ...runtime import Backend, Failure, OwnRuntime, has_cuda_provider, has_working_gpu
 from ...targets import Target
 from ...verify import SampleSet, Verification
 from ...verify.snapshot import Snapshot
@@ -16,6 +16,8 @@ from .outputs import compare_on
 
 
 class CudaCheck(TargetCheck):
+    is_timed = False
+
     def start(self, engine: Engine, target: Target) -> None:
         super().start(engine, target)
         self._guard = Guard(engine.model, target, self.runner, self.options.progress)
@@ -38,6 +40,9 @@ class CudaCheck(TargetCheck):
             verification.checked.append("Outputs were not compared on the GPU, which draws other random numbers.")
         else:
             compare_on(Backend.CUDA, result, samples(), verification, self._guard.frozen_original)
+
+    def runtimes(self) -> list[Backend | OwnRuntime]:
+        return [Backend.CUDA] if has_working_gpu(self.runner) else []
 
     def report_fields(self) -> dict[str, Any]:
         return {"memcpy": self._guard.original, "findings": self._guard.original.findings}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...runtime import OwnRuntime
+from ...runtime import Backend, OwnRuntime
 from ...verify import SampleSet, Verification
 from ...verify.snapshot import Snapshot
 from .base import TargetCheck
@@ -12,6 +12,12 @@ from .outputs import compare_on
 
 
 class OwnRuntimeCheck(TargetCheck):
+    is_timed = False
+
+    def runtimes(self) -> list[Backend | OwnRuntime]:
+        spec = self.target.spec
+        return [OwnRuntime(spec.name, spec.load)] if spec.load else []
+
     def check(self, result: Snapshot, samples: Callable[[], SampleSet], verification: Verification) -> None:
         spec = self.target.spec
         if spec.load is None:

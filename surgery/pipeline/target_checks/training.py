@@ -18,6 +18,8 @@ from .base import TargetCheck
 
 
 class TrainingCheck(TargetCheck):
+    is_timed = False
+
     def prepare(self) -> Collection[ir.Value]:
         """The weights as `train` would find them."""
         document = self.document

@@ -1,6 +1,6 @@
 // The page: its head, the plain sections, and their order.
 
-function tiles({ command, findings, operators, sides, steps, placements, growth, training }) {
+function tiles({ command, findings, operators, sides, steps, placements, growth, training, precision, errors, timing }) {
   const course = (numbers, format = whole) => numbers.map(format).join(" → ");
   const count = (severity) => findings.filter((finding) => finding.severity === severity).length;
   const distances = growth?.points.map((point) => point.distance) ?? [];
@@ -11,6 +11,9 @@ function tiles({ command, findings, operators, sides, steps, placements, growth,
     operators && [`Nodes${when}`, course(sides.map((_, side) => sum(operators.map(([, counts]) => counts[side]))))],
     steps && ["Steps", whole(steps.length)],
     placements?.length && [`Memcpy with optimizations off${when}`, course(placements.map(({ copies }) => copies.length))],
+    precision && ["Weights in MB", course([precision.bytes_before / 1e6, precision.bytes_after / 1e6], real)],
+    errors && ["Largest output error", real(errors.some(({ error }) => error === null) ? null : range(errors.map(({ error }) => error))[1])],
+    timing && ["Run time beside the original's", timing.ratio.toFixed(2)],
     distances.length && ["Largest inner error", real(distances.includes(null) ? null : range(distances)[1])],
     training && ["Steps", whole(training.steps)],
     training?.losses.length && ["Loss", course([training.losses[0], training.losses.at(-1)], real)],
@@ -62,6 +65,21 @@ function operatorsSection({ operators, sides }) {
   return section("Operators", "", sides.length > 1 && legend({ kept: sides[0], main: sides[1] }), paged(sorted, row, 12));
 }
 
+function precisionSection({ precision, errors = [], sources = [] }) {
+  const row = (figure, kind, words) => html("div.rise", html("b", figure), html("span", kind), html("span.name", words));
+  const list = (title, items, each) => (items.length ? [html("h3", title), paged(items, each, 10)] : []);
+  const details = ({ cosine, top1, part, part_error, fault }) =>
+    [fault, cosine !== null && `cosine ${cosine.toFixed(4)}`, top1 !== null && `top-1 agreement ${real(100 * top1)}%`, part && `error ${real(part_error)} at ${part}`];
+  const forms = precision && Object.entries(precision.forms).map(([form, count]) => `${whole(count)} ${form}`).join(", ");
+  return section(
+    "Precision",
+    precision && `${precision.type}, within an error of ${precision.max_error}. Layers: ${forms}.`,
+    list("The error of each output", errors, (each) => row(real(each.error), each.output, details(each).filter(Boolean).join(", "))),
+    list("Layers that stayed wider", precision?.wide ?? [], ({ node, form, why }) => row("", form, `${node}: ${why}`)),
+    list("Nodes that add the most error", sources, ({ node, operator, added }) => row(real(added), operator, node)),
+  );
+}
+
 function weightsSection({ trained }) {
   const size = sum(trained.map(([, shape]) => shape.reduce((product, each) => product * each, 1)));
   const row = ([label, shape]) => html("div.weight", html("span.name", label), html("span.figure", `[${shape.join(", ")}]`));
@@ -72,6 +90,7 @@ function showPage(data) {
   document.title = `surgery ${data.command} ${data.models.join(" ")}`;
   const sections = [
     findingsSection(data),
+    (data.precision || data.errors) && precisionSection(data),
     data.steps && stepsSection(data),
     data.placements?.length && placementSection(data),
     data.growth && growthSection(data.growth),

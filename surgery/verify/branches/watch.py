@@ -115,10 +115,7 @@ class _Counters:
 
 
 def _constant(body: Body, numbers: Sequence[int]) -> str:
-    """At the start of the body, where any node may read it."""
-    name = Splice(body).constant(np.array(numbers, np.float32))
-    body.node.insert(0, body.node.pop())
-    return name
+    return Splice(body).first_constant(np.array(numbers, np.float32))
 
 
 def _vector(name: str, size: int | None = None) -> onnx.ValueInfoProto:
