@@ -1,4 +1,4 @@
-"""Fix a model of 5 GB with external data under a cap on memory, and then again with verification.
+"""Fix a model of 5 GB with external data under a cap on memory, convert it so, and then fix it with verification.
 
 python benchmarks/large_model.py [FOLDER]
 
@@ -94,7 +94,10 @@ def main(parent=None):
             sys.exit(f"{Path(name).parent} has less than {DISK // 10**9} GB free")
         write_model(model := Path(name, "model.onnx"))
         print(f"model: {model.with_suffix('.onnx.data').stat().st_size / 1e6:.0f} MB")
-        held = [measure("--no-verify, capped", model.parent, "--no-verify", cap=CAP), measure("verified", model.parent)]
+        conversions = [(), *(("--precision", each) for each in ("float16", "int8", "int4"))]
+        runs = [("--no-verify", *each) for each in conversions]
+        held = [measure(f"{' '.join(options)}, capped", model.parent, *options, cap=CAP) for options in runs]
+        held.append(measure("verified", model.parent))
     sys.exit(not all(held))
 
 

@@ -123,7 +123,11 @@ def compare(
         if source:
             source.account(outcome)
         comparison = Comparison(
-            findings=for_report(outcome.findings), verdict=outcome.verdict, checked=outcome.checked, _strict=strict, **figures
+            findings=for_report(outcome.findings),
+            verdict=outcome.verdict,
+            checked=outcome.checked,
+            _strict=strict,
+            **figures,
         )
         if page:
             page.of_compare(comparison, [one] if other is None else [one, other], sample_set, runner)

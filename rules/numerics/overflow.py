@@ -21,7 +21,15 @@ def _is_half(node: ir.Node, op: Builder) -> bool:
     return op.fact(node.outputs[0]).dtype == DataType.FLOAT16
 
 
-@rule("float16-overflow", root=_GROWING, effect=CORRECTIVE, keeps=Keeps.IN_RANGE, severity=WARNING, last=True, screen=_is_half)
+@rule(
+    "float16-overflow",
+    root=_GROWING,
+    effect=CORRECTIVE,
+    keeps=Keeps.IN_RANGE,
+    severity=WARNING,
+    last=True,
+    screen=_is_half,
+)
 def float16_overflow(node: ir.Node, op: Builder) -> None:
     """This float16 node's results pass 65504, or come near it, as in the feed-forward layers of T5 and Llama.
 
@@ -33,7 +41,9 @@ def float16_overflow(node: ir.Node, op: Builder) -> None:
     require(peak > _NEAR, "its results are well within range")
     floats = (value for value in node.inputs if value and op.dtype(value) == DataType.FLOAT16)
     require(not any(_is_mask(value, op) for value in floats), "it applies a mask")
-    op.found(f"This float16 {node.op_type} reaches {peak:.3g}, and float16 ends at 65504. A CPU hides that; a GPU does not.")
+    op.found(
+        f"This float16 {node.op_type} reaches {peak:.3g}, and float16 ends at 65504. A CPU hides that; a GPU does not."
+    )
     widen(dict.fromkeys(_stretch(node, op)), op)
 
 
@@ -58,7 +68,9 @@ def _stretch(seed: ir.Node, op: Builder) -> Iterator[ir.Node]:
                 if consumer not in found and consumer.op_type not in traits.MEASURES:
                     is_plain = consumer.graph is op.graph and not bodies_of(consumer) and len(consumer.outputs) == 1
                     is_known = is_plain and operator_of(consumer) in _WIDENED
-                    require(is_known or (op.peak(node.outputs[0]) or 0) < _LARGEST, f"a {consumer.op_type} reads the values")
+                    require(
+                        is_known or (op.peak(node.outputs[0]) or 0) < _LARGEST, f"a {consumer.op_type} reads the values"
+                    )
                     found += [consumer] * is_known
             is_lost = node.outputs[0].is_graph_output() and _is_half(node, op)
             require(not is_lost or (op.peak(node.outputs[0]) or 0) < _LARGEST, "the values are a float16 output")

@@ -163,7 +163,7 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--all", dest="lists_all", action="store_true", help="list every finding, tidying too")
     check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
-    options = (*_CHOOSING, "--precision", "--max-error", *_RUNNING, *_VERIFYING, "--report")
+    options: tuple[str, ...] = (*_CHOOSING, "--precision", "--max-error", *_RUNNING, *_VERIFYING, "--report")
     fix = command("fix", "apply the rules, verify and write", *options)
     fix.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
     fix.add_argument(

@@ -30,6 +30,7 @@ from ..errors import UsageError
 from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
 from ..parameters import Watch
+from ..precision.functions import inline_for_precision
 from ..runtime import Runner, clashing_builds
 from ..targets import TargetSpec, find_target, make_target
 from ..verify import (
@@ -64,7 +65,8 @@ class Job:
         check_sums(shapes, model.graph)
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
         groups = ["dynamic"] * is_dynamic + [FAST] * options.fast
-        rules = select([*options.rules, *groups], options.skip, spec._trains, options.rule_files)
+        inlining = [inline_for_precision] if options.precision and model.functions else []
+        rules = select([*options.rules, *groups, *inlining], options.skip, spec._trains, options.rule_files)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._was_fusable = is_fusable_by_others(model)
         self._target_check = check_for(spec)(document, options, runner)
@@ -74,7 +76,7 @@ class Job:
         kept = pinned_values(model, {*document.pinned, *held}).union(trained, watch.kept)
         self.target = make_target(spec, _opset_for(options, model, spec), options.forbid, runner, trained)
         sizing = Sizing(shapes, is_dynamic or any(rule == "dynamic" for rule in options.rules))
-        known = {"parameters": watch.apart, "peaks": functools.cache(self._peaks)}
+        known: dict[str, Any] = {"parameters": watch.apart, "peaks": functools.cache(self._peaks)}
         self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, **known)
         self._target_check.start(self.engine, self.target)
         with declared_as(model.graph, shapes):

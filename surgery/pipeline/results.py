@@ -23,7 +23,7 @@ from .target_checks.memcpy import Memcpy
 if TYPE_CHECKING:
     from ..precision.conversion import Precision
     from ..verify.lossy.errors import OutputError
-    from ..verify.lossy.sources import Source
+    from ..verify.lossy.models import Source
 
 REPAIRED = "`surgery fix` repairs it."
 

@@ -37,7 +37,9 @@ class Channels:
     positions: float
 
 
-def rows_of(snapshot: Snapshot, widths: Mapping[str, int], real: Sequence[Sample], further: Sequence[Sample]) -> dict[str, Rows]:
+def rows_of(
+    snapshot: Snapshot, widths: Mapping[str, int], real: Sequence[Sample], further: Sequence[Sample]
+) -> dict[str, Rows]:
     """The `further` samples fill up what the `real` ones leave of each value's share."""
     most = int(np.clip(_MOST_NUMBERS // max(sum(widths.values()), 1), _FEWEST_ROWS, _MOST_ROWS))
     share = -(-most // len(real))
@@ -48,7 +50,9 @@ def rows_of(snapshot: Snapshot, widths: Mapping[str, int], real: Sequence[Sample
         stride = splice.Add(splice.Div(count, splice.constant(np.array([share + 1], np.int64))), one)
         # The stride goes in a last column, since a summary is one vector.
         taken = splice.Slice(rows, zero, count, zero, stride)
-        strides = splice.Expand(splice.Cast(stride, to=1), splice.Concat(splice.Gather(splice.Shape(taken), zero), one, axis=0))
+        strides = splice.Expand(
+            splice.Cast(stride, to=1), splice.Concat(splice.Gather(splice.Shape(taken), zero), one, axis=0)
+        )
         return flat(splice, splice.Concat(taken, strides, axis=1))
 
     found: dict[str, list[Floats]] = defaultdict(list)

@@ -58,8 +58,16 @@ class Precision:
 class Conversion:
     """Make it after the last step. It leaves the model converted."""
 
-    def __init__(self, engine: Engine, runner: Runner, precision: str, budget: float, progress: Callable[[str], None]) -> None:
-        self._engine, self._runner, self._precision, self._budget, self._progress = engine, runner, precision, budget, progress
+    def __init__(
+        self, engine: Engine, runner: Runner, precision: str, budget: float, progress: Callable[[str], None]
+    ) -> None:
+        self._engine, self._runner, self._precision, self._budget, self._progress = (
+            engine,
+            runner,
+            precision,
+            budget,
+            progress,
+        )
         self._start, self._bytes_before = len(engine.trace.steps), stored_bytes(engine.model)
         self._levels: Levels = {}
         self._harm: dict[Layer, tuple[float, str]] = {}
@@ -71,18 +79,26 @@ class Conversion:
         effect = "only the weights are float16" if self._precision == "float16" else "no layer was calibrated"
         _say(verification, Severity.WARNING, f"The error was not measured, and {effect}, since the model was not run.")
 
-    def verified(self, given: Sequence[Sample], others: Sequence[Backend | OwnRuntime], verification: Verification) -> None:
+    def verified(
+        self, given: Sequence[Sample], others: Sequence[Backend | OwnRuntime], verification: Verification
+    ) -> None:
         """`others` are the target's runtimes, as far as they are here."""
         self._progress("Calibrating")
         before = self._snapshot()
         inputs = Inputs(before, given)
         if not inputs.calibrating:
-            verification.fail("The model runs on no input, so the error of a smaller type cannot be measured. Give --samples.")
+            verification.fail(
+                "The model runs on no input, so the error of a smaller type cannot be measured. Give --samples."
+            )
             return
         layers = self._layers(before, inputs)
         if not any(layer.forms for layer in layers):
             self._levels = dict.fromkeys(layers, 0)
-            _say(verification, Severity.WARNING, f"No layer of this model has a form in {self._precision} for the target.")
+            _say(
+                verification,
+                Severity.WARNING,
+                f"No layer of this model has a form in {self._precision} for the target.",
+            )
             return
 
         sums_too = not self._engine.target.device
@@ -146,7 +162,11 @@ class Conversion:
         if objection:
             self._engine.take_back_to(self._start)
             self._levels, self.errors = {layer: len(layer.forms) for layer in levels}, []
-        if objection or converted < _LEAST_CONVERTED * sum(layer.bytes for layer in levels if layer.forms) or not self._is_changed:
+        if (
+            objection
+            or converted < _LEAST_CONVERTED * sum(layer.bytes for layer in levels if layer.forms)
+            or not self._is_changed
+        ):
             worst = sorted(self._harm, key=self._harm.__getitem__, reverse=True)
             names = some([f"{layer.name} ({self._harm[layer][0]:.2g})" for layer in worst], 5)
             why = f"even so {objection}" if objection else "most weights would have to stay as they are"
@@ -159,17 +179,29 @@ class Conversion:
             verification.verdict = Verdict.FAILED
             return
         kind = "given" if inputs.are_real else "generated"
-        verification.checked += [
-            f"Calibrated {self._precision} on {len(inputs.calibrating)} of {counted(len(inputs.gauge.samples), f'{kind} input')}, "
-            f"and held all to an error of {self._budget:g}.{f' {inputs.unused} more were not used.' * bool(inputs.unused)}",
-            *judgement.sentences,
-        ]
+        used = f"{len(inputs.calibrating)} of {counted(len(inputs.gauge.samples), f'{kind} input')}"
+        unused = f" {inputs.unused} more were not used." * bool(inputs.unused)
+        calibration = f"Calibrated {self._precision} on {used}, and held all to an error of {self._budget:g}.{unused}"
+        verification.checked += [calibration, *judgement.sentences]
+        if self._is_untried(inputs):
+            verification.cannot_check(
+                "no input takes one of the branches, so its error is unknown. Give --samples that do."
+            )
         if not inputs.are_real:
             has_convolutions = self._precision != "float16" and "Conv" in map(operator_of, nodes_of(self._engine.model))
             lack = " Convolutions need them to compute in int8." * has_convolutions
-            _say(verification, Severity.WARNING, f"The error was measured on generated inputs. Real ones are better: give --samples.{lack}")
+            _say(
+                verification,
+                Severity.WARNING,
+                f"The error was measured on generated inputs. Real ones are better: give --samples.{lack}",
+            )
         elif not inputs.held_out:
             verification.cannot_check("the error was measured only on the input that calibrated. Give a second sample.")
+
+    def _is_untried(self, inputs: Inputs) -> bool:
+        """Whether some body was converted, and some branch ran on no input."""
+        bodies = (graph for step in self._engine.trace.steps[self._start :] for graph in step._edit.graphs)
+        return inputs.misses_a_branch and any(body is not self._engine.model.graph for body in bodies)
 
     @property
     def _is_changed(self) -> bool:
@@ -212,5 +244,10 @@ def _say(verification: Verification, severity: Severity, message: str) -> None:
 
 def stored_bytes(model: ir.Model) -> int:
     tensors = [value.const_value for graph in graphs_of(model) for value in graph.initializers.values()]
-    tensors += [each.value for node in nodes_of(model) for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR]
+    tensors += [
+        each.value
+        for node in nodes_of(model)
+        for each in node.attributes.values()
+        if each.type == ir.AttributeType.TENSOR
+    ]
     return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, ir.TensorProtocol))

@@ -76,21 +76,21 @@ class Convolutions:
             if node.op_type != "Conv" and seen.keys() >= set(names):
                 joined = set().union(*(groups[name] for name in names))
                 groups |= dict.fromkeys(joined, joined)
+        capped = {self._names[node][1] for node, ceiling in self._ceilings.items() if ceiling < math.inf}
         for name, group in groups.items():
             reach = np.max([np.maximum(seen[each].high, -seen[each].low) for each in group], axis=0)
-            factors = np.maximum(reach / max(reach.max(), 1e-30), _FAINTEST) ** _BALANCE
+            factors = np.maximum(reach / max(reach.max(), 1e-30), _FAINTEST) ** (0 if group & capped else _BALANCE)
             self._grids[name] = _Grid.over(seen[name], factors.astype(np.float32))
         for node, names in self._names.items():
             if node.op_type in _SELECTING and names[0] in self._grids:
                 self._grids[names[1]] = self._grids[names[0]]
-            elif node in self._ceilings and (grid := self._grids.get(names[1])):
-                step = min(grid.step, np.float32(self._ceilings[node] / 255))
-                self._grids |= dict.fromkeys(names, replace(grid, step=step))
 
     def with_static_form(self, layer: Layer) -> Layer:
         """The layer with the nodes that follow its convolutions, if all of them were seen at work."""
         nodes = [node for node, owner in self._owners.items() if owner in layer.nodes]
-        if not set(nodes) >= set(layer.nodes) or any(name not in self._grids for node in nodes for name in self._names[node]):
+        if not set(nodes) >= set(layer.nodes) or any(
+            name not in self._grids for node in nodes for name in self._names[node]
+        ):
             return layer
 
         def only_weights(form: Form) -> Callable[[ir.Node, Writer], Results]:
@@ -106,7 +106,9 @@ class Convolutions:
         if time >= 1 and len(edges) > 1:
             return replace(layer, work=work, why="between float nodes it would be slower in int8")
         wider = [replace(form, write=only_weights(form)) for form in layer.forms]
-        return Layer(nodes, [Form("int8", count * len(layer.nodes), min(time, 0.9), self._static), *wider], layer.bytes, work)
+        return Layer(
+            nodes, [Form("int8", count * len(layer.nodes), min(time, 0.9), self._static), *wider], layer.bytes, work
+        )
 
     def _static(self, node: ir.Node, writer: Writer) -> Results:
         op, data = writer.op, _data(node)
@@ -158,7 +160,9 @@ def _data(node: ir.Node) -> list[ir.Value]:
 def _channel_count(value: ir.Value, op: Builder) -> int:
     """Zero where it is unknown, or the value is no batch of float32 images."""
     shape = op.fact(value).shape or ()
-    return shape[1] if len(shape) == 4 and isinstance(shape[1], int) and op.fact(value).dtype == ir.DataType.FLOAT else 0
+    return (
+        shape[1] if len(shape) == 4 and isinstance(shape[1], int) and op.fact(value).dtype == ir.DataType.FLOAT else 0
+    )
 
 
 def _is_plain_convolution(node: ir.Node, reads: Sequence[Read], op: Builder) -> bool:
@@ -182,6 +186,8 @@ def _ceiling_of(node: ir.Node, op: Builder) -> float | None:
     if len(x.uses()) > 1 or x.is_graph_output() or source.op_type not in ("Add", "Conv"):
         return None
     bounds = [value and op.fact(value).constant for value in node.inputs[1:]]
-    if node.op_type == "Clip" and not (len(bounds) == 2 and None not in bounds and op.array(node.inputs[1]).item() == 0):
+    if node.op_type == "Clip" and not (
+        len(bounds) == 2 and None not in bounds and op.array(node.inputs[1]).item() == 0
+    ):
         return None
     return float(op.array(node.inputs[2]).item()) if bounds else math.inf

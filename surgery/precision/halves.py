@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -32,17 +32,27 @@ _HEAVY |= _contrib("EmbedLayerNormalization FusedConv FusedGemm FusedMatMul Grou
 """Worth a Cast of their inputs. All other nodes are float16 only where their data is already."""
 _ACTIVATIONS = {"Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu", "Selu", "Swish"}
 _LIGHT = {*traits.MOVES_DATA, *_ACTIVATIONS, "Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where"}
-_LIGHT |= {"AveragePool", "BatchNormalization", "MaxPool", "Pad", "Resize", "RotaryEmbedding", "Sigmoid", "Softmax", "Tanh"}
+_LIGHT |= {
+    "AveragePool",
+    "BatchNormalization",
+    "MaxPool",
+    "Pad",
+    "Resize",
+    "RotaryEmbedding",
+    "Sigmoid",
+    "Softmax",
+    "Tanh",
+}
 _LIGHT |= {*traits.MEASURES, *_contrib("BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding")}
 _STASHING = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
-_BOUNDING = {*_MASK_INPUTS, "Clip", "Cos", "Sigmoid", "Sin", "Softmax", "Tanh"}
+_BOUNDING = {*_MASK_INPUTS, *_STASHING, "Clip", "Cos", "Sigmoid", "Sin", "Softmax", "Tanh"}
 
 
 class Halves:
     def __init__(self, op: Builder, peaks: Mapping[str, float]) -> None:
         self._op, self._peaks = op, peaks
-        self._constant_peak = functools.cache(peak_of)
-        self._converted = functools.cache(converted)
+        self._constant_peak: Callable[[ir.TensorProtocol], float] = functools.cache(peak_of)
+        self._converted: Callable[..., ir.TensorProtocol] = functools.cache(converted)
         self._is_taken: dict[Hashable, bool] = {}
         self._data: set[ir.Value] = {value for value in op.model.graph.inputs if op.fact(value).dtype == _FLOAT}
         """What comes from float inputs or weights. The rest, such as masks and positions, is computed in float32."""
@@ -80,7 +90,8 @@ class Halves:
         op, operator, floats = self._op, operator_of(node), self._floats(node)
         results = [value for value in node.outputs if op.fact(value).dtype == _FLOAT]
         constants = [value for value in floats if op.fact(value).constant is not None]
-        is_count = operator == "Range" or (operator in traits.CASTS and op.fact(node.inputs[0]).dtype in (ir.DataType.INT32, ir.DataType.INT64))
+        is_whole = operator in traits.CASTS and op.fact(node.inputs[0]).dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        is_count = (is_whole or operator == "Range") and any((self._peak(value) or 0) > 1 for value in results)
         is_huge = any((self._peak(value) or 0) > _LARGEST for value in (results if not floats else constants))
         if operator not in _BOUNDING and (is_count or is_huge or not self._unbounded.isdisjoint(floats)):
             self._unbounded.update(results)
@@ -90,7 +101,9 @@ class Halves:
             return
         self._data.update(results)
         is_square = operator == "Mul" and node.inputs[0] is node.inputs[1]
-        is_light = (operator in _LIGHT and not is_square) or (operator in _STASHING and op.attr(node, "stash_type", 1) == 1)
+        is_light = (operator in _LIGHT and not is_square) or (
+            operator in _STASHING and op.attr(node, "stash_type", 1) == 1
+        )
         if not (operator in _HEAVY or (is_light and self._halves.issuperset(data))):
             return
         checked = [value for value in (*floats, *filter(is_used, results)) if value is not self._mask_of(node)]
@@ -112,12 +125,20 @@ class Halves:
             return "no run has shown the range of its values"
         if peak > _LARGEST:
             return f"its values reach {peak:.3g}, and float16 ends at 65504"
-        is_bias = self._op.fact(value).constant is not None and len(self._op.shape(value)) == 1 and self._op.shape(value) != (1,)
-        return f"its values stay under {peak:.1g}, where float16 loses digits" if 0 < peak < _SMALLEST and not is_bias else ""
+        is_bias = (
+            self._op.fact(value).constant is not None
+            and len(self._op.shape(value)) == 1
+            and self._op.shape(value) != (1,)
+        )
+        return (
+            f"its values stay under {peak:.1g}, where float16 loses digits"
+            if 0 < peak < _SMALLEST and not is_bias
+            else ""
+        )
 
     def _why_refused(self, node: ir.Node) -> str:
         if node.op_type.endswith("Attention") and not self._op.target.device:
-            return "a fused attention in float16 is accurate only on CUDA"
+            return "its scores cannot be measured, and only CUDA is known to keep them in float32"
         key = operator_of(node), *(value and self._op.fact(value).dtype for value in node.inputs)
         if key not in self._is_taken:
             self._is_taken[key] = is_taken(node, self._in_float16, self._op)
@@ -147,7 +168,7 @@ class Halves:
 
     def _half_of(self, value: ir.Value, writer: Writer) -> ir.Value:
         if (tensor := writer.op.fact(value).constant) is not None:
-            return writer.stored(tensor, f"{value.name}_float16", self._converted(tensor, _HALF))
+            return writer.stored(id(tensor), f"{value.name}_float16", self._converted(tensor, _HALF))
         return writer.derived(value, lambda: writer.op.Cast(value, to=_HALF))
 
     def _in_float16(self, node: ir.Node, writer: Writer) -> Results:

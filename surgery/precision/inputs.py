@@ -25,7 +25,8 @@ _DRAWS = 4
 
 class Inputs:
     def __init__(self, snapshot: Snapshot, given: Sequence[Sample]) -> None:
-        self._snapshot, model = snapshot, snapshot.model
+        self._snapshot = snapshot
+        self._model = model = snapshot.model
         self._outputs: dict[int, Outputs] = {}
         sample_set, self._sampler = SampleSet(model, given, Tolerance()), None
         with contextlib.suppress(SampleError):
@@ -38,11 +39,12 @@ class Inputs:
         self.are_real = bool(given)
         if given:  # real inputs show the scale, and these would only be guesses at it
             self.awkward = [sample for sample in self.awkward if Floats.WIDE.value not in sample.label]
-        chosen = self._parts(given, model) if given else self._running(self._drawn(_USUAL)) or self._running(self.awkward)
+        chosen = (
+            self._parts(given, model) if given else self._running(self._drawn(_USUAL)) or self._running(self.awkward)
+        )
         self.unused = max(len(chosen) - _MOST_SAMPLES, 0)
         self.calibrating, self.held_out = chosen[:_MOST_SAMPLES:2], chosen[1:_MOST_SAMPLES:2]
-        self.untaken = self._add_other_branches()
-        """The branches that no input takes."""
+        self.misses_a_branch = not self._add_other_branches()
         # A layer's own data hides what calibration overfits, so every other held-out sample helps to rank the layers.
         ranking = [*self.held_out[1::2], *self.calibrating]
         self.ranking_count, judged = len(ranking), [*ranking, *self.held_out[::2]]
@@ -51,6 +53,10 @@ class Inputs:
     def further_tokens(self) -> list[Sample]:
         """Random tokens show which channels of a text model are large, and move together, nearly as text does."""
         return self._drawn(_LONG) if Role.INDEX in self.roles and Role.DATA not in self.roles else []
+
+    def shortened(self, sample: Sample) -> Sample | None:
+        """Its first rows, or else its first positions."""
+        return next((parts[0] for parts in _divisions(sample, self._model)), None)
 
     def _drawn(self, plan: Plan) -> list[Sample]:
         sampler = self._sampler
@@ -72,15 +78,15 @@ class Inputs:
                     return [*running, *parts[_MOST_SAMPLES:]]
         return [*self._running(given[:_MOST_SAMPLES]), *given[_MOST_SAMPLES:]]
 
-    def _add_other_branches(self) -> int:
-        """A generated input stands in where no other takes a branch."""
+    def _add_other_branches(self) -> bool:
+        """A generated input stands in where no other takes a branch. Returns whether all are taken then."""
         watch = self._snapshot.watch
         taken = watch.taken([*self.calibrating, *self.held_out], Backend.PLAIN)
         for sample in sorted(self.awkward, key=lambda each: -sum(map(np.size, each.inputs.values()))):
             if not (own := watch.taken([sample], Backend.PLAIN)) <= taken and self._running([sample]):
                 self.calibrating.append(sample)
                 taken |= own
-        return len(watch.tree.branches) - len(taken)
+        return all(branch in taken or self._snapshot.never_takes(branch) for branch in watch.tree.branches)
 
 
 def _divisions(sample: Sample, model: ir.Model) -> Iterator[list[Sample]]:
@@ -100,4 +106,6 @@ def _divisions(sample: Sample, model: ir.Model) -> Iterator[list[Sample]]:
 def _cut(sample: Sample, axes: dict[str, int], start: int, stop: int, is_inner: bool) -> Sample:
     cut = {name: sample.inputs[name].take(range(start, stop), axis) for name, axis in axes.items()}
     span = f"{start} to {stop - 1}" if stop - start > 1 else start
-    return Sample(f"{sample.label}, {'position' if is_inner else 'row'}{'s' * (stop - start > 1)} {span}", sample.inputs | cut)
+    return Sample(
+        f"{sample.label}, {'position' if is_inner else 'row'}{'s' * (stop - start > 1)} {span}", sample.inputs | cut
+    )

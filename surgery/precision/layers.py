@@ -97,7 +97,7 @@ def writing(precision: str, levels: Levels) -> Rule:
 
 
 def switching(layers: Sequence[Layer], switches: list[ir.Value]) -> Rule:
-    """Writes every form, under an If that compares the layer's entry in a vector of levels. That goes into `switches`."""
+    """Writes every form under an If on the layer's entry in a vector of levels, which goes into `switches`."""
 
     def write(index: int, level: int, node: ir.Node, writer: Writer) -> Results:
         op, forms = writer.op, layers[index].forms
@@ -121,7 +121,10 @@ def switching(layers: Sequence[Layer], switches: list[ir.Value]) -> Rule:
         return [next(results) if at in used else None for at in range(len(node.outputs))]
 
     writes = {
-        node: functools.partial(write, index, 0) for index, layer in enumerate(layers) if layer.forms for node in layer.nodes
+        node: functools.partial(write, index, 0)
+        for index, layer in enumerate(layers)
+        if layer.forms
+        for node in layer.nodes
     }
     return _pass("trial", writes, is_final=False)
 

@@ -86,16 +86,23 @@ class Products:
     def _encode(self, encoding: _Encoding) -> Encoded:
         matrix, conditioning = encoding.matrix, encoding.conditioning
         feedback: Feedback | None = None
-        if conditioning and self._products.issuperset(self._readers[matrix]) and (encoding.bits == 4 or not encoding.has_blocks):
+        if (
+            conditioning
+            and self._products.issuperset(self._readers[matrix])
+            and (encoding.bits == 4 or not encoding.has_blocks)
+        ):
             feedback = self._feedback(conditioning)
         encode = functools.partial(in_blocks, bits=encoding.bits) if encoding.has_blocks else in_channels
         data, scales, offset = encode(matrix, conditioning, feedback)
         return off_memory(data), scales, offset
 
-    def _stored_as(self, encoding: _Encoding, writer: Writer) -> tuple[ir.Value, ir.Value]:
+    def _stored_as(self, encoding: _Encoding, writer: Writer, dtype: ir.DataType = _FLOAT) -> list[ir.Value]:
+        """The scales are stored in their type, since MatMulNBits miscomputes with float16 ones from a Cast."""
         data, scales, _ = self._encoded(encoding)
-        stem = encoding.matrix.name
-        return writer.stored(encoding, f"{stem}_int{encoding.bits}", data), writer.stored((encoding,), f"{stem}_scales", scales)
+        return [
+            writer.stored(encoding, f"{encoding.matrix.name}_int{encoding.bits}", data),
+            writer.stored((encoding, dtype), f"{encoding.matrix.name}_scales", scales.astype(dtype.numpy())),
+        ]
 
     def _stored(self, node: ir.Node, writer: Writer) -> Results:
         """A runtime decodes the weights as it loads, and only the rows that are asked for of a table."""
@@ -113,7 +120,7 @@ class Products:
         op, matrix, dtype = writer.op, self._reads[node][0].matrix, writer.op.dtype(node.outputs[0])
         # In float16 the conditioned input could leave the range.
         encoding = _Encoding(matrix, bits, conditioning=self._conditioning_of(node) if dtype == _FLOAT else None)
-        (height, width), (data, scales) = matrix.shape, self._stored_as(encoding, writer)
+        (height, width), (data, scales) = matrix.shape, self._stored_as(encoding, writer, dtype)
         settings: dict[str, Any] = {"bits": bits, "block_size": block_size(width)}
         if node in self._lookups and bits == 8:
             return [_looked_up(node, data, scales, op)]
@@ -121,7 +128,7 @@ class Products:
             operands = op.Reshape(data, [height, -1]), node.inputs[1], scales
             found = op.node("com.microsoft::GatherBlockQuantized", *operands, quantize_axis=1, **settings)
             return [op.cast(found.outputs[0], dtype)]
-        operands = _conditioned(node, encoding.conditioning, writer), data, op.cast(scales, dtype)
+        operands = _conditioned(node, encoding.conditioning, writer), data, scales
         product = op.node("com.microsoft::MatMulNBits", *operands, K=width, N=height, accuracy_level=4, **settings)
         return [_finished(node, product.outputs[0], self._encoded(encoding)[2], writer)]
 
@@ -140,7 +147,7 @@ class Products:
 
 
 def _decoded(data: ir.Value, scales: ir.Value, shape: Any, op: Builder) -> ir.Value:
-    return op.Reshape(op.Mul(op.Sub(op.cast(data, _FLOAT), 128), op.Unsqueeze(scales, axes=[-1])), shape)
+    return op.Reshape(op.Mul(op.Sub(op.cast(data, op.dtype(scales)), 128), op.Unsqueeze(scales, axes=[-1])), shape)
 
 
 def _looked_up(node: ir.Node, data: ir.Value, scales: ir.Value, op: Builder) -> ir.Value:

@@ -109,7 +109,7 @@ def in_blocks(matrix: Matrix, conditioning: Conditioning | None, feedback: Feedb
 
 
 def _block_steps(blocks: Floats, middle: int, importance: Floats) -> Floats:
-    """A step has the sign that gives the block's extreme the longer side of the range. With 4 bits, clipping may pay."""
+    """A step's sign gives the block's extreme the longer side of the range. With 4 bits, clipping may pay."""
     highest, lowest = blocks.max(-1), blocks.min(-1)
     steps: Floats = np.where(highest > -lowest, highest, lowest) / -middle
     steps[np.abs(steps) < _TINY] = 1
@@ -136,7 +136,9 @@ def channel_steps(weights: Floats, is_paired: bool = True) -> Floats:
     return np.where(reach < _TINY, np.float32(1), reach / np.float32(127))
 
 
-def by_channel(weights: Floats, steps: Floats, feedback: Feedback | None = None, is_paired: bool = True) -> NDArray[np.int8]:
+def by_channel(
+    weights: Floats, steps: Floats, feedback: Feedback | None = None, is_paired: bool = True
+) -> NDArray[np.int8]:
     whole: NDArray[Any] = rounded(weights, steps[:, None], -127, 127, feedback)
     if is_paired:
         second = whole[:, 1::2]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..engine import Engine
 from ..errors import SurgeryError
-from ..runtime import Backend, Outcome, Runner
+from ..files import Sample
+from ..runtime import Backend, Failure, Outcome, Runner
 from ..verify import Seeds, Snapshot
 from ..verify.diagnosis.rounding import in_true_float16
 from ..verify.lossy.errors import Gauge, OutputError
@@ -23,7 +24,7 @@ Shares = NDArray[np.float64]
 """For each output, its parts and its likeliest token, the square of the share of the budget that is used."""
 _RUINED = 1e6
 _STRIDE = 0.8  # errors add up only roughly, so the sum is measured again after each such gain
-_MEASURING_SECONDS = 30
+_MEASURING_SECONDS, _LEAST_AFFORDABLE = 30, 0.3
 
 
 class Search:
@@ -39,7 +40,7 @@ class Search:
         progress: Callable[[str], None],
     ) -> None:
         self._runner, self._layers, self._budget, self._progress = runner, layers, budget, progress
-        self._gauge, self._ranking_count = inputs.gauge, inputs.ranking_count
+        self._inputs, self._gauge = inputs, inputs.gauge
         self.levels = dict.fromkeys(layers, 0)
         self.harm: dict[Layer, tuple[float, str]] = {}
         """For each layer, the largest error that its narrowest form causes alone, and the output that has it."""
@@ -50,7 +51,10 @@ class Search:
         switches: list[ir.Value] = []
         with engine.attempt(switching(layers, switches)):
             snapshot = Snapshot(engine.model, runner, Seeds())
-            self._switch, self._proto = switches[0].name or "", (in_true_float16(snapshot, sums_too=not engine.target.device) or snapshot).proto
+            self._switch, self._proto = (
+                switches[0].name or "",
+                (in_true_float16(snapshot, sums_too=not engine.target.device) or snapshot).proto,
+            )
         graph = self._proto.graph
         del graph.initializer[[tensor.name for tensor in graph.initializer].index(self._switch)]
         if self._switch not in (value.name for value in graph.input):
@@ -66,7 +70,9 @@ class Search:
             goal = max(aim, _STRIDE * min(measured.max() ** 0.5, 10)) ** 2
             scale = measured / self._predicted()
             while self._open() and (over := self._predicted() * scale > goal).any():
-                best = max(self._open(), key=lambda layer: float(self._own[layer][over] @ scale[over]) / self._price(layer))
+                best = max(
+                    self._open(), key=lambda layer: float(self._own[layer][over] @ scale[over]) / self._price(layer)
+                )
                 self.levels[best] += 1
                 self._progress(f"Choosing layers: {sum(map(bool, self.levels.values()))} widened")
                 self._own[best] = self._alone(best)
@@ -90,14 +96,32 @@ class Search:
     def _measure_all(self) -> None:
         if self._few:
             return
-        start = time.perf_counter()
-        self._shares({}, self._gauge.first(1))
-        count = _MEASURING_SECONDS / len(self._layers) / (time.perf_counter() - start)
-        self._few = self._gauge.first(min(max(int(count), 1), self._ranking_count))
+        self._few = self._affordable()
         for number, layer in enumerate(self._layers, start=1):
             self._progress(f"Measuring what each layer does to the outputs: {number} of {len(self._layers)}")
             self._own[layer] = own = self._alone(layer)
             self.harm[layer] = own[::3].max() ** 0.5 * self._budget, self._gauge.outputs[own[::3].argmax()]
+
+    def _affordable(self) -> Gauge:
+        """As many of the samples as a run for each layer has time for, or a part of the first."""
+
+        def timed(sample: Sample) -> tuple[Outcome, float]:
+            start = time.perf_counter()
+            outcome = self._run(sample.inputs | self._switched({}))
+            return outcome, _MEASURING_SECONDS / len(self._layers) / (time.perf_counter() - start)
+
+        sample = self._gauge.samples[0]
+        count = timed(sample)[1]
+        gauge = self._gauge.first(min(max(int(count), 1), self._inputs.ranking_count))
+        while count < _LEAST_AFFORDABLE and (part := self._inputs.shortened(sample)):
+            sample, (outcome, count) = part, timed(part)
+            if isinstance(outcome, Failure):
+                break
+            gauge = Gauge([sample], [outcome], gauge.padding)
+        return gauge
+
+    def _switched(self, levels: Levels) -> dict[str, object]:
+        return {self._switch: np.array([levels.get(layer, len(layer.forms)) for layer in self._layers])}
 
     def _alone(self, layer: Layer) -> Shares:
         assert self._few
@@ -106,9 +130,10 @@ class Search:
         return self._shares({layer: self.levels[layer]}, self._few) + 1e-20
 
     def _shares(self, levels: Levels, gauge: Gauge) -> Shares:
-        switch = {self._switch: np.array([levels.get(layer, len(layer.forms)) for layer in self._layers])}
-        outcomes = [self._run(sample.inputs | switch) for sample in gauge.samples]
-        if reason := next((each.reason for each in outcomes if not isinstance(each, dict) and (each.at_load or each.is_ours)), None):
+        outcomes = [self._run(sample.inputs | self._switched(levels)) for sample in gauge.samples]
+        if reason := next(
+            (each.reason for each in outcomes if isinstance(each, Failure) and (each.at_load or each.is_ours)), None
+        ):
             raise SurgeryError(f"the layers could not be measured: {reason}")
         return shares_of(gauge.errors(outcomes), self._budget)
 

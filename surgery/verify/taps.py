@@ -51,7 +51,9 @@ def _tap(graph: onnx.GraphProto, summaries: Mapping[str, Summary]) -> list[tuple
     return taps
 
 
-def _out_of_branches(node: onnx.NodeProto, outer: onnx.GraphProto, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
+def _out_of_branches(
+    node: onnx.NodeProto, outer: onnx.GraphProto, summaries: Mapping[str, Summary]
+) -> Iterator[tuple[str, str]]:
     bodies = protos.bodies_of(node)
     for body, taps in [(body, _tap(body, summaries)) for body in bodies]:
         for name, vector in taps:
@@ -61,7 +63,9 @@ def _out_of_branches(node: onnx.NodeProto, outer: onnx.GraphProto, summaries: Ma
             yield name, lifted
 
 
-def _out_of_loop(node: onnx.NodeProto, outer: onnx.GraphProto, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
+def _out_of_loop(
+    node: onnx.NodeProto, outer: onnx.GraphProto, summaries: Mapping[str, Summary]
+) -> Iterator[tuple[str, str]]:
     (body,) = protos.bodies_of(node)
     splice = Splice(body)
     for name, vector in _tap(body, summaries):
@@ -92,7 +96,9 @@ def peaks_of(snapshot: Snapshot, samples: Sequence[Sample]) -> dict[str, float]:
     """The largest magnitude of each float, as it would be if nothing overflowed float16."""
 
     def peak(splice: Splice, value: str) -> str:
-        return splice.ReduceMax(splice.Concat(splice.constant(np.zeros(1, np.float32)), flat(splice, splice.Abs(value)), axis=0))
+        return splice.ReduceMax(
+            splice.Concat(splice.constant(np.zeros(1, np.float32)), flat(splice, splice.Abs(value)), axis=0)
+        )
 
     floats = [name for name, dtype in snapshot.all_types.items() if dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)]
     peaks: dict[str, float] = {}

@@ -2,6 +2,7 @@
 
 # fires: OPERATORS LEFT [| OPTIONS]
 # fits: | like=NAME
+# measures: OPERATORS LEFT
 # refuses: PART OF THE REASON [| OPTIONS]
 # reports: PART OF THE FINDING [| OPTIONS]
 # doubts: PART OF THE GUESS [| OPTIONS]
@@ -29,7 +30,9 @@ def cases(*kinds):
     found = []
     for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt")):
         parts = re.split(
-            r"^# (fires|fits|refuses|reports|doubts|trusts|limits|defines):(.*)\n", path.read_text(), flags=re.MULTILINE
+            r"^# (fires|fits|measures|refuses|reports|doubts|trusts|limits|defines):(.*)\n",
+            path.read_text(),
+            flags=re.MULTILINE,
         )[1:]
         blocks = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
         defined = {line.strip(): parse(text) for kind, line, text in blocks if kind == "defines"}
@@ -43,7 +46,7 @@ def cases(*kinds):
     return found
 
 
-@pytest.mark.parametrize("kinds", [("fires", "fits", "reports", "doubts", "limits"), ("refuses",)])
+@pytest.mark.parametrize("kinds", [("fires", "fits", "measures", "reports", "doubts", "limits"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
     assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
 
@@ -66,6 +69,15 @@ def test_fits(rule, _, text, options):
     result = surgery.fix(model, reference=lambda *inputs: tuple(run(like, dict(zip(names, inputs, strict=True)))))
     assert result.verdict == "passed" and rule in {step.rule for step in result.steps}, result.findings
     assert_same_outputs(like, result.model)
+
+
+@pytest.mark.parametrize(("rule", "left", "text", "options"), cases("measures"))
+def test_measures(rule, left, text, options):
+    """It acts on what runs show, and so not without verification."""
+    assert surgery.fix(parse(text), skip="all", rules=rule, verify=False).steps == []
+    result = surgery.fix(parse(text), skip="all", rules=rule)
+    assert result.verdict == "passed" and [node.op_type for node in result.model.graph.node] == left.split()
+    assert surgery.compare(parse(text)).verdict == "failed" != surgery.compare(result.model).verdict
 
 
 @pytest.mark.parametrize(("rule", "reason", "text", "options"), cases("refuses"))

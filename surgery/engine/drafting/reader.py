@@ -106,7 +106,7 @@ class Reader:
         return found if found and self._outermost is self.model.graph else None
 
     def peak(self, value: ir.Value | None) -> float | None:
-        """The largest magnitude that runs in float32 have shown for a float, if any has. The first question runs them."""
+        """The largest magnitude that runs have shown for a float, without overflow. The first question runs them."""
         return self._peaks().get(value.name or "") if value else None
 
     def off_device(self, node: ir.Node) -> Why | None:

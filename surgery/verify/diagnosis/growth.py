@@ -69,7 +69,9 @@ def error_growth(first: Snapshot, second: Snapshot, sample_set: SampleSet, progr
     for names in chunks_of(shared, first, [sample], Backend.PLAIN):
         progress(f"Measuring the error along the graph: {len(points)} of {len(shared)} tensors")
         if isinstance(measured := measure(names), Failure):
-            return Growth(sample.label, _with_added(points, second), f"Inner values could not be examined: {measured.reason}")
+            return Growth(
+                sample.label, _with_added(points, second), f"Inner values could not be examined: {measured.reason}"
+            )
         points += measured
     return Growth(sample.label, _with_added(points, second))
 

@@ -46,7 +46,9 @@ def in_true_float16(snapshot: Snapshot, sums_too: bool = False) -> Snapshot | No
 def _summed_in_float16(splice: Splice, node: onnx.NodeProto, result: str) -> str:
     """The roundings of a sum of K terms come to one that is sqrt(K / 2) times as coarse."""
     if node.op_type == "Conv":
-        terms = splice.Div(splice.Size(node.input[1]), splice.Gather(splice.Shape(node.input[1]), splice.constant(np.int64(0))))
+        terms = splice.Div(
+            splice.Size(node.input[1]), splice.Gather(splice.Shape(node.input[1]), splice.constant(np.int64(0)))
+        )
     else:
         terms = splice.Gather(splice.Shape(node.input[0]), splice.constant(np.int64(-1)))
     root = splice.Sqrt(splice.Cast(terms, to=int(ir.DataType.FLOAT)))

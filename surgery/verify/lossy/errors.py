@@ -91,14 +91,17 @@ class Gauge:
 
     def describe(self, errors: Sequence[OutputError], where: str) -> str:
         worst = max(errors, key=lambda each: each.error)
-        return f"On {where}, the largest error is {worst.error:.2g} ({worst.output}), on {counted(len(self.samples), 'input')}."
+        inputs = counted(len(self.samples), "input")
+        return f"On {where}, the largest error is {worst.error:.2g} ({worst.output}), on {inputs}."
 
 
 def _worst(references: list[_Reference], outcomes: Sequence[Outcome]) -> OutputError:
     least = _LEAST_SIZE * float(np.median([each.size for each in references]))
     found = [each.error_of(outcomes[each.index], least) for each in references]
     worst, by_part = max(found, key=lambda each: each.error), max(found, key=lambda each: each.part_error or 0.0)
-    rows = [(each.top1, reference.rows) for each, reference in zip(found, references, strict=True) if each.top1 is not None]
+    rows = [
+        (each.top1, reference.rows) for each, reference in zip(found, references, strict=True) if each.top1 is not None
+    ]
     top1 = sum(share * count for share, count in rows) / sum(count for _, count in rows) if rows else None
     risk = float(np.mean([each._risk for each in found]))
     return replace(worst, top1=top1, part=by_part.part, part_error=by_part.part_error, _risk=risk)
@@ -120,7 +123,9 @@ class _Reference:
             self._count = wanted.size - int(self._padded.sum())
             ordinary = np.where(self._odd, 0, self._wanted)
             self.size, self._parts = _norm(ordinary) / math.sqrt(self._count or 1), list(parts_of(ordinary))
-            is_logits = wanted.ndim == 2 or _LOGITS.search(name) or (wanted.ndim == 3 and wanted.shape[2] >= _VOCABULARY)
+            is_logits = (
+                wanted.ndim == 2 or _LOGITS.search(name) or (wanted.ndim == 3 and wanted.shape[2] >= _VOCABULARY)
+            )
             if is_logits and wanted.ndim in (2, 3) and wanted.shape[-1] > 1:
                 self._top, self._live_rows = wanted.argmax(-1), ~self._padded.all(-1)
                 self.rows = int(self._live_rows.sum())
@@ -163,7 +168,9 @@ class _Reference:
         """The density of near ties, times the mean by which the runner-up gains."""
         if not self.rows or difference.ndim != 3 or difference.shape[-1] < _VOCABULARY:
             return 0.0
-        leads, changes = (np.diff(np.take_along_axis(x, self._rivals, -1))[self._live_rows] for x in (self._wanted, difference))
+        leads, changes = (
+            np.diff(np.take_along_axis(x, self._rivals, -1))[self._live_rows] for x in (self._wanted, difference)
+        )
         return _OTHER_RIVALS * float((leads < 1).mean() * np.sqrt(np.square(changes).mean() / (2 * np.pi)))
 
     @functools.cached_property

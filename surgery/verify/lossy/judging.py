@@ -1,4 +1,4 @@
-"""Runs a lossy model wherever its error may differ: on integer kernels, in true float16, and on the target's runtime."""
+"""Runs a lossy model wherever its error may differ: on integer kernels, in true float16, and on the target."""
 
 from __future__ import annotations
 

@@ -55,7 +55,9 @@ def compare_within(
     if samples := sample_set.expecting:
         gauges["the expected outputs"] = Gauge(samples, [sample.outputs for sample in samples], sample_set.padding)
     elif not second:
-        verification.cannot_check("there is nothing to measure the error against. Give a second model, or expected outputs.")
+        verification.cannot_check(
+            "there is nothing to measure the error against. Give a second model, or expected outputs."
+        )
     for name, gauge in gauges.items():
         judgement = judge(reference, places_for(result), gauge, progress)
         verification.errors = verification.errors or judgement.errors

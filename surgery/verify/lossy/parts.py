@@ -35,7 +35,9 @@ def part_limit(budget: float) -> float:
 
 def parts_of(wanted: NDArray[Any]) -> Iterator[Part]:
     """The slices under each gap in their sizes, as scores beside boxes are."""
-    if not wanted.size or (wanted.min() >= 0 and wanted.max() <= 1):  # small probabilities are as unimportant as they look
+    if not wanted.size or (
+        wanted.min() >= 0 and wanted.max() <= 1
+    ):  # small probabilities are as unimportant as they look
         return
     squares = np.square(wanted, dtype=np.float64)
     for axis in {1, wanted.ndim - 1} if wanted.ndim > 1 else ():
