@@ -15,6 +15,7 @@ from ..graph import graphs_of, nodes_of, operator_of
 from ..rulekit import Builder
 from ..runtime import Backend, OwnRuntime, Runner
 from ..verify import Seeds, Snapshot, Verdict, Verification
+from ..verify.diagnosis.rounding import has_float16
 from ..verify.inputs.roles import Role
 from ..verify.lossy.errors import OutputError
 from ..verify.lossy.judging import Judgement, judge, places_for
@@ -94,11 +95,8 @@ class Conversion:
         layers = self._layers(before, inputs)
         if not any(layer.forms for layer in layers):
             self._levels = dict.fromkeys(layers, 0)
-            _say(
-                verification,
-                Severity.WARNING,
-                f"No layer of this model has a form in {self._precision} for the target.",
-            )
+            severity = Severity.INFO if self._precision == "float16" and has_float16(before) else Severity.WARNING
+            _say(verification, severity, f"The model has no layer left that the target takes in {self._precision}.")
             return
 
         sums_too = not self._engine.target.device

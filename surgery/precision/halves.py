@@ -51,7 +51,7 @@ _BOUNDING = {*_MASK_INPUTS, *_STASHING, "Clip", "Cos", "Sigmoid", "Sin", "Softma
 class Halves:
     def __init__(self, op: Builder, peaks: Mapping[str, float]) -> None:
         self._op, self._peaks = op, peaks
-        self._constant_peak: Callable[[ir.TensorProtocol], float] = functools.cache(peak_of)
+        self._constant_peak: Callable[..., float] = functools.cache(peak_of)
         self._converted: Callable[..., ir.TensorProtocol] = functools.cache(converted)
         self._is_taken: dict[Hashable, bool] = {}
         self._data: set[ir.Value] = {value for value in op.model.graph.inputs if op.fact(value).dtype == _FLOAT}

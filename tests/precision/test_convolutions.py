@@ -7,7 +7,8 @@ import surgery
 IMAGES, UNSEEN = {"x": normal(16, 32, 12, 12)}, {"x": normal(2, 32, 12, 12, seed=2)}
 BLOCK = """g (float[N,32,12,12] x) => (float[N,32,6,6] y) <float zero = {0}, float six = {1.5}> {
     c = Conv<pads=[1,1,1,1]>(x, u, b)  r = %s
-    d = Conv<pads=[1,1,1,1], group=%d>(r, v)  s = Add(d, r)  t = Relu(s)  y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t) }"""
+    d = Conv<pads=[1,1,1,1], group=%d>(r, v)  s = Add(d, r)  t = Relu(s)
+    y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t) }"""
 
 
 def kernel(outputs, inputs, seed=0):

@@ -29,7 +29,8 @@ def test_casts_stand_only_at_the_ends():
 def test_a_stretch_that_overflows_and_a_norms_statistics_stay_in_float32():
     text = """g (float[N,64] x) => (float[N,64] y) <float two = {2}, float eps = {1e-12}> {
         h = MatMul(x, up)  a = Relu(h)  [down] big = MatMul(a, w)  s = Add(x, big)
-        p = Pow(s, two)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, eps)  r = Sqrt(e)  n = Div(s, r)  y = MatMul(n, v) }"""
+        p = Pow(s, two)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, eps)  r = Sqrt(e)  n = Div(s, r)
+        y = MatMul(n, v) }"""
     model = with_weights(text, up=normal(64, 64) * 20, w=normal(64, 64, seed=3) * 8, v=(64, 64))
     result = surgery.fix(model, precision="float16", samples=SAMPLE)
     assert types_made_by("MatMul", checked(result)) == ["FLOAT16", "FLOAT", "FLOAT16"]
@@ -41,8 +42,10 @@ def test_a_stretch_that_overflows_and_a_norms_statistics_stay_in_float32():
 def test_a_mask_stays_finite_though_no_sample_has_padding():
     text = """g (float[B,S,64] x, int64[B,S] attention_mask) => (float[B,S,64] y)
         <float one = {1}, float lowest = {-1e30}, int64[1] at = {1}> {
-        f = Cast<to=1>(attention_mask)  hidden = Sub(one, f)  penalty = Mul(hidden, lowest)  mask = Unsqueeze(penalty, at)
-        q = MatMul(x, w)  k = Transpose<perm=[0,2,1]>(x)  s = MatMul(q, k)  t = Add(s, mask)  p = Softmax(t)  y = MatMul(p, x) }"""
+        f = Cast<to=1>(attention_mask)  hidden = Sub(one, f)  penalty = Mul(hidden, lowest)
+        mask = Unsqueeze(penalty, at)
+        q = MatMul(x, w)  k = Transpose<perm=[0,2,1]>(x)  s = MatMul(q, k)  t = Add(s, mask)
+        p = Softmax(t)  y = MatMul(p, x) }"""
     model = with_weights(text, w=normal(64, 64) / 64)
     feed = {"x": normal(2, 6, 64), "attention_mask": np.ones((2, 6), np.int64)}
     result = checked(surgery.fix(model, precision="float16", samples=feed))

@@ -40,7 +40,8 @@ def test_a_row_is_not_coarsened_by_its_neighbours_in_the_batch():
 
 def test_only_the_layer_that_harms_the_output_stays_wide():
     text = """g (float[N,64] x) => (float[N,64] y) <float faint = {0.01}> {
-        [loud] a = MatMul(x, u)  t = Tanh(x)  [quiet] b = MatMul(t, v)  s = Sin(b)  c = Mul(s, faint)  y = Add(a, c) }"""
+        [loud] a = MatMul(x, u)  t = Tanh(x)
+        [quiet] b = MatMul(t, v)  s = Sin(b)  c = Mul(s, faint)  y = Add(a, c) }"""
     result = surgery.fix(with_weights(text, u=(64, 64), v=(64, 64)), precision="int4", max_error=0.03, samples=SAMPLE)
     assert result.ok and result.precision.forms == {"int8 blocks": 1, "int4 blocks": 1}
     (wide,) = result.to_json()["precision"]["wide"]

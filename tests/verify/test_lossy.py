@@ -32,14 +32,16 @@ def test_the_node_that_adds_most_is_named_and_not_the_first():
 
 
 def test_overflow_that_the_cpu_hides_fails():
-    text = "g (float[N,64] x) => (float[N,64] y) {{ h = Cast<to={0}>(x)  a = Mul(h, k)  b = Div(a, k)  y = Cast<to=1>(b) }}"
+    text = """g (float[N,64] x) => (float[N,64] y) {{
+        h = Cast<to={0}>(x)  a = Mul(h, k)  b = Div(a, k)  y = Cast<to=1>(b) }}"""
     wide, half = (with_weights(text.format(to), k=np.array(6e4, t)) for to, t in ((1, "f"), (10, "e")))
     comparison = surgery.compare(wide, half, max_error=0.02, samples=SAMPLE)
     assert "true float16" in comparison.findings[0].message and "is not finite" in comparison.findings[0].message
     assert json.loads(json.dumps(comparison.to_json(), allow_nan=False))["errors"][0]["error"] is None
 
 
-DETECTOR = """g (float[N,6,20] x) => (float[N,6,20] y) <float[6,1] sizes = {{640, 640, 640, 640, 1, 1}}, float step = {{2.5}}> {{
+DETECTOR = """g (float[N,6,20] x) => (float[N,6,20] y)
+    <float[6,1] sizes = {{640, 640, 640, 640, 1, 1}}, float step = {{2.5}}> {{
     s = Sigmoid(x)  {} }}"""
 
 
