@@ -21,7 +21,7 @@ def taken(draft: ir.Node, op: Builder) -> ir.Node:
         raise Refusal(objection.message.rstrip("."))
     dtype = op.dtype(draft.inputs[0])
     require(not draft.domain or dtype in _FUSED_TYPES, f"onnxruntime has no {draft.op_type} for {dtype.name}")
-    require(not (op.target.device and op.off_device(draft)), f"{operator_of(draft)} has no CUDA kernel for this")
+    require(not (op.target.device and op.off_device(draft)), f"{operator_of(draft)} has no GPU kernel for this")
     return draft
 
 

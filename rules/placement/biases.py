@@ -27,7 +27,7 @@ def cuda_bias(node: ir.Node, op: Builder) -> ir.Node:
     require(any(each.op_type == "QuantizeLinear" for each in after), "its output is not quantized")
     require(not op.off_device(layer), "it runs on the CPU")
     one = op.node("DequantizeLinear", op.constant(1, dtype=ir.DataType.INT8), op.constant(1, dtype=ir.DataType.FLOAT))
-    require(not op.off_device(one), "DequantizeLinear has no CUDA kernel at this opset")
+    require(not op.off_device(one), "DequantizeLinear has no GPU kernel at this opset")
     computed = op.Mul(bias, op.cast(one.outputs[0], op.dtype(bias)))
     return op.copy(node, *(computed if value is bias else value for value in node.inputs))
 

@@ -1,4 +1,4 @@
-"""Where a CUDA kernel exists, but gives other results than the CPU's or fails. No rule sends a node there.
+"""Where a GPU kernel exists, but gives other results than the CPU's or fails. No rule sends a node there.
 
 docs/reference/cuda-rules.md says what was read in the kernels' source.
 """
@@ -52,7 +52,7 @@ _HAZARDS: dict[str, Callable[[ir.Node, Builder], bool]] = {
 
 
 def hazard_of(node: ir.Node, op: Builder) -> str | None:
-    """What the node's CUDA kernel would get wrong."""
+    """What the node's GPU kernel would get wrong."""
     return next((what for what, applies in _HAZARDS.items() if applies(node, op)), None)
 
 

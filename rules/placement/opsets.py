@@ -1,4 +1,4 @@
-"""An opset whose operator revisions have CUDA kernels."""
+"""An opset whose operator revisions have GPU kernels."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +17,7 @@ _OLDEST_TRIED = 13
 
 @rule("cuda-opset", root=MODEL, effect=ROUNDING, severity=WARNING)
 def cuda_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
-    """At the model's opset, some operators have a revision for which this onnxruntime has no CUDA kernel.
+    """At the model's opset, some operators have a revision for which this onnxruntime has no GPU kernel.
 
     The model is converted to the nearest opset that leaves the fewest nodes without a kernel. Operators that this
     opset lacks are written in others. An opset that --opset names is kept.
@@ -34,7 +34,7 @@ def cuda_opset(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
         if fewest and (count := _misfits(op, opset)) < fewest:
             best, fewest = opset, count
     require(best != current, "no other opset has kernels for more of its nodes")
-    op.found(f"Opset {current} has operator revisions without a CUDA kernel, so the model is taken to opset {best}.")
+    op.found(f"Opset {current} has operator revisions without a GPU kernel, so the model is taken to opset {best}.")
     convert(model, op, best, _respelt)
     yield model
 

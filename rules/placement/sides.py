@@ -69,7 +69,7 @@ class Sides:
         return value.graph is self.graph and value.is_graph_input() and self._op.fact(value).constant is None
 
     def is_arithmetic(self, node: ir.Node | None) -> bool:
-        """Whether the node has a CUDA kernel, and is on the CPU only for what it reads."""
+        """Whether the node has a GPU kernel, and is on the CPU only for what it reads."""
         return node is not None and node not in self._calls and self.on_cpu.get(node) is Why.SHAPE_ARITHMETIC
 
     def reads(self, value: ir.Value) -> list[Read]:

@@ -30,7 +30,7 @@ def size_as_data(model: ir.Model, op: Builder) -> Iterator[ir.Node]:
 
 
 def _has_range(op: Builder) -> bool:
-    """Whether `_written_by_range` has its kernels at this opset."""
+    """Whether `written_by_range` has its kernels at this opset."""
     if op.opset < _RANGE_SINCE:
         return False
     with op.trial():
@@ -111,19 +111,21 @@ class _DeviceTwins:
         if value not in self._sides.sizes or producer is None:
             return value
         if self._are_sizes(value):
-            return _written_by_range(value, self._op)
+            return written_by_range(value, self._op)
         inputs = list(producer.inputs)
         for x, index in self._operands(producer):
             inputs[index] = self.of(x)
         return self._op.copy(producer, *inputs).outputs[producer.outputs.index(value)]
 
 
-def _written_by_range(value: ir.Value, op: Builder) -> ir.Value:
+def written_by_range(value: ir.Value, op: Builder, dtype: DataType | None = None) -> ir.Value:
+    """With a `dtype`, the device counts in that, and the result has it."""
+    counted = dtype or DataType.INT64
     flat, parts = op.Reshape(op.cast(value, DataType.INT64), shape=[-1]), []
     for index, item in enumerate(op.items(value)):
         if isinstance(item, int):
-            parts.append(op.constant([item]))
+            parts.append(op.constant([item], dtype=counted))
         else:
             size = op.Gather(flat, op.constant(index)) if op.rank(value) else op.cast(value, DataType.INT64)
-            parts.append(op.Range(size, op.Add(size, 1), 1))
-    return op.cast(op.Reshape(op.Concat(*parts, axis=0), shape=list(op.shape(value))), op.dtype(value))
+            parts.append(op.Range(op.cast(size, counted), op.cast(op.Add(size, 1), counted), 1))
+    return op.cast(op.Reshape(op.Concat(*parts, axis=0), shape=list(op.shape(value))), dtype or op.dtype(value))

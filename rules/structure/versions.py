@@ -5,12 +5,36 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from surgery.rulekit import ERROR, EXACT, MODEL, Builder, Refusal, nested, nodes_of, require, revision_of, rule, traits
+from surgery.rulekit import (
+    ERROR,
+    EXACT,
+    INFO,
+    MODEL,
+    Builder,
+    Refusal,
+    defined_in,
+    nested,
+    nodes_of,
+    require,
+    revision_of,
+    rule,
+    traits,
+)
 
 from ..lowering.opsets.signatures import fits
 
 _OLDEST_IR = 3  # the first with opset imports
 _FUNCTIONS_SINCE_IR = 8
+_T = ir.DataType
+# The first of the element types that each version added. Their numbers only grow.
+_TYPES_SINCE_IR = {
+    9: _T.FLOAT8E4M3FN,
+    10: _T.UINT4,
+    11: _T.FLOAT4E2M1,
+    12: _T.FLOAT8E8M0,
+    13: _T.UINT2,
+    14: _T.INT2 + 1,
+}
 _RUNTIME_DOMAINS = ("com.microsoft", "com.microsoft.experimental", "com.microsoft.nchwc")
 _ONLY_VERSIONS = dict.fromkeys(
     ("ai.onnx.preview", "ai.onnx.preview.training", "ai.onnx.training", *_RUNTIME_DOMAINS), 1
@@ -105,11 +129,34 @@ def unloadable_import(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
 def ir_version(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """The file's IR version is too new for the runtime, or too old for what the file holds.
 
-    It becomes the nearest that will do. The graph does not change.
+    It becomes the nearest that will do, or with --opset the lowest. The graph does not change.
     """
     oldest, newest = _FUNCTIONS_SINCE_IR if model.functions else _OLDEST_IR, op.target.kernels.newest_ir
+    if (
+        op.target.opset == op.opset
+        and not op.target.is_interim
+        and (lowest := _lowest_ir(model, op)) < model.ir_version <= newest
+    ):
+        op.found(f"The runtimes of opset {op.opset} refuse IR version {model.ir_version}, and {lowest} will do.", INFO)
+        op.set_ir_version(lowest)
+        yield model
     wanted = min(max(model.ir_version, oldest), newest)
     require(wanted != model.ir_version, "the runtime loads this IR version")
     op.found(f"IR version {model.ir_version} is too {'new' if wanted < model.ir_version else 'old'}.")
     op.set_ir_version(wanted)
     yield model
+
+
+def _lowest_ir(model: ir.Model, op: Builder) -> int:
+    """Below 4, an initializer that is an input would mean something else."""
+    imports = [onnx.helper.make_opsetid(*each) for each in model.opset_imports.items()]
+    needs = [4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)]
+    for function in model.functions.values():
+        has_defaults = any(each.value is not None for each in function.attributes.values())
+        needs.append(10 if function.overload else 9 if has_defaults else _FUNCTIONS_SINCE_IR)
+    for value in (value for graph in op.graphs() for value in defined_in(graph)):
+        dtype = value.const_value.dtype if value.const_value is not None else value.dtype
+        needs += [version for version, first in _TYPES_SINCE_IR.items() if dtype and dtype >= first]
+        is_sparse = value.is_initializer() and value.const_value is None
+        needs += [6] * is_sparse + [8] * isinstance(value.type, ir.OptionalType)
+    return max(needs)

@@ -9,10 +9,15 @@ from .. import __version__
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--target": {
         "metavar": "NAME",
-        "help": "where the model must run: cpu (default), cuda, cuda:RELEASE, ort-training or an installed one",
+        "help": "where the model must run: cpu (default), cpu:RELEASE, cuda, cuda:RELEASE, webgpu, openvino, opencv, "
+        "ort-training, a provider's name, or FILE.py:FUNCTION",
     },
     "--opset": {"metavar": "N", "type": int, "help": "convert to this opset"},
-    "--forbid": {"metavar": "OP,OP", "action": "append", "help": "replace these operators by others"},
+    "--forbid": {
+        "metavar": "OP,OP",
+        "action": "append",
+        "help": "replace these operators, or those that a glob matches",
+    },
     "--ops-library": {
         "dest": "ops_libraries",
         "metavar": "PATH",

@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 BARRIER = "optimizer-barrier"
 """The rule whose nodes do nothing on purpose, so that tidying must leave them."""
+DETOUR = "runtime-detour"
 # A rule that matches its own output either deepens one line of descent, or multiplies.
 _DEEPEST_DESCENT = 100
 _DEEPEST_CALLS = 6
@@ -139,8 +140,11 @@ class Engine:
 
     def read_as(self, reading: Reading) -> None:
         """Take back every step, and run again with other answers to the rules' guesses."""
-        self.trace.cut(0)
         self.guesses.adopt(reading)
+        self.start_over()
+
+    def start_over(self) -> None:
+        self.trace.cut(0)
         self._start_afresh()
         for _ in self.run():
             pass
@@ -301,6 +305,12 @@ class Engine:
         try:
             if made_by(node) == BARRIER and rule.group in ("clean", "fold"):
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
+            if (
+                made_by(node) == DETOUR
+                and rule.group in ("clean", "fast")
+                and self.facts[node.outputs[0]].items is None
+            ):
+                raise Refusal("it is part of a way around a fault of the target's runtime")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
         except Refusal as refusal:
@@ -357,6 +367,9 @@ class Engine:
         require(not self.is_skipped(rule.id, subject), "that step was skipped")
         root = subject if isinstance(subject, ir.Node) else None
         drafts = [node for plan in plans for node in plan.nodes]
+        if self.target.observed and not rule._phase.repairs:
+            fault_there = next(filter(None, (self.target.observed.fault_of(each, self.facts) for each in drafts)), None)
+            require(not fault_there, f"it would make a node that fails: {fault_there}")
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)
         op._move_on()

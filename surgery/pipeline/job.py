@@ -30,7 +30,6 @@ from ..errors import UsageError
 from ..files import Document, Sample, read_samples
 from ..graph import nodes_of, operator_of
 from ..parameters import Watch
-from ..precision.functions import inline_for_precision
 from ..runtime import Runner, clashing_builds
 from ..targets import TargetSpec, find_target, make_target
 from ..verify import (
@@ -49,6 +48,7 @@ from ..verify import (
 )
 from ..verify.inputs.plans import Floats
 from ..verify.taps import peaks_of
+from .inlining import inline_calls
 from .options import MAX_ERRORS, Options
 from .results import REPAIRED, Report, Result
 from .speed import FAST, HIDDEN_ATTENTION, Stopwatch, is_fusable_by_others
@@ -65,7 +65,7 @@ class Job:
         check_sums(shapes, model.graph)
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
         groups = ["dynamic"] * is_dynamic + [FAST] * options.fast
-        inlining = [inline_for_precision] if options.precision and model.functions else []
+        inlining = [inline_calls] if model.functions and (options.precision or spec._has_runtime) else []
         rules = select([*options.rules, *groups, *inlining], options.skip, spec._trains, options.rule_files)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._was_fusable = is_fusable_by_others(model)
@@ -74,11 +74,12 @@ class Job:
         self._watch = watch = Watch(model, () if trained else list(options.train))
         held = running_statistics(model.graph) if trained else ()
         kept = pinned_values(model, {*document.pinned, *held}).union(trained, watch.kept)
-        self.target = make_target(spec, _opset_for(options, model, spec), options.forbid, runner, trained)
+        opset = _opset_for(options, model, spec)
+        self.target = make_target(spec, opset, options.forbid, runner, trained, self._operators_before)
         sizing = Sizing(shapes, is_dynamic or any(rule == "dynamic" for rule in options.rules))
         known: dict[str, Any] = {"parameters": watch.apart, "peaks": functools.cache(self._peaks)}
         self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, **known)
-        self._target_check.start(self.engine, self.target)
+        self._target_check.start(self.engine, self.target, self._sample_set)
         with declared_as(model.graph, shapes):
             self.given = read_samples(options.samples, model)
         self._reference = Reference(options.reference) if options.reference is not None and options.verify else None
@@ -121,12 +122,15 @@ class Job:
         trace = self.engine.trace
         return Snapshot(self.engine.model, self.runner, Seeds(), functools.partial(trace.go_to, trace.position))
 
+    def _sample_set(self) -> SampleSet:
+        return SampleSet(self.engine.model, self.given, self.options.tolerance)
+
     def _peaks(self) -> dict[str, float]:
         """On the user's samples, and on the generated ones that are of a usual scale."""
         if not self.options.verify:
             return {}
         snapshot = Snapshot(self.engine.model, self.runner, Seeds())
-        for samples in SampleSet(self.engine.model, self.given, self.options.tolerance).rounds():
+        for samples in self._sample_set().rounds():
             if peaks := peaks_of(snapshot, [sample for sample in samples if Floats.WIDE.value not in sample.label]):
                 return peaks
         return {}
@@ -250,7 +254,7 @@ class Job:
         verification.findings += self._unforeseen(final, engine.findings) if runs_on_cpu else []
         if self._reference:
             self._reference.account(verification)
-        target_check.check(final, lambda: SampleSet(engine.model, self.given, self.options.tolerance), verification)
+        target_check.check(final, verification)
         return verification, verifier.dropped
 
     def _verifier(self, runs_on_cpu: bool) -> StepVerifier:

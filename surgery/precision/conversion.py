@@ -33,6 +33,7 @@ from .weights import reads_of
 RULE = "precision"
 # Shares of the budget. Inputs that we did not see get the rest, and four bits fit the calibration most closely.
 _AIMS = {"float16": 0.85, "int8": 0.85, "int4": 0.75}
+_AIM_WITH_RANGES = 0.7  # other inputs may be clipped
 _TIGHTENINGS = (0.75, 0.5, 0.25, 0.1, 0.0)
 _LEAST_CONVERTED = 0.25
 
@@ -99,14 +100,15 @@ class Conversion:
             _say(verification, severity, f"The model has no layer left that the target takes in {self._precision}.")
             return
 
-        sums_too = not self._engine.target.device
+        sums_too = not self._engine.target.is_cuda
 
         def judged(levels: Levels, is_quick: bool = False) -> Judgement:
             self._write(levels)
             places = itertools.islice(places_for(self._snapshot(), others, sums_too), 1 if is_quick else None)
             return judge(before, places, inputs.gauge, self._progress, () if is_quick else inputs.awkward)
 
-        aim = _AIMS[self._precision]
+        has_ranges = any(layer.forms and layer.forms[0].has_fixed_ranges for layer in layers)
+        aim = _AIM_WITH_RANGES if has_ranges else _AIMS[self._precision]
         levels: Levels = dict.fromkeys(layers, 0)
         search, is_enough = None, shares_of(judged(levels, is_quick=True).errors, self._budget).max() <= aim**2
         for share in (1.0, *_TIGHTENINGS):

@@ -107,7 +107,10 @@ class Convolutions:
             return replace(layer, work=work, why="between float nodes it would be slower in int8")
         wider = [replace(form, write=only_weights(form)) for form in layer.forms]
         return Layer(
-            nodes, [Form("int8", count * len(layer.nodes), min(time, 0.9), self._static), *wider], layer.bytes, work
+            nodes,
+            [Form("int8", count * len(layer.nodes), min(time, 0.9), self._static, has_fixed_ranges=True), *wider],
+            layer.bytes,
+            work,
         )
 
     def _static(self, node: ir.Node, writer: Writer) -> Results:

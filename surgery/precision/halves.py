@@ -137,7 +137,7 @@ class Halves:
         )
 
     def _why_refused(self, node: ir.Node) -> str:
-        if node.op_type.endswith("Attention") and not self._op.target.device:
+        if node.op_type.endswith("Attention") and not self._op.target.is_cuda:
             return "its scores cannot be measured, and only CUDA is known to keep them in float32"
         key = operator_of(node), *(value and self._op.fact(value).dtype for value in node.inputs)
         if key not in self._is_taken:

@@ -58,6 +58,7 @@ class Form:
     """Beside float32's, roughly."""
     write: Callable[[ir.Node, Writer], Results]
     """Gives what stands for each output, or nothing for a node that stays."""
+    has_fixed_ranges: bool = False
 
 
 @dataclass(eq=False)

@@ -53,7 +53,7 @@ class Search:
             snapshot = Snapshot(engine.model, runner, Seeds())
             self._switch, self._proto = (
                 switches[0].name or "",
-                (in_true_float16(snapshot, sums_too=not engine.target.device) or snapshot).proto,
+                (in_true_float16(snapshot, sums_too=not engine.target.is_cuda) or snapshot).proto,
             )
         graph = self._proto.graph
         del graph.initializer[[tensor.name for tensor in graph.initializer].index(self._switch)]

@@ -1,12 +1,14 @@
 """Runs models in a worker process, with a time limit."""
 
-from .gpu import has_cuda_provider, has_webgpu, has_working_gpu
-from .install import build_id, clashing_builds, has_cuda_build
+from .gpu import has_cuda_provider, has_webgpu, has_working_gpu, why_not_running
+from .install import build_id, clashing_builds, has_cuda_build, series
 from .process import RunError, Worker
 from .runner import (
     CPU,
     CUDA,
+    ON_WEBGPU,
     TIME_LIMIT,
+    WEBGPU,
     Backend,
     Failure,
     Optimizing,

@@ -1,4 +1,4 @@
-"""Whether this machine has onnxruntime's providers for GPUs, and a GPU on which they work."""
+"""Whether this machine has a provider or another runtime, and the hardware on which that works."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from .install import has_cuda_build
-from .runner import Backend, Failure, Runner
+from .runner import ON_WEBGPU, Backend, Failure, OwnRuntime, Runner
 
 
 def has_cuda_provider(runner: Runner) -> bool:
@@ -17,11 +17,11 @@ def has_cuda_provider(runner: Runner) -> bool:
 
 
 def has_working_gpu(runner: Runner) -> bool:
-    return has_cuda_build() and _computes(runner, Backend.CUDA)
+    return has_cuda_build() and not why_not_running(Backend.CUDA, runner)
 
 
 def has_webgpu(runner: Runner) -> bool:
-    return importlib.util.find_spec("onnxruntime_ep_webgpu") is not None and _computes(runner, Backend.WEBGPU)
+    return importlib.util.find_spec("onnxruntime_ep_webgpu") is not None and not why_not_running(ON_WEBGPU, runner)
 
 
 def _negation() -> onnx.ModelProto:
@@ -30,8 +30,10 @@ def _negation() -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
 
 
-def _computes(runner: Runner, backend: Backend) -> bool:
+def why_not_running(backend: Backend | OwnRuntime, runner: Runner) -> str | None:
     """A provider can load and place a graph where it cannot launch a kernel, as on a GPU that it was not built for."""
     x = np.array([1.5, -7.0], np.float32)
     (outcome,) = runner.run(_negation(), [{"x": x}], backend)
-    return not isinstance(outcome, Failure) and np.array_equal(outcome["y"], -x)
+    if isinstance(outcome, Failure):
+        return outcome.reason
+    return None if np.array_equal(outcome["y"], -x) else "it negates two numbers wrongly"

@@ -1,11 +1,32 @@
 """What is installed under the name `onnxruntime`."""
 
 import functools
+import re
 import zlib
 from importlib import metadata, util
 from pathlib import Path
 
 from ..errors import UsageError
+
+OLDEST_RELEASE = (1, 23)
+
+
+def series(release: str) -> tuple[int, ...]:
+    """The major and minor number. A patch release changes no kernel."""
+    return tuple(map(int, re.findall(r"\d+", release)[:2]))
+
+
+@functools.cache
+def require_supported_release() -> None:
+    """Read from the package's source, since importing it takes long and its distribution has many names."""
+    spec = util.find_spec("onnxruntime")
+    found = spec and spec.origin and re.search(rb'__version__ = "([\d.]+)', Path(spec.origin).read_bytes())
+    if found and series(release := found[1].decode()) < OLDEST_RELEASE:
+        oldest = ".".join(map(str, OLDEST_RELEASE))
+        raise UsageError(
+            f"surgery needs onnxruntime {oldest} or later, and {release} is installed. Give surgery an environment of "
+            f"its own; there `--target cpu:{release}` makes a model for this one."
+        )
 
 
 @functools.cache

@@ -24,11 +24,13 @@ del sys.path[0]
 from surgery.workers.serving import serve
 serve(importlib.import_module("surgery.workers." + sys.argv[2]).Service())
 """
+DEATH = "the runtime died"
 _HOME = str(Path(__file__).parents[2])
-# onnxruntime wraps the cause in its own error code, source paths and C++ signatures.
+# Runtimes wrap the cause in their own error codes, source paths and C++ signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? )?"
     r"|onnxruntime::python::\w+\(pybind11::module&\)::<lambda\([^()]*\)> "
+    r"|(?:Exception from|Check '[^']*' failed at) \S+:\d+:|OpenCV\([\d.]+\) \S+:\d+: error: "
 )
 
 
@@ -88,7 +90,7 @@ class Worker:
             if expired.is_set():
                 raise OutOfTime(f"no answer within {seconds:g} seconds") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise WorkerLost(f"the runtime died ({cause})") from None
+            raise WorkerLost(f"{DEATH} ({cause})") from None
         except BaseException:  # such as Ctrl-C or no memory; the rest of the answer would be taken for the next one
             self.stop()
             raise

@@ -19,7 +19,8 @@ import onnx
 
 from ..errors import UsageError
 from ..files import Stage
-from .process import OutOfTime, RunError, WorkerLost, borrow_worker, return_worker
+from .install import require_supported_release
+from .process import DEATH, OutOfTime, RunError, Worker, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
@@ -36,11 +37,7 @@ class Backend(enum.Enum):
     PACKED = "onnxruntime's packed kernels with optimizations off"
     SERVED = "onnxruntime with its default settings"
     CUDA = "the GPU with TF32 off"
-    WEBGPU = "the WebGPU provider"
     EVALUATOR = "onnx's reference evaluator"
-
-
-_PROVIDERS: dict[object, str] = {Backend.CUDA: CUDA, Backend.WEBGPU: WEBGPU}
 
 
 @dataclass(frozen=True)
@@ -54,16 +51,23 @@ class Optimizing:
 
 @dataclass(frozen=True)
 class OwnRuntime:
-    """A runtime that the user brings: its name, and the function that opens a model on it."""
+    """A runtime beside the CPU provider that is our reference. It runs in a worker of its own."""
 
     value: str
-    load: Callable[[bytes], Any]
+    """Its name."""
+    load: Callable[[bytes], Any] | None = None
+    """Opens a model on it, unless it is a provider of onnxruntime."""
+    provider: str = CPU
+    python: str = sys.executable
 
     def pickled(self) -> bytes:
         if getattr(self.load, "__module__", None) != "__main__":
             with contextlib.suppress(AttributeError, TypeError, pickle.PicklingError):
                 return pickle.dumps(self.load)
         raise UsageError(f"the `load` of the target {self.value} must be a top-level function of an importable module")
+
+
+ON_WEBGPU = OwnRuntime("the WebGPU provider", provider=WEBGPU)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,10 @@ class Failure:
     @property
     def lacks_kernel(self) -> bool:
         return any(words in self.reason for words in ("find an implementation", "find kernel", "Kernel not found"))
+
+    @property
+    def is_death(self) -> bool:
+        return self.reason.startswith(DEATH)
 
     @property
     def is_ours(self) -> bool:
@@ -89,11 +97,18 @@ Outcome = Outputs | Failure
 class Runner:
     """Owns one worker and one scratch folder. Use it in a `with` block."""
 
-    def __init__(self, time_limit: float = TIME_LIMIT, libraries: Iterable[str | os.PathLike[str]] = ()) -> None:
+    def __init__(
+        self,
+        time_limit: float = TIME_LIMIT,
+        libraries: Iterable[str | os.PathLike[str]] = (),
+        python: str = sys.executable,
+    ) -> None:
         """`libraries` hold the user's custom operators."""
+        require_supported_release()
         self.time_limit = time_limit
         self.libraries = [str(Path(library).absolute()) for library in libraries]
-        self._worker = borrow_worker()
+        self._worker = borrow_worker(python=python)
+        self._own_workers: dict[str, Worker] = {}
         self._too_slow: Failure | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
         self.stage = Stage(Path(self._scratch.name))
@@ -111,6 +126,8 @@ class Runner:
         if error_type or self.libraries:  # it may be in the middle of a run, or hold the user's code
             self._worker.stop()
         return_worker(self._worker)
+        for worker in self._own_workers.values():
+            worker.stop()
         self._scratch.cleanup()
 
     def warm_up(self) -> None:
@@ -119,6 +136,11 @@ class Runner:
     def rest(self) -> None:
         """Give back the worker's memory. The next request starts it again."""
         self._worker.stop()
+
+    def _worker_for(self, backend: object) -> Worker:
+        if isinstance(backend, OwnRuntime):
+            return self._own_workers.setdefault(backend.python, Worker("inference", backend.python))
+        return self._worker
 
     def kernels(self, provider: str) -> tuple[str, list[Any]]:
         """The runtime's release, and the domain, operator, first and last version and types of each kernel.
@@ -130,7 +152,9 @@ class Runner:
         except RunError as error:
             raise UsageError(f"onnxruntime does not start: {error}. Does `import onnxruntime` work?") from None
         with contextlib.suppress(RunError):
-            return release, self._worker.ask("kernels", provider, seconds=TIME_LIMIT)
+            return release, self._worker_for(ON_WEBGPU if provider == WEBGPU else None).ask(
+                "kernels", provider, seconds=TIME_LIMIT
+            )
         return release, []
 
     def signatures(self) -> list[Any]:
@@ -145,9 +169,12 @@ class Runner:
         """Load a model that `stage` froze."""
         request: tuple[Any, ...]
         if isinstance(backend, OwnRuntime):
-            if weight_bytes(model) > onnx.checker.MAXIMUM_PROTOBUF:
-                return Failure("a model of over 2 GB cannot be handed to it", at_load=True)
-            request = "load_own", self.stage.embed(model).SerializeToString(), backend.pickled(), sys.path
+            is_whole = backend.load or backend.python != sys.executable  # older releases find no weights on disk
+            if is_whole and weight_bytes(model) > onnx.checker.MAXIMUM_PROTOBUF:
+                return Failure("it takes a model in memory, which cannot be over 2 GB", at_load=True)
+            text = (self.stage.embed(model) if is_whole else model).SerializeToString()
+            request = "load_onnxruntime", text, (*self.settings(True), True), backend.provider
+            request = ("load_own", text, backend.pickled(), sys.path) if backend.load else request
         elif backend is Backend.EVALUATOR:
             if weight_bytes(model) > _EVALUATOR_BYTES:
                 return Failure("the model is too large for it", at_load=True)
@@ -155,10 +182,10 @@ class Runner:
         else:
             optimizes = backend not in (Backend.PLAIN, Backend.PACKED)
             settings = *self.settings(optimizes, threads), backend in (Backend.PACKED, Backend.SERVED)
-            request = "load_onnxruntime", model.SerializeToString(), settings, _PROVIDERS.get(backend, CPU)
+            request = "load_onnxruntime", model.SerializeToString(), settings, CUDA if backend is Backend.CUDA else CPU
             if isinstance(backend, Optimizing):
                 request += backend.level, backend.disabled
-        failure: Failure | None = self._ask_to_load(model, *request)
+        failure: Failure | None = self._ask_to_load(model, *request, backend=backend)
         return failure
 
     def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | Failure:
@@ -172,10 +199,13 @@ class Runner:
         names = self._ask_to_load(model, "optimizer_passes", model.SerializeToString(), self.settings(True))
         return [] if isinstance(names, Failure) else list(names)
 
-    def count_copies(self, model: onnx.ModelProto) -> tuple[int, int] | Failure:
-        """The Memcpy nodes that the CUDA provider really adds, with optimizations off and on."""
-        text = model.SerializeToString()
-        plain, default = (self._ask_to_load(model, "count_copies", text, self.settings(on)) for on in (False, True))
+    def count_copies(self, model: onnx.ModelProto, provider: str = CUDA) -> tuple[int, int] | Failure:
+        """The Memcpy nodes that the provider really adds, with optimizations off and on."""
+        text, backend = model.SerializeToString(), ON_WEBGPU if provider == WEBGPU else None
+        plain, default = (
+            self._ask_to_load(model, "count_copies", text, self.settings(on), provider, backend=backend)
+            for on in (False, True)
+        )
         return next((each for each in (plain, default) if isinstance(each, Failure)), (plain, default))
 
     def race(self, models: Sequence[onnx.ModelProto], feed: Mapping[str, Any]) -> list[list[float]] | Failure:
@@ -197,11 +227,12 @@ class Runner:
         """What a worker makes its session options from."""
         return self.stage.folder, optimize, threads, self.libraries
 
-    def _ask_to_load(self, model: onnx.ModelProto, *request: Any) -> Any:
+    def _ask_to_load(self, model: onnx.ModelProto, *request: Any, backend: object = None) -> Any:
+        worker = self._worker_for(backend)
         try:
-            self._worker.ask("limit_memory", weight_bytes(model), seconds=TIME_LIMIT)
+            worker.ask("limit_memory", weight_bytes(model), seconds=TIME_LIMIT)
             # Loading includes the worker's start, so a short limit meant for runs does not apply.
-            return self._worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
+            return worker.ask(*request, seconds=max(self.time_limit, TIME_LIMIT))
         except RunError as error:
             return Failure(str(error), at_load=True, out_of_time=isinstance(error, OutOfTime))
 
@@ -234,7 +265,7 @@ class Runner:
                 return lasting
             is_loaded = True
             try:
-                values = self._worker.ask("run", dict(feed), seconds=min(seconds, self.time_limit))
+                values = self._worker_for(backend).ask("run", dict(feed), seconds=min(seconds, self.time_limit))
             except OutOfTime as error:  # an endless loop would cost the whole limit again on each feed
                 lasting = Failure(str(error), out_of_time=True)
                 return lasting

@@ -34,4 +34,14 @@ class TargetSpec:
     """The onnxruntime whose CPU kernels count, if not the installed one."""
     _cuda_release: str | None = field(default=None, repr=False)
     """The onnxruntime whose CUDA provider places the nodes. An empty one is the installed release."""
+    _provider: str | None = field(default=None, repr=False)
+    """The provider of the installed onnxruntime that is its runtime."""
+    _release: str | None = field(default=None, repr=False)
+    """The onnxruntime, in an environment of its own, whose CPU provider is its runtime."""
+    _needs: str | None = field(default=None, repr=False)
+    """The module that our extra of the target's name installs."""
     _trains: bool = field(default=False, repr=False)
+
+    @property
+    def _has_runtime(self) -> bool:
+        return bool(self.load or self._provider or self._release)

@@ -24,6 +24,8 @@ class Cause(enum.Enum):
     """The kernel refuses these attributes."""
     MISCOMPUTED = enum.auto()
     """The kernel takes these attributes, and silently gives another result than ONNX defines."""
+    OBSERVED = enum.auto()
+    """The target's own runtime was run, and failed such a node."""
 
 
 @dataclass(frozen=True)

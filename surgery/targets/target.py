@@ -14,6 +14,7 @@ from ..runtime import Failure
 from .cuda.device import Device
 from .declaration import TargetSpec
 from .objections import Cause, Objection
+from .observations import Observations
 from .onnxruntime.kernels import Kernels
 from .onnxruntime.quirks import QUIRKS, Use
 from .spec import Types, signature_objection, type_objection, types_of
@@ -26,6 +27,7 @@ _OWNED_DOMAIN = re.compile(
     r"|aten|prims?|org\.pytorch.*|pkg\.(torch|onnxscript).*"
 )
 _NEEDS_KERNEL = (Cause.UNKNOWN, Cause.NO_KERNEL, Cause.NO_KERNEL_FOR_TYPE)
+_OVERHANG_SETTLED = 19
 _QUIRKY = {operator for quirk in QUIRKS.values() for operator in quirk.operators}
 
 Probe = Callable[[ir.Node, int], Failure | None]
@@ -41,12 +43,17 @@ class Target:
     forbidden: frozenset[str] = frozenset()
     has_libraries: bool = False
     device: Device | None = None
-    """The CUDA provider. `None` for the target `cpu`."""
+    """The CUDA or the WebGPU provider, if the target has one."""
     trained: Collection[ir.Value] | None = None
     """For the target `ort-training`, the weights whose gradients must be right. `None` for the others."""
     is_interim: bool = False
     """Whether `opset` is only that of a graph into which a function's body goes, and which may move on."""
+    observed: Observations = field(default_factory=Observations, repr=False)
     _answers: dict[Hashable, Objection | None] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.spec._cuda_release is not None
 
     def opset_for(self, current: int) -> int:
         """The opset that a model must be taken to: the user's, else the nearest that the runtime loads."""
@@ -65,6 +72,10 @@ class Target:
         """Why this node cannot stand in a graph of this opset. What is unknown is no objection."""
         if self.spec.objection and node.op_type != "Constant" and (why := self.spec.objection(node, facts.__getitem__)):
             return Objection(Cause.FORBIDDEN, why)
+        if self.observed and (fault := self.observed.fault_of(node, facts)):
+            return Objection(Cause.OBSERVED, fault)
+        if self.opset and self.opset < _OVERHANG_SETTLED and _counts_overhang(node):
+            return Objection(Cause.FORBIDDEN, f"The runtimes of opset {self.opset} average ceil_mode's overhang too.")
         inputs, outputs = types_of(node, facts)
         key = node.domain, node.op_type, opset, self.opset, inputs, outputs, *node.attributes.data
         if key not in self._answers:
@@ -134,3 +145,8 @@ class Target:
                 verb = "rejects" if quirk.cause is Cause.REJECTED else "miscomputes"
                 return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.", name)
         return None
+
+
+def _counts_overhang(node: ir.Node) -> bool:
+    settings = (node.attributes.get(name) for name in ("ceil_mode", "count_include_pad"))
+    return node.op_type == "AveragePool" and all(each and each.value for each in settings)

@@ -72,10 +72,23 @@ def webgpu_session(model: bytes, options: Any) -> Any:
     return ort.InferenceSession(model, options, enable_fallback=0)
 
 
-def count_copies(model: bytes, options: Any) -> int:
-    """From the runtime's own warning, which it gives once for each graph that has any."""
-    options.log_severity_level = 2
-    return sum(map(int, re.findall(r"(\d+) Memcpy nodes are added", log_of(lambda: cuda_session(model, options)))))
+def session_on(provider: str, model: bytes, options: Any) -> Any:
+    if provider in (CUDA, WEBGPU):
+        return (cuda_session if provider == CUDA else webgpu_session)(model, options)
+    limit_memory(None)
+    if provider not in ort.get_available_providers():
+        raise RuntimeError(f"this onnxruntime has no {provider}, but only {', '.join(ort.get_available_providers())}")
+    session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=0)
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} does not start")
+    return session
+
+
+def count_copies(model: bytes, options: Any, provider: str) -> int:
+    """For CUDA the runtime warns once for each graph that has any. For others it logs each one."""
+    options.log_severity_level = 2 if provider == CUDA else 1
+    log = log_of(lambda: session_on(provider, model, options))
+    return sum(map(int, re.findall(r"(\d+) Memcpy nodes are added", log))) or log.count("Add Memcpy")
 
 
 def optimizer_passes(model: bytes, options: Any) -> list[str]:
@@ -115,7 +128,7 @@ def open_onnxruntime(model: bytes, options: Any, provider: str = CPU, disabled: 
     if provider == CPU:
         session = ort.InferenceSession(model, options, providers=[CPU], disabled_optimizers=disabled)
     else:
-        session = {CUDA: cuda_session, WEBGPU: webgpu_session}[provider](model, options)
+        session = session_on(provider, model, options)
     names = [value.name for value in session.get_outputs()]
     foreign = [value.name for value in session.get_outputs() if is_foreign(value.type)]
     native = [name for name in names if name not in foreign]
@@ -221,9 +234,9 @@ class Service:
         self.session = None
         return basic_optimizations(model, options_for(*settings))
 
-    def count_copies(self, model: bytes, settings: tuple[Any, ...]) -> int:
+    def count_copies(self, model: bytes, settings: tuple[Any, ...], provider: str) -> int:
         self.session = None
-        return count_copies(model, options_for(*settings))
+        return count_copies(model, options_for(*settings), provider)
 
     def race(self, models: list[bytes], settings: tuple[Any, ...], feed: dict[str, Any]) -> list[list[float]]:
         self.session = None
@@ -259,7 +272,11 @@ class Service:
         return [(s.domain, s.name, *([x.typeStr for x in side] for side in (s.inputs, s.outputs))) for s in schemas]
 
     def kernels(self, provider: str) -> list[Any]:
-        found = (each for each in ort.capi._pybind_state.get_all_opkernel_def() if each.provider == provider)
+        state = ort.capi._pybind_state
+        if provider == WEBGPU:
+            found = state.get_registered_ep_kernel_defs(webgpu_device().ep_name)
+        else:
+            found = (each for each in state.get_all_opkernel_def() if each.provider == provider)
         return [(k.domain, k.op_name, *k.version_range, k.type_constraints) for k in found]
 
     def run(self, feed: dict[str, Any]) -> list[Any]:

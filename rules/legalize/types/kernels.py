@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from surgery.rulekit import ANY, ERROR, NARROWING, ROUNDING, Builder, Cause, Refusal, made_by, rule
+from surgery.rulekit import ANY, ERROR, NARROWING, ROUNDING, Builder, Cause, Refusal, made_by, require, rule
 
 from ...lowering.retyping import CHOOSING, choices, results, retyped, wider_types
 from ..faults import illegal, objection
@@ -55,7 +55,9 @@ def narrow_type(node: ir.Node, op: Builder) -> list[ir.Value]:
     As a last resort, float64 is computed in float32, uint64 in int64, or int64 in int32. The result loses precision
     or range, so each such step is a warning.
     """
-    fault = illegal(node, op, Cause.NO_KERNEL_FOR_TYPE).message
+    found = illegal(node, op, Cause.NO_KERNEL_FOR_TYPE, Cause.OBSERVED)
+    fault, is_float = found.message, op.dtype(node.inputs[0]).is_floating_point()
+    require(is_float or found.cause is not Cause.OBSERVED, "nothing shows that its integers are too wide")
     for types, own in choices(node, op, lambda dtype: _NARROWER.get(dtype, ())):
         if not objection(twin := retyped(node, types, op), op):
             names = " and ".join(dtype.name for dtype in types.values())

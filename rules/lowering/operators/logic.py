@@ -9,7 +9,7 @@ from surgery.rulekit import EXACT, Builder, require
 
 from ...common.nodes import operand
 from ..parts import integer_input
-from ..registry import TYPE, Outputs, decomposition
+from ..registry import CUDA, TYPE, Outputs, decomposition
 
 _LOGIC = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
 
@@ -30,7 +30,7 @@ def _comparable(node: ir.Node, op: Builder) -> ir.Value:
 @decomposition("IsNaN", effect=EXACT)
 def _is_nan(node: ir.Node, op: Builder) -> Outputs:
     x = _comparable(node, op)
-    return op.Not(op.Or(op.Less(x, 1), op.Greater(x, 0)))
+    return op.And(op.Not(op.Less(x, 1)), op.Not(op.Greater(x, 0)))  # WebGPU has no Or
 
 
 @decomposition("IsInf", effect=EXACT)
@@ -85,3 +85,8 @@ def _bitwise(node: ir.Node, op: Builder) -> Outputs:
     table = _LOGIC[node.op_type].outer(digits, digits).ravel()
     place_values = (np.uint64(1) << shifts).astype(np.int64)[:, None]
     return op.cast(op.Squeeze(op.MatMul(op.Gather(table, pairs), place_values), axes=[-1]), dtype)
+
+
+@decomposition("Or", effect=EXACT, serves=CUDA)
+def _or(node: ir.Node, op: Builder) -> Outputs:
+    return op.Not(op.And(*map(op.Not, node.inputs)))

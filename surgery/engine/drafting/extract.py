@@ -60,6 +60,25 @@ def probe(op: Reader, runner: Runner, node: ir.Node, opset: int) -> Failure | No
     return runner.load(runner.stage.freeze(_model_of([node], entries, outputs, opsets)), threads=1)
 
 
+def piece_of(op: Reader, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> tuple[ir.Model, dict[str, str]]:
+    """The nodes as a model with their constants. Also the name that each of its inputs has in the whole."""
+    entries, fed = {}, {}
+    for index, value in enumerate(_entries(nodes)):
+        fact, name = op.fact(value), f"x{index}"
+        if fact.constant is None:
+            entries[value], fed[name] = declared(name, fact), value.name or ""
+            require(fact.dtype, f"{value.name} is no tensor of a known type")
+        else:
+            entries[value] = ir.Value(name=name, const_value=fact.constant)
+    require(outputs and all(op.fact(value).dtype for value in outputs), "a result is no tensor of a known type")
+    model = _model_of(nodes, entries, outputs, dict(op.model.opset_imports))
+    for index, (value, result) in enumerate(zip(outputs, model.graph.outputs, strict=True)):
+        own = declared(f"y{index}", op.fact(value))
+        result.name, result.type, result.shape = own.name, own.type, own.shape
+    model.ir_version, model.graph.name = max(op.model.ir_version, 4), "piece"
+    return model, fed
+
+
 def evaluate(op: Reader, runner: Runner, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[NDArray[Any]]:
     """The runtime computes constants, so that a folded value is the one that the model would have made."""
     for node in nested(nodes):

@@ -25,6 +25,7 @@ class Sample:
     label: str
     inputs: dict[str, Any]
     outputs: dict[str, Any] = field(default_factory=dict)
+    is_generated: bool = False
 
 
 SampleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sample

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...runtime import WEBGPU
 from ...targets import TargetSpec
 from .base import TargetCheck
 
@@ -12,12 +13,12 @@ def check_for(spec: TargetSpec) -> type[TargetCheck]:
         from .training import TrainingCheck
 
         return TrainingCheck
-    if spec._cuda_release is not None:
-        from .cuda import CudaCheck
+    if spec._cuda_release is not None or spec._provider == WEBGPU:
+        from .devices import CudaCheck, DeviceCheck
 
-        return CudaCheck
-    if spec.load or spec.objection or spec.operators is not None:
-        from .own_runtime import OwnRuntimeCheck
+        return DeviceCheck if spec._provider else CudaCheck
+    if spec._has_runtime or spec.objection or spec.operators is not None:
+        from .runtimes import RuntimeCheck
 
-        return OwnRuntimeCheck
+        return RuntimeCheck
     return TargetCheck

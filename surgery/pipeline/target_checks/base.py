@@ -35,16 +35,16 @@ class TargetCheck:
             raise UsageError("--freeze needs --target ort-training; for other targets every weight is frozen")
         return ()
 
-    def start(self, engine: Engine, target: Target) -> None:
-        """Before the first step."""
-        self.engine, self.target = engine, target
+    def start(self, engine: Engine, target: Target, sample_set: Callable[[], SampleSet]) -> None:
+        """Before the first step. `sample_set` gives inputs for the model as it is when that is called."""
+        self.engine, self.target, self.sample_set = engine, target, sample_set
 
     def faults(self) -> list[Finding]:
         """Those of the model as it is now that no finding of a rule may show."""
         return []
 
     def guard(self) -> bool:
-        """Take back the rules that made the model worse for the target. Returns whether there were any."""
+        """Have the rules do otherwise where their result is bad for the target. Returns whether the steps changed."""
         return False
 
     def runs_on_cpu(self) -> bool:
@@ -55,7 +55,7 @@ class TargetCheck:
         """A further check of steps whose outputs hold, which may raise `WrongStep`."""
         return None
 
-    def check(self, result: Snapshot, samples: Callable[[], SampleSet], verification: Verification) -> None:
+    def check(self, result: Snapshot, verification: Verification) -> None:
         """Run the result where the target would, after verification on the CPU."""
 
     def runtimes(self) -> list[Backend | OwnRuntime]:

@@ -1,4 +1,4 @@
-"""onnxruntime's CUDA provider: which nodes it has a kernel for."""
+"""onnxruntime's CUDA or WebGPU provider: which nodes it has a kernel for."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 import onnx_ir as ir
 
 from ...facts import Facts, revision_of
-from ...runtime import CUDA, Runner, has_cuda_build
+from ...runtime import CUDA, WEBGPU, Runner, has_cuda_build, series
 from ..onnxruntime.kernels import Kernel, Kernels, installed_kernels, shipped_kernels
 from ..onnxruntime.quirks import Use
-from ..onnxruntime.shipped import series, shipped_releases
+from ..onnxruntime.shipped import shipped_releases
 from ..spec import types_of
 
 
@@ -64,6 +64,7 @@ class Device:
     kernels: Kernels
     is_installed: bool
     """Whether the kernels are those of the installed release, whose optimizer can be asked."""
+    name: str = "CUDA"
     _answers: dict[Hashable, Kernel | Why] = field(default_factory=dict, repr=False)
 
     def kernel_for(self, node: ir.Node, opset: int, facts: Facts) -> Kernel | Why:
@@ -71,7 +72,10 @@ class Device:
         key = node.domain, node.op_type, opset, types_of(node, facts)
         if key not in self._answers:
             self._answers[key] = self.kernels.find(node, opset, facts) or self._why_none(node, opset)
-        answer, declines = self._answers[key], None if node.domain else _DECLINES.get(node.op_type)
+        answer, declines = (
+            self._answers[key],
+            None if node.domain or self.name != "CUDA" else _DECLINES.get(node.op_type),
+        )
         if isinstance(answer, Kernel) and declines and declines(Use(node, opset, facts)):
             return Why.ATTRIBUTE
         return answer
@@ -96,3 +100,12 @@ def device_of(release: str, runner: Runner) -> Device:
         own = (each for each in shipped if series(each) == series(installed))
         kernels = shipped_kernels(CUDA, release or next(own, shipped[-1])).with_signatures_of(installed_kernels(runner))
     return Device(kernels, is_installed=series(kernels.listed_by) == series(installed))
+
+
+def webgpu_of(runner: Runner) -> Device:
+    """As the plugin lists itself. Its kernels read sizes and settings on the host where CUDA's do."""
+    installed = installed_kernels(runner)
+    kernels = installed.with_kernels(runner.kernels(WEBGPU)[1])
+    return Device(
+        kernels.with_host_slots_of(shipped_kernels(CUDA, installed.release)), is_installed=True, name="WebGPU"
+    )

@@ -74,10 +74,12 @@ class _Partition:
     def _round(self, units: list[Unit], settled: Sides) -> Sides:
         sides: Sides = {}
         from_sizes: set[ir.Value] = set()
+        is_cuda = self.device.name == "CUDA"
         for unit in units:
             side = settled.get(unit) or self.device.kernel_for(*unit.use)
             reads_sizes = unit not in settled and not from_sizes.isdisjoint(unit.inputs + unit.captured)
-            if reads_sizes and (isinstance(side, Why) or self._prefers_cpu(unit, side, from_sizes)):
+            # Only CUDA follows sizes through the nodes that it has no kernel for.
+            if reads_sizes and (is_cuda if isinstance(side, Why) else self._prefers_cpu(unit, side, from_sizes)):
                 from_sizes.update(unit.outputs)
                 side = side if isinstance(side, Why) else Why.SHAPE_ARITHMETIC
             if isinstance(side, Kernel) and side.host_outputs:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ...errors import WriteError
 from ...facts import Facts, Revision, dtypes_in, revision_of
 from ...files import write_whole
 from ...runtime import CPU, Runner, build_id
+from ...runtime.side import release_python
 from ..spec import Types, body_version, types_of
 from .shipped import shipped_table
 
@@ -77,6 +78,10 @@ class Kernels:
         for domain, op_type, *kernel in table["kernels"]:
             self._by_operator[domain, op_type].append(Kernel(*kernel))
 
+    @property
+    def operators(self) -> set[str]:
+        return {f"{domain}::{name}".lstrip(":") for domain, name in (*self._by_operator, *self._signatures)}
+
     def of(self, node: ir.Node, since: int | None = None) -> list[Kernel]:
         """The kernels of the node's operator; with `since`, of that revision only."""
         kernels = self._by_operator.get((node.domain, node.op_type), [])
@@ -100,6 +105,10 @@ class Kernels:
         """Whether the node is left to the function body of its operator."""
         return body_version(node.op_type, opset, node.domain) is not None and not self.find(node, opset, facts)
 
+    def with_kernels(self, rows: Sequence[Any]) -> Kernels:
+        """Of another provider of the same release."""
+        return Kernels(self._table | {"kernels": rows})
+
     def with_signatures_of(self, installed: Kernels) -> Kernels:
         """Every build defines all of its own operators, whichever providers it has, so no table lists them."""
         return Kernels(self._table | {"signatures": installed._table["signatures"]})
@@ -111,7 +120,7 @@ class Kernels:
             peers = other._by_operator.get((domain, op_type)) or [Kernel(first, last, types)]
             peer = min((kernel.first > first, abs(kernel.first - first), at) for at, kernel in enumerate(peers))[-1]
             rows.append((domain, op_type, first, last, types, peers[peer].host_inputs, peers[peer].host_outputs))
-        return Kernels(self._table | {"kernels": rows})
+        return self.with_kernels(rows)
 
 
 @functools.cache
@@ -120,15 +129,27 @@ def shipped_kernels(provider: str, release: str) -> Kernels:
 
 
 def installed_kernels(runner: Runner, provider: str = CPU) -> Kernels:
-    """Asking means starting the worker, so the answer is kept in the user's cache folder, for each build."""
-    key = provider, build_id()
+    return _cached((provider, build_id()), lambda: _ask(runner, provider))
+
+
+def release_kernels(release: str) -> Kernels:
+    """Of the CPU provider of an onnxruntime in an environment of its own."""
+
+    def ask() -> dict[str, Any]:
+        with Runner(python=release_python(release)) as runner:
+            return _ask(runner, CPU)
+
+    return _cached((CPU, release), ask)
+
+
+def _cached(key: tuple[str, str], ask: Callable[[], dict[str, Any]]) -> Kernels:
+    """Asking means starting a worker, so the answer is kept in the user's cache folder, for each build."""
     if key not in _loaded:
         path = platformdirs.user_cache_path("onnx-surgery") / f"{'-'.join(key)}-{_FORMAT}-{onnx.__version__}.json"
         try:
             _loaded[key] = Kernels(json.loads(path.read_bytes()))
         except (OSError, ValueError):
-            table = _ask(runner, provider)
-            _loaded[key] = Kernels(table)
+            _loaded[key] = Kernels(table := ask())
             _store(table, path)
     return _loaded[key]
 

@@ -7,12 +7,9 @@ import re
 from importlib import resources
 from typing import Any
 
+from ...runtime import series
+
 _TABLES = resources.files(__package__) / "tables"
-
-
-def series(release: str) -> tuple[int, ...]:
-    """The major and minor number. A patch release changes no kernel."""
-    return tuple(map(int, re.findall(r"\d+", release)[:2]))
 
 
 def shipped_releases(kind: str = "cuda") -> list[str]:

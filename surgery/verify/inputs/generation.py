@@ -96,7 +96,7 @@ class Sampler:
         for x in self.required + overridden:
             examples = [feed[x.name] for feed in self.given if x.name in feed]
             inputs[x.name] = make(Draw(x, self.required, plan, turn, self.axes, sizes, shapes, examples))
-        return Sample(self._label(plan, turn, sizes, inputs), inputs, {})
+        return Sample(self._label(plan, turn, sizes, inputs), inputs, is_generated=True)
 
     def _overrides_wanted(self) -> int:
         return bool(self.defaults) + any(not _is_overridden(x, plans.FOR_DEFAULTS[0]) for x in self.defaults)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...files import Sample
-from ...runtime import Backend, Failure, OwnRuntime, has_webgpu
+from ...runtime import ON_WEBGPU, WEBGPU, Backend, Failure, OwnRuntime, has_webgpu
 from ...words import counted
 from ..diagnosis.rounding import has_float16, in_true_float16
 from ..difference import is_finite
@@ -15,7 +15,7 @@ from .errors import Gauge, OutputError, objection_to
 
 Runtime = Backend | OwnRuntime
 _NOTICEABLE = 0.01
-_ON_WEBGPU = 2  # inputs: its driver may be software
+_WEBGPU_INPUTS = 2  # inputs: its driver may be software
 
 
 @dataclass
@@ -53,8 +53,12 @@ def places_for(result: Snapshot, others: Sequence[Runtime] = (), sums_too: bool 
     yield Place(Backend.SERVED.value, result, Backend.SERVED)
     if not emulation:
         yield Place(Backend.PACKED.value, result, Backend.PACKED)
-    if has_float16(result) and Backend.WEBGPU not in others and has_webgpu(result.runner):
-        yield Place(Backend.WEBGPU.value, result, Backend.WEBGPU, is_optional=True)
+    if (
+        has_float16(result)
+        and all(getattr(each, "provider", "") != WEBGPU for each in others)
+        and has_webgpu(result.runner)
+    ):
+        yield Place(ON_WEBGPU.value, result, ON_WEBGPU, is_optional=True)
     yield from (Place(each.value, result, each) for each in others)
 
 
@@ -69,7 +73,7 @@ def judge(
     judgement = Judgement()
     for place in places:
         progress(f"Measuring the error on {place.name}")
-        own = gauge.last(_ON_WEBGPU) if place.is_optional else gauge
+        own = gauge.last(_WEBGPU_INPUTS) if place.is_optional else gauge
         run = place.model.runner.session(place.model.proto, place.backend)
         errors = own.errors([run(sample.inputs) for sample in own.samples])
         for sample in () if judgement.places else awkward:
@@ -91,7 +95,7 @@ def _why_void(reference: Snapshot | None, gauge: Gauge, errors: Sequence[OutputE
     if worst._has_not_run:
         return worst.fault
     if reference and worst.error > _NOTICEABLE:
-        outcomes = reference.runner.run(reference.proto, feeds_of(gauge.samples), Backend.WEBGPU)
+        outcomes = reference.runner.run(reference.proto, feeds_of(gauge.samples), ON_WEBGPU)
         if max(each.error for each in gauge.errors(outcomes)) > _NOTICEABLE:
             return "that provider miscomputes the model without any conversion too"
     return None

@@ -22,18 +22,18 @@ class Guard:
         assert target.device is not None
         self._model, self._progress = model, progress
         self._forecaster = Forecaster(target.device, target.kernels, runner)
-        self._release = target.device.kernels.listed_by
+        self._device = target.device
         progress("Counting copies")
         self._first = self._forecaster.forecast(model)
         self._latest: tuple[Step | None, Forecast] = None, self._first
-        self.original = describe(self._first, model, self._release)
+        self.original = describe(self._first, model, self._device)
         self.frozen_original = runner.stage.freeze(model)
 
     def needs_device(self) -> bool:
         return self._forecaster.needs_device(self._model)
 
     def result(self, engine: Engine) -> Memcpy:
-        return describe(self._at(engine, len(engine.trace.steps)), self._model, self._release)
+        return describe(self._at(engine, len(engine.trace.steps)), self._model, self._device)
 
     def hold(self, engine: Engine) -> bool:
         """Whether any rule was taken back. The model is left after its last step."""

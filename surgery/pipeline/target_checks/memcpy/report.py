@@ -10,16 +10,16 @@ import onnx_ir as ir
 
 from ....engine import Finding, Severity
 from ....graph import bodies_of, label_of, nodes_of, operator_of
-from ....targets import Copy, Why
+from ....targets import Copy, Device, Why
 from ....words import abridged, some
 from .forecast import Forecast
 
 MEMCPY = "memcpy"
 _CAUSES = {
-    Why.NO_KERNEL: "onnxruntime {release} has no CUDA kernel for it",
-    Why.NO_KERNEL_FOR_TYPE: "onnxruntime {release} has no CUDA kernel for its types",
-    Why.NO_KERNEL_FOR_REVISION: "onnxruntime {release} has CUDA kernels for it only in other opsets than {opset}",
-    Why.ATTRIBUTE: "its CUDA kernel does not take these attributes",
+    Why.NO_KERNEL: "onnxruntime {release} has no {provider} kernel for it",
+    Why.NO_KERNEL_FOR_TYPE: "onnxruntime {release} has no {provider} kernel for its types",
+    Why.NO_KERNEL_FOR_REVISION: "onnxruntime {release} has {provider} kernels for it only in other opsets than {opset}",
+    Why.ATTRIBUTE: "its {provider} kernel does not take these attributes",
 }
 _SIZE_AS_DATA = "Shape arithmetic runs on the CPU, and the GPU reads its result as data"
 _DATA_AS_SIZE = "A value that is computed on the GPU serves as a size, a setting or a condition, which the CPU reads"
@@ -37,7 +37,7 @@ class CopiedTensor:
 
 @dataclass(frozen=True)
 class Memcpy:
-    """The Memcpy nodes that onnxruntime's CUDA provider is predicted to add."""
+    """The Memcpy nodes that onnxruntime's CUDA or WebGPU provider is predicted to add."""
 
     unoptimized: int
     default: int
@@ -47,16 +47,18 @@ class Memcpy:
     copies: list[CopiedTensor] = field(repr=False)
     """With optimizations off."""
     findings: list[Finding] = field(repr=False)
+    provider: str = "CUDA"
 
     @property
     def counts(self) -> dict[str, int]:
         return {"unoptimized": self.unoptimized, "default": self.default}
 
 
-def describe(forecast: Forecast, model: ir.Model, release: str) -> Memcpy:
+def describe(forecast: Forecast, model: ir.Model, device: Device) -> Memcpy:
     """`model` must be in the state that was forecast."""
-    findings = [*_by_cause(forecast, model, release), *_against_capture(model)]
-    return Memcpy(*forecast.counts, release, forecast.doubt, list(map(_as_data, forecast.unoptimized)), findings)
+    findings = [*_by_cause(forecast, model, device), *(_against_capture(model) if device.name == "CUDA" else ())]
+    copies = list(map(_as_data, forecast.unoptimized))
+    return Memcpy(*forecast.counts, device.kernels.listed_by, forecast.doubt, copies, findings, device.name)
 
 
 def _as_data(copy: Copy) -> CopiedTensor:
@@ -64,11 +66,11 @@ def _as_data(copy: Copy) -> CopiedTensor:
     return CopiedTensor(label_of(copy.value), copy.to_host, copy.why.name.lower(), cpu_nodes, readers)
 
 
-def _by_cause(forecast: Forecast, model: ir.Model, release: str) -> Iterator[Finding]:
+def _by_cause(forecast: Forecast, model: ir.Model, device: Device) -> Iterator[Finding]:
     groups: defaultdict[str, tuple[list[Copy], list[Copy]]] = defaultdict(lambda: ([], []))
     for level, copies in enumerate((forecast.unoptimized, forecast.default)):
         for copy in copies:
-            groups[_cause(copy, model, release)][level].append(copy)
+            groups[_cause(copy, model, device)][level].append(copy)
     for cause, (plain, default) in sorted(groups.items(), key=lambda group: -len(group[1][0])):
         shown = plain or default
         counts = f"{len(plain)} Memcpy with optimizations off, {len(default)} by default"
@@ -77,11 +79,13 @@ def _by_cause(forecast: Forecast, model: ir.Model, release: str) -> Iterator[Fin
         yield Finding(MEMCPY, Severity.WARNING, node, f"{cause}: {counts}. Copied: {examples}.")
 
 
-def _cause(copy: Copy, model: ir.Model, release: str) -> str:
+def _cause(copy: Copy, model: ir.Model, device: Device) -> str:
     node = copy.culprit
     if node is None or copy.why is Why.SHAPE_ARITHMETIC:
         return _DATA_AS_SIZE if copy.to_host else _SIZE_AS_DATA
-    reason = _CAUSES[copy.why].format(release=release, opset=model.opset_imports.get(node.domain))
+    reason = _CAUSES[copy.why].format(
+        release=device.kernels.listed_by, provider=device.name, opset=model.opset_imports.get(node.domain)
+    )
     return f"{operator_of(node)} runs on the CPU, because {reason}"
 
 

@@ -1,0 +1,113 @@
+"""Ways around a node that the target's own runtime was seen to fail."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from surgery.rulekit import (
+    ANY,
+    ERROR,
+    ROUNDING,
+    Builder,
+    Cause,
+    Refusal,
+    is_derived,
+    nested,
+    operator_of,
+    require,
+    rule,
+    traits,
+)
+
+from ..lowering.functions import expanded
+from ..lowering.operators import indexing, pools, recurrent
+from ..lowering.registry import Outputs, candidates, drafts_for
+from ..lowering.retyping import choices, results, retyped, wider_types
+from .faults import illegal, objection
+
+Detour = Callable[[], Outputs]
+_DEPTH = "surgery.detours"
+_DEEPEST, _LOOKING_AHEAD = 6, 3
+_OTHER_FORMS: dict[str, Callable[[ir.Node, Builder], Outputs]] = {
+    **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), pools.explicit_pads),
+    **dict.fromkeys(("ConcatFromSequence", "SequenceAt"), indexing.around_sequence),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrent.time_first),
+}
+
+
+def _was_seen_to_fail(node: ir.Node, op: Builder) -> bool:
+    return bool(op.target.observed) and illegal(node, op, Cause.OBSERVED) is not None
+
+
+@rule("runtime-detour", root=ANY, effect=ROUNDING, severity=ERROR, screen=_was_seen_to_fail)
+def runtime_detour(node: ir.Node, op: Builder) -> Outputs:
+    """The target's own runtime was run, and it refuses this node, dies on it or miscomputes it.
+
+    The node is written in the first other way that is not known to fail there: with its broadcast spelt out, in other
+    operators, as ONNX's function body, in a wider type, or behind nodes that state its inputs' rank. The runtime is
+    then asked again.
+    """
+    fault, depth = illegal(node, op, Cause.OBSERVED).message, node.meta.get(_DEPTH, 0)
+    require(depth < _DEEPEST, "too many detours lead to it")
+    outputs = require(_open_detour(node, op, _LOOKING_AHEAD), "no other way to write it works there")()
+    for draft in nested(drafts_for(node, outputs)):
+        draft.meta[_DEPTH] = depth + 1
+    op.found(fault)
+    return outputs
+
+
+def _open_detour(node: ir.Node, op: Builder, depth: int, behind: frozenset[str] = frozenset()) -> Detour | None:
+    """One whose nodes the target takes, as far as is known, or that have open detours themselves."""
+
+    def will_do(draft: ir.Node) -> bool:
+        found = objection(draft, op)
+        if not found or found.cause in (Cause.NO_KERNEL, Cause.NO_KERNEL_FOR_TYPE):  # other rules serve the CPU
+            return not found or draft.op_type != node.op_type
+        passed = behind | {operator_of(node)}
+        is_new = depth and operator_of(draft) not in passed and draft.graph is op.graph
+        return bool(is_new and _open_detour(draft, op, depth - 1, passed))
+
+    for detour in _detours(node, op):
+        try:
+            with op.trial():
+                if all(map(will_do, nested(drafts_for(node, detour())))):
+                    return detour
+        except Refusal:
+            continue
+    return None
+
+
+def _detours(node: ir.Node, op: Builder) -> Iterator[Detour]:
+    other_form = filter(None, [_OTHER_FORMS.get(operator_of(node))])
+    for draft in (_broadcast_first, *(each.draft for each in candidates(operator_of(node))), expanded, *other_form):
+        yield functools.partial(draft, node, op)
+    try:
+        retypings = list(choices(node, op, lambda dtype: wider_types(dtype, node)))
+    except Refusal:
+        retypings = []
+    for types, own in retypings:
+        yield lambda types=types, own=own: results(retyped(node, types, op), own, op)  # type: ignore[misc]
+    yield functools.partial(_with_stated_ranks, node, op)
+
+
+def _broadcast_first(node: ir.Node, op: Builder) -> Outputs:
+    require(operator_of(node) in traits.BROADCASTING, "it does not broadcast")
+    require(len({op.shape(x) for x in node.inputs if op.shape(x)}) > 1, "its inputs have one shape")
+    sizes = op.shape(node.outputs[0])
+    if all(isinstance(size, int) or is_derived(size) for size in sizes):  # a GPU may be unable to measure its booleans
+        shape = op.dims(*map(op.dim_of, sizes))
+    else:
+        shape = op.Shape(functools.reduce(lambda wide, x: op.Expand(wide, op.Shape(x)), filter(None, node.inputs)))
+    return op.copy(node, *(op.Expand(x, shape) for x in node.inputs)).outputs
+
+
+def _with_stated_ranks(node: ir.Node, op: Builder) -> Outputs:
+    """That also keeps the runtime from fusing the node with those before it."""
+
+    def stated(x: ir.Value | None) -> ir.Value | None:
+        if x is None or not x.producer() or op.fact(x).constant is not None:
+            return x
+        return op.Reshape(x, op.dims(*(op.dim(x, axis) for axis in range(op.rank(x)))))
+
+    return op.copy(node, *map(stated, node.inputs)).outputs

@@ -1,0 +1,116 @@
+"""The turns between the runtime and the rules, and the verdict."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ....engine import Finding, Severity, Step
+from ....graph import label_of, nodes_of
+from ....runtime import Backend, OwnRuntime
+from ....runtime.side import Unavailable
+from ....targets import runtime_of
+from ....verify import SampleSet, Seeds, Snapshot, Verification
+from ..base import TargetCheck
+from ..outputs import compare_on, tolerance_for
+from .bench import Bench, Showing
+from .culprits import Culprit, Narrower
+from .reproducers import account_of
+
+RUNTIME = "runtime"
+_MOST_TURNS = 16
+
+
+class RuntimeCheck(TargetCheck):
+    is_timed = False
+    _examined: tuple[Step | None] | None = None
+    """The last step of the state that the runtime was asked about."""
+    _obstacles: tuple[Finding, ...] = ()
+    _absence = "it has no runtime here"
+
+    @functools.cached_property
+    def _bench(self) -> Bench | None:
+        try:
+            runtime = runtime_of(self.target.spec)
+        except Unavailable as error:
+            runtime, self._absence = None, str(error)
+        return Bench(runtime, self.runner) if runtime else None
+
+    def runtimes(self) -> list[Backend | OwnRuntime]:
+        return [self._bench.runtime] if self._bench else []
+
+    def guard(self) -> bool:
+        """While the runtime fails the result, find the nodes at fault, and let the rules start again knowing them."""
+        if not self._bench or self._examined == self._last_step or not self.runs_on_cpu():
+            return False
+        engine, first = self.engine, self._show()
+        state, samples, showing = first
+        narrower = Narrower(
+            self._bench.runtime, tolerance_for(self._bench.runtime, state, samples), self.options.progress
+        )
+        has_changed, self._obstacles = False, ()
+        for _ in range(_MOST_TURNS):
+            if showing.is_clean or state.load_failure or not self._learn(narrower, state, showing):
+                break
+            engine.start_over()
+            (state, samples, showing), has_changed = self._show(), True
+        if not showing.is_clean:
+            self._obstacles = self._standing_faults()
+            if first[2].loads and len(showing.passing) <= len(first[2].passing) and self.target.observed:
+                self.target.observed.forget()  # the detours have gained nothing
+                engine.start_over()
+        self._examined = self._last_step
+        return has_changed
+
+    @property
+    def _last_step(self) -> tuple[Step | None]:
+        return (self.engine.trace.steps[-1] if self.engine.trace.steps else None,)
+
+    def _show(self) -> tuple[Snapshot, SampleSet, Showing]:
+        assert self._bench
+        self.options.progress(f"Running on {self._bench.runtime.value}")
+        state, samples = Snapshot(self.engine.model, self.runner, Seeds()), self.sample_set()
+        return state, samples, self._bench.showing(state, samples)
+
+    def _learn(self, narrower: Narrower, state: Snapshot, showing: Showing) -> bool:
+        """Whether a node was found that was not known to fail."""
+        assert self._bench
+        observed, facts = self.target.observed, self.engine.facts
+        with self.engine.asking() as op:
+            culprits: list[Culprit] = narrower.alone(state, op, showing.failing)
+            if not culprits and (culprit := narrower.in_company(state, op, showing.failing)):
+                culprits = [] if observed.fault_of(culprit.node, facts) else [culprit]
+        for each in culprits:
+            observed.note(
+                each.node, facts, account_of(each, self._bench.runtime.value, self.runner.stage), each.is_alone
+            )
+        return bool(culprits)
+
+    def _standing_faults(self) -> tuple[Finding, ...]:
+        faults = (
+            (node, self.target.observed.fault_of(node, self.engine.facts)) for node in nodes_of(self.engine.model)
+        )
+        remedy = "Not repaired: no other way to write it works there."
+        found = tuple(Finding(RUNTIME, Severity.ERROR, label_of(node), f"{x} {remedy}") for node, x in faults if x)
+        name = self.target.spec.name
+        return found or (Finding(RUNTIME, Severity.ERROR, "", f"{name} fails the model, and no node could be blamed."),)
+
+    def check(self, result: Snapshot, verification: Verification) -> None:
+        if not (bench := self._bench):
+            name = self.target.spec.name
+            verification.checked.append(f"Only the installed onnxruntime ran the result for {name}: {self._absence}.")
+            return
+        name, sample_set = bench.runtime.value, self.sample_set()
+        baseline, run = bench.baseline(result, sample_set), functools.partial(bench.run, result)
+        if (result.is_random or not baseline.samples) and (failure := self.runner.load(result.proto, bench.runtime)):
+            verification.fail(f"{name} does not load the result: {failure.reason}")
+        elif result.is_random:
+            verification.cannot_check(f"{name} draws other random numbers than onnxruntime.")
+        elif not compare_on(bench.runtime, baseline, sample_set, verification, run=run):
+            verification.cannot_check(f"there is no input on which to run {name}. Give --samples.")
+
+    def report_fields(self) -> dict[str, Any]:
+        return {"findings": self._obstacles}
+
+    def result_fields(self) -> dict[str, Any]:
+        return {"findings": self._obstacles}
