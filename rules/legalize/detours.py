@@ -45,7 +45,7 @@ def runtime_detour(node: ir.Node, op: Builder) -> Outputs:
     """The target's own runtime was run, and it refuses this node, dies on it or miscomputes it.
 
     The node is written in the first other way that is not known to fail there: with its broadcast spelt out, in other
-    operators, as ONNX's function body, in a wider type, or behind nodes that state its inputs' rank. The runtime is
+    operators, as ONNX's function body, behind nodes that state its inputs' rank, or in a wider type. The runtime is
     then asked again.
     """
     fault, depth = illegal(node, op, Cause.OBSERVED).message, node.meta.get(_DEPTH, 0)
@@ -82,13 +82,13 @@ def _detours(node: ir.Node, op: Builder) -> Iterator[Detour]:
     other_form = filter(None, [_OTHER_FORMS.get(operator_of(node))])
     for draft in (_broadcast_first, *(each.draft for each in candidates(operator_of(node))), expanded, *other_form):
         yield functools.partial(draft, node, op)
+    yield functools.partial(_with_stated_ranks, node, op)
     try:
         retypings = list(choices(node, op, lambda dtype: wider_types(dtype, node)))
     except Refusal:
         retypings = []
     for types, own in retypings:
         yield lambda types=types, own=own: results(retyped(node, types, op), own, op)  # type: ignore[misc]
-    yield functools.partial(_with_stated_ranks, node, op)
 
 
 def _broadcast_first(node: ir.Node, op: Builder) -> Outputs:

@@ -36,6 +36,8 @@ def opencv(model: bytes) -> Run:
     import cv2
 
     net, names = cv2.dnn.readNetFromONNX(np.frombuffer(model, np.uint8)), _output_names(model)
+    if net.empty():  # it keeps the reason until it is used
+        net.setInput(np.zeros(1, np.float32))
 
     def run(feed: dict[str, Any]) -> list[Any]:
         for name, value in feed.items():

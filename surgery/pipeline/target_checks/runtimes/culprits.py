@@ -79,13 +79,13 @@ class Narrower:
             return self._trial(part, ends, state, op, _inner_values(state, read, op, samples[:1]))
 
         end = bisect.bisect_left(range(len(nodes) + 1), True, 1, key=lambda count: bool(trial(nodes[:count])))
-        if end > len(nodes):
+        if end > len(nodes) or not (first := trial(nodes[:end])):
             return None
-        behind = set(ancestors(nodes[end - 1].outputs, ()))
+        behind = set(ancestors(first.node.outputs, ()))
         related = [node for node in nodes[:end] if node in behind]
         part = related if trial(related) else nodes[:end]
         count = bisect.bisect_left(range(len(part)), True, 1, key=lambda count: bool(trial(part[-count:])))
-        return trial(part[-count:])
+        return trial(part[-count:]) or first
 
     def _trial(
         self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], state: Snapshot, op: Builder, inner: Inner
@@ -94,7 +94,7 @@ class Narrower:
             model, fed = piece_of(op, nodes, outputs)
         except Refusal:
             return None
-        runner, proto = state.runner, state.runner.stage.freeze(model)
+        runner, proto, is_alone = state.runner, state.runner.stage.freeze(model), len(nodes) == 1
         feeds = [{own: run[x] for own, x in fed.items()} for run in inner if run.keys() >= set(fed.values())]
         with contextlib.suppress(SampleError):
             feeds = feeds or [sample.inputs for sample in next(generate(model), [])]
@@ -102,15 +102,14 @@ class Narrower:
         samples = [Sample("", feed, wanted) for feed, wanted in runs if not isinstance(wanted, Failure)]
         if not samples:
             failure = not runner.load(proto) and runner.load(proto, self._runtime)
-            return Culprit(nodes[-1], _deed(failure), proto, None, len(nodes) == 1) if failure else None
+            return Culprit(nodes[-1], _deed(failure), proto, None, is_alone) if failure else None
         run, is_random = runner.session(proto, self._runtime), not all(map(op.is_deterministic, nodes))
         for sample in samples:
             if isinstance(got := run(sample.inputs), Failure):
-                return None if got.out_of_time else Culprit(nodes[-1], _deed(got), proto, sample, len(nodes) == 1)
+                return None if got.out_of_time else Culprit(nodes[-1], _deed(got), proto, sample, is_alone)
             if not is_random and (misses := differences(got, sample.outputs, self._tolerance)):
-                return Culprit(
-                    nodes[-1], f"miscomputes {{}}: its result {misses[0].description}", proto, sample, len(nodes) == 1
-                )
+                node = outputs[list(sample.outputs).index(misses[0].output)].producer() or nodes[-1]
+                return Culprit(node, f"miscomputes {{}}: its result {misses[0].description}", proto, sample, is_alone)
         return None
 
 
