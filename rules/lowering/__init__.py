@@ -1,3 +1,5 @@
 """Writing a node in other operators, types or opsets. It holds no rules: the groups decide when to do that."""
 
-from . import operators as operators  # registers the decompositions
+# These register the decompositions.
+from . import contrib as contrib
+from . import operators as operators

@@ -119,9 +119,13 @@ def inlined(call: ir.Node, op: Builder) -> list[ir.Value]:
 
 
 def reshaped_like(op: Builder, x: ir.Value, like: ir.Value) -> ir.Value:
+    return reshaped(op, x, op.Shape(like))
+
+
+def reshaped(op: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
     """Also if that is empty, where a plain Reshape would take the 0 for a copy of one of its input's sizes."""
     reshape = one_node_function("Reshape", 2, 1, [ir.AttrInt64("allowzero", 1)], {"": max(op.opset, 14)})
-    return op.call(reshape, x, op.Shape(like))[0]
+    return op.call(reshape, x, shape)[0]
 
 
 def one_node_function(

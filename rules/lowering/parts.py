@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.rulekit import Builder, Dim, bounds, require
+from surgery.rulekit import Builder, Dim, Refusal, bounds, require
 
 from ..common.nodes import operand
 
@@ -39,6 +39,31 @@ def filled_like(op: Builder, x: ir.Value, number: float) -> ir.Value:
 
 def axis_positions(op: Builder, x: ir.Value, axis: int) -> ir.Value:
     return op.arange(op.dim(x, axis))
+
+
+def sliced(op: Builder, x: ir.Value, axis: int, start: DimLike, end: DimLike) -> ir.Value:
+    return op.Slice(x, op.dims(start), op.dims(end), [axis])
+
+
+def picked(op: Builder, x: ir.Value, axis: int, index: int) -> ir.Value:
+    """One slice, without that axis."""
+    return op.Gather(x, op.constant(index), axis=axis)
+
+
+def sizes_of(op: Builder, x: ir.Value) -> list[DimLike]:
+    return [op.dim(x, axis) for axis in range(op.rank(x))]
+
+
+def fixed_size(op: Builder, x: ir.Value, axis: int) -> int:
+    size = op.shape(x)[axis]
+    if not isinstance(size, int):
+        raise Refusal(f"the size of axis {axis} of {x.name} is not fixed")
+    return size
+
+
+def plus(op: Builder, x: ir.Value, term: ir.Value | None) -> ir.Value:
+    """With a term that may be left out, or be of a narrower type."""
+    return op.Add(x, op.cast(term, op.dtype(x))) if term else x
 
 
 def polynomial(op: Builder, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
@@ -95,3 +120,10 @@ def merge_axes(op: Builder, x: ir.Value, axis: int) -> ir.Value:
         x = op.Slice(x, [0], op.dims(merged), [axis])
     pair, spare = ([1, merged], axis) if outer_has_items else ([merged, 1], axis + 1)
     return op.Squeeze(op.Reshape(x, op.dims(*[0] * axis, *pair, *[0] * after)), axes=[spare])
+
+
+def merge_run(op: Builder, x: ir.Value, axis: int, count: int) -> ir.Value:
+    """Make one axis of `count` axes, from this one on."""
+    for _ in range(count - 1):
+        x = merge_axes(op, x, axis)
+    return x

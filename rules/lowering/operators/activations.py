@@ -14,7 +14,11 @@ from .arithmetic import clamped, differentiable_log1p, log1p
 
 @formula("Gelu")
 def _gelu(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
-    if op.attr(node, "approximate") == "tanh":
+    return gelu(op, x, by_tanh=op.attr(node, "approximate") == "tanh")
+
+
+def gelu(op: Builder, x: ir.Value, by_tanh: bool = False) -> ir.Value:
+    if by_tanh:
         cubic = op.Mul(x, op.Add(op.Mul(op.Mul(x, x), 0.044715), 1))
         curve = op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi)))
     else:

@@ -103,3 +103,15 @@ def power_by_logarithm(node: ir.Node, op: Builder) -> Outputs:
 def power_of_guarded_base(node: ir.Node, op: Builder) -> Outputs:
     x, exponent = operand(node), operand(node, 1)
     return op.Pow(op.Where(op.array(exponent) == 0, 1, x), exponent)
+
+
+@decomposition("Mod", effect=EXACT)
+def _floored_remainder(node: ir.Node, op: Builder) -> Outputs:
+    """From the truncated remainder, which is exact where x - floor(x / y) * y is not."""
+    dtype = op.dtype(operand(node))
+    require(dtype.is_floating_point() and not op.attr(node, "fmod"), "it has no simpler form")
+    require(op.opset_of(node) >= 28, "before opset 28, floats need fmod=1")
+    x, divisor = widened(op, operand(node)), widened(op, operand(node, 1))
+    rest, direction = op.Mod(x, divisor, fmod=1), op.Sign(divisor)
+    floored = op.Where(op.Less(op.Mul(rest, direction), 0), op.Add(rest, divisor), rest)
+    return op.cast(op.Mul(op.Abs(floored), direction), dtype)  # a zero takes the divisor's sign too

@@ -18,17 +18,15 @@ _SWAP_HEADS_AND_TIME = [0, 2, 1, 3]
 def attention(node: ir.Node, op: Builder) -> Outputs:
     dtype = op.dtype(operand(node))
     q = widened(op, _by_head(node, op, 0, "q_num_heads"))
-    k, v = (_after_past(op, optional(node, 3 + index), _by_head(node, op, index, "kv_num_heads")) for index in (1, 2))
-    keys = op.Transpose(widened(op, k), perm=[0, 1, 3, 2])
-    raw = _grouped_product(op, op.Mul(q, _scale(node, op, q)), keys)
-    cap = op.attr(node, "softcap")
-    capped = op.Mul(op.Tanh(op.Div(raw, cap)), cap) if cap > 0 else raw
+    k, v = (after_past(op, optional(node, 3 + index), _by_head(node, op, index, "kv_num_heads")) for index in (1, 2))
+    raw = scores_of(op, q, k, op.attr(node, "scale"))
+    capped = soft_capped(op, raw, op.attr(node, "softcap"))
     bias = _bias(node, op, q, op.dim(k, 2))
     biased = op.Add(capped, bias) if bias else capped
     weights = _weights(node, op, biased, bias)
-    y = _grouped_product(op, weights, op.cast(v, op.dtype(q)))
+    y = grouped_product(op, weights, op.cast(v, op.dtype(q)))
     if op.rank(operand(node)) == 3:
-        y = merge_axes(op, op.Transpose(y, perm=_SWAP_HEADS_AND_TIME), 2)
+        y = join_heads(op, y)
     shown = (raw, capped, biased, weights)[op.attr(node, "qk_matmul_output_mode")]
     return [op.cast(y, dtype), k, v, op.cast(shown, dtype) if any(map(is_used, node.outputs[3:])) else None]
 
@@ -38,22 +36,36 @@ def _by_head(node: ir.Node, op: Builder, index: int, heads: str) -> ir.Value:
     x = operand(node, index)
     if op.rank(x) == 4:
         return x
-    count = require(op.attr(node, heads), f"it lacks {heads}")
+    return split_heads(op, x, require(op.attr(node, heads), f"it lacks {heads}"))
+
+
+def split_heads(op: Builder, x: ir.Value, count: int) -> ir.Value:
     return op.Transpose(split_axis(op, x, 2, count), perm=_SWAP_HEADS_AND_TIME)
 
 
-def _after_past(op: Builder, past: ir.Value | None, x: ir.Value) -> ir.Value:
+def join_heads(op: Builder, x: ir.Value) -> ir.Value:
+    return merge_axes(op, op.Transpose(x, perm=_SWAP_HEADS_AND_TIME), 2)
+
+
+def after_past(op: Builder, past: ir.Value | None, x: ir.Value) -> ir.Value:
     return op.Concat(past, x, axis=2) if past else x
 
 
-def _scale(node: ir.Node, op: Builder, q: ir.Value) -> float | ir.Value:
-    if (scale := op.attr(node, "scale")) is not None:
-        return float(scale)
+def scores_of(op: Builder, q: ir.Value, k: ir.Value, scale: float | None) -> ir.Value:
+    keys = op.Transpose(widened(op, k), perm=[0, 1, 3, 2])
+    return grouped_product(op, op.Mul(q, _usual_scale(op, q) if scale is None else float(scale)), keys)
+
+
+def soft_capped(op: Builder, scores: ir.Value, cap: float) -> ir.Value:
+    return op.Mul(op.Tanh(op.Div(scores, cap)), cap) if cap > 0 else scores
+
+
+def _usual_scale(op: Builder, q: ir.Value) -> float | ir.Value:
     size = op.dim(q, 3)
     return max(size, 1) ** -0.5 if isinstance(size, int) else op.Div(1, op.Sqrt(op.cast(size.value, op.dtype(q))))
 
 
-def _grouped_product(op: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
+def grouped_product(op: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
     """MatMul, where each head of `b` serves a run of heads of `a`."""
     if op.shape(b)[1] in (op.shape(a)[1], 1):
         return op.MatMul(a, b)
@@ -125,9 +137,7 @@ def _rotary_embedding(node: ir.Node, op: Builder) -> Outputs:
     if is_flat:
         x = split_axis(op, x, 2, require(op.attr(node, "num_heads"), "it lacks num_heads"))
     cos, sin = (_angles(node, op, operand(node, index), head_axis=2 if is_flat else 1) for index in (1, 2))
-    part = op.attr(node, "rotary_embedding_dim")
-    turned = _rotated(op, x, cos, sin, part or op.dim(x, 3), op.attr(node, "interleaved"))
-    y = op.Concat(turned, _features(op, x, part, END), axis=3) if part else turned
+    y = rotated(op, x, cos, sin, op.attr(node, "rotary_embedding_dim"), op.attr(node, "interleaved"))
     return op.cast(merge_axes(op, y, 2) if is_flat else y, op.dtype(operand(node)))
 
 
@@ -136,7 +146,13 @@ def _angles(node: ir.Node, op: Builder, cache: ir.Value, head_axis: int) -> ir.V
     return op.Unsqueeze(widened(op, op.Gather(cache, ids) if ids else cache), axes=[head_axis])
 
 
-def _rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, width: DimLike, interleaved: bool) -> ir.Value:
+def rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, part: int, interleaved: bool) -> ir.Value:
+    """The first `part` features of each head are turned, or all if that is 0."""
+    turned = _turned(op, x, cos, sin, part or op.dim(x, 3), interleaved)
+    return op.Concat(turned, _features(op, x, part, END), axis=3) if part else turned
+
+
+def _turned(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, width: DimLike, interleaved: bool) -> ir.Value:
     if interleaved:
         a, b = _features(op, x, 0, width, step=2), _features(op, x, 1, width, step=2)
     else:

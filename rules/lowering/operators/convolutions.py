@@ -1,4 +1,4 @@
-"""Convolutions, and the spectra of sliding frames."""
+"""Convolutions, and the spectra of signals and of their sliding frames."""
 
 import numpy as np
 import onnx_ir as ir
@@ -6,12 +6,15 @@ import onnx_ir as ir
 from surgery.rulekit import EXACT, ROUNDING, Builder, Refusal, downstream, require
 
 from ...common.nodes import operand, optional
-from ..parts import END, merge_axes, padded, split_axis
+from ..functions import reshaped
+from ..gradient_parts import times_matrix
+from ..parts import END, fixed_size, merge_axes, padded, picked, sizes_of, sliced, split_axis, widened
 from ..registry import CUDA, GRADIENT, Outputs, decomposition
 from ..windows import crops_of, spatially_padded, windows_of
 
 _PER_AXIS = ("dilations", "kernel_shape", "strides")
 _LONGEST_FRAME = 1024
+_LONGEST_SIGNAL = 4096
 _SELECTING = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -115,3 +118,55 @@ def _waves(frame: int, bins: int, op: Builder) -> ir.Value:
     times, frequencies = (op.Range(op.constant(0), count, 1) for count in (frame, bins))
     phases = op.Mod(op.Mul(op.Unsqueeze(times, axes=[1]), frequencies), frame)
     return op.Reshape(op.Gather(period, phases), shape=[frame, 2 * bins])
+
+
+@decomposition("DFT", effect=ROUNDING)
+def _fourier(node: ir.Node, op: Builder) -> Outputs:
+    require(not op.target.device, "a GPU would round the products to TF32")
+    x, given = widened(op, operand(node)), op.input(node, "axis")
+    rank = op.rank(x)
+    if not given or op.fact(given).constant is not None:
+        axis = op.attr(node, "axis", -2) % rank
+        require(axis < rank - 1, "its axis is that of the real and imaginary parts")
+        return op.cast(_transformed(node, op, x, axis), op.dtype(operand(node)))
+    # The axes before the one that is given become one, and so do those after it.
+    shape, axes, chosen = (
+        op.dims(*sizes_of(op, x)[:-1]),
+        np.arange(rank - 1),
+        op.Mod(op.cast(given, ir.DataType.INT64), rank),
+    )
+    sizes = (op.ReduceProd(op.Where(test(axes, chosen), shape, 1)) for test in (op.Less, op.Equal, op.Greater))
+    y = _transformed(node, op, reshaped(op, x, op.dims(*sizes, fixed_size(op, x, -1))), 1)
+    shape = op.Where(op.Equal(axes, chosen), op.dims(op.dim(y, 1)), shape)
+    return op.cast(reshaped(op, y, op.dims(shape, op.dim(y, 3))), op.dtype(operand(node)))
+
+
+def _transformed(node: ir.Node, op: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """The real and the imaginary parts, each times a matrix of cosines and one of sines."""
+    is_inverse, is_onesided, last = op.attr(node, "inverse"), op.attr(node, "onesided"), op.rank(x) - 1
+    is_from_half, size, given = is_inverse and is_onesided, op.dim(x, axis), optional(node, 1)
+    length = op.entry(op.Reshape(given, [1]), 0) if given else (size - 1) * 2 if is_from_half else size
+    is_modest = not isinstance(length, int) or 0 < length <= _LONGEST_SIGNAL
+    require(
+        is_modest, f"its signal is empty or has over {_LONGEST_SIGNAL} samples, and the product is quadratic in that"
+    )
+    count = op.min_dim(size, length // 2 + 1 if is_from_half else length)
+    sources = op.Unsqueeze(op.arange(count), axes=[1])
+    phases = op.Mod(op.Mul(sources, op.arange(length // 2 + 1 if is_onesided and not is_inverse else length)), length)
+    turn = op.scalar(length, op.dtype(x))
+    angles = op.Mul(op.Div(op.cast(phases, op.dtype(x)), turn), 2 * np.pi if is_inverse else -2 * np.pi)
+    cos, sin = op.Cos(angles), op.Sin(angles)
+    if is_inverse:
+        share = op.Div(1, turn)
+        if is_from_half:  # a bin stands for its mirror image too, unless it is its own
+            share = op.Where(op.Equal(op.Mod(op.Mul(sources, 2), length), 0), share, op.Mul(share, 2))
+        cos, sin = op.Mul(cos, share), op.Mul(sin, share)
+
+    def times(part: int, waves: ir.Value) -> ir.Value:
+        return times_matrix(op, picked(op, sliced(op, x, axis, 0, count), last, part), axis, waves)
+
+    real, imaginary = times(0, cos), times(0, sin)
+    if fixed_size(op, x, last) == 2:
+        real, imaginary = op.Sub(real, times(1, sin)), op.Add(imaginary, times(1, cos))
+    parts = [op.Unsqueeze(each, axes=[last]) for each in (real, imaginary)]
+    return parts[0] if is_from_half else op.Concat(*parts, axis=last)

@@ -6,8 +6,9 @@ import onnx_ir as ir
 from surgery.rulekit import EXACT, ROUNDING, Builder, require
 
 from ...common.nodes import operand, optional
+from ..functions import reshaped_like
 from ..gradient_parts import indicator
-from ..parts import axis_positions, filled, filled_like, unsqueezed, widened
+from ..parts import axis_positions, filled, filled_like, fixed_size, merge_run, picked, unsqueezed, widened
 from ..registry import CUDA, TYPE, Outputs, decomposition
 
 
@@ -122,3 +123,37 @@ def piece_of_split(split: ir.Node, position: int, op: Builder) -> ir.Value:
         size = op.Unsqueeze(lengths, axes=[0])
         start = op.Mul(size, position)
     return op.Slice(x, start, op.Add(start, size), [axis])
+
+
+def _flat_places(op: Builder, data: ir.Value, indices: ir.Value, batch_axes: int) -> tuple[ir.Value, ir.Value]:
+    """The data with the batch axes and the indexed axes as one, and the place on it of each tuple of indices."""
+    count, last = fixed_size(op, indices, -1), op.rank(indices) - 1
+    require(0 < count <= op.rank(data) - batch_axes, "its indices name no axis, or too many")
+    indices = op.cast(indices, ir.DataType.INT64)
+    columns = [unsqueezed(op, axis_positions(op, data, axis), range(1, last - axis)) for axis in range(batch_axes)]
+    columns += [picked(op, indices, last, column) for column in range(count)]
+    places = None
+    for axis, column in enumerate(columns):
+        size = op.scalar(op.dim(data, axis))
+        if axis >= batch_axes:
+            column = op.Where(op.Less(column, 0), op.Add(column, size), column)
+        places = op.Add(op.Mul(places, size), column) if places else column
+    assert places is not None
+    return merge_run(op, data, 0, len(columns)), places
+
+
+@decomposition("GatherND", effect=EXACT)
+def _gather_nd(node: ir.Node, op: Builder) -> Outputs:
+    return op.Gather(*_flat_places(op, operand(node), operand(node, 1), op.attr(node, "batch_dims", 0)), axis=0)
+
+
+@decomposition("ScatterND", effect=EXACT)
+def _scatter_nd(node: ir.Node, op: Builder) -> Outputs:
+    reduction, updates = op.attr(node, "reduction", "none"), operand(node, 2)
+    require(reduction in ("none", "add", "mul", "min", "max"), f"its reduction is {reduction}")
+    rows, places = _flat_places(op, operand(node), operand(node, 1), 0)
+    count = op.rank(places)
+    updates = merge_run(op, updates, 0, count) if count else op.Unsqueeze(updates, axes=[0])
+    places = op.Expand(op.Reshape(places, [-1, *[1] * (op.rank(rows) - 1)]), op.Shape(updates))
+    settings = {} if reduction == "none" else {"reduction": reduction}
+    return reshaped_like(op, op.ScatterElements(rows, places, updates, axis=0, **settings), operand(node))

@@ -1,12 +1,26 @@
 """Operators that rearrange, slice or pad a tensor."""
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery.rulekit import EXACT, Builder, require
 
 from ...common.nodes import operand, optional
-from ..functions import reshaped_like
-from ..parts import WORD, axis_positions, filled_like, int64_input, merge_axes, split_axis, split_off, words_of
+from ..functions import reshaped, reshaped_like
+from ..parts import (
+    WORD,
+    DimLike,
+    axis_positions,
+    filled_like,
+    fixed_size,
+    int64_input,
+    merge_axes,
+    sizes_of,
+    split_axis,
+    split_off,
+    unsqueezed,
+    words_of,
+)
 from ..registry import CUDA, GRADIENT, Outputs, decomposition
 
 
@@ -90,3 +104,89 @@ def pad_by_selection(node: ir.Node, op: Builder) -> Outputs:
     x, pads = operand(node), operand(node, 1)
     inside = op.Pad(filled_like(op, x, 1), pads)
     return op.Where(op.Equal(inside, 1), op.Pad(x, pads), op.Reshape(operand(node, 2), []))
+
+
+@decomposition("Pad", effect=EXACT)
+def _pad_by_places(node: ir.Node, op: Builder) -> Outputs:
+    """Negative pads crop first, so what they remove is neither wrapped nor reflected."""
+    require(op.opset_of(node) >= 11, "it is older than opset 11")
+    y, axes, mode = operand(node), _pad_slots(node, op), op.attr(node, "mode")
+    require(mode in ("constant", "edge", "reflect", "wrap"), f"its mode is {mode}")
+    require(op.dtype(y) != ir.DataType.STRING, "it pads strings")
+    for slot, axis in enumerate(axes):
+        before, after = op.entry(operand(node, 1), slot), op.entry(operand(node, 1), slot + len(axes))
+        if isinstance(before, int) and isinstance(after, int) and before == after == 0:
+            continue
+        size, first = op.dim(y, axis), op.max_dim(0 - before, 0)
+        kept = size - first - op.max_dim(0 - after, 0)
+        places = op.Sub(op.arange(size + before + after), op.max_dim(before, 0))
+        if mode == "constant":  # the constant goes after the last element
+            fill = op.Reshape(given, shape=[]) if (given := optional(node, 2)) else op.constant(0, like=y)
+            shape = op.dims(*(1 if each == axis else op.dim(y, each) for each in range(op.rank(y))))
+            y = op.Concat(y, op.Expand(fill, shape), axis=axis)
+            places = op.Where(op.And(op.Greater(places, -1), op.Less(places, kept)), places, op.dims(size - first))
+        else:
+            places = _folded(op, places, kept, mode)
+        y = op.Gather(y, op.Add(places, first), axis=axis)
+    return y
+
+
+def _folded(op: Builder, places: ir.Value, size: DimLike, mode: str) -> ir.Value:
+    """The place on the axis that stands for each place, which may lie beyond it."""
+    if mode == "edge":
+        return op.Where(op.Less(places, 0), 0, op.Where(op.Less(places, size), places, op.dims(size - 1)))
+    period = op.max_dim(size if mode == "wrap" else size * 2 - 2, 1)
+    phases = op.Mod(places, period)
+    return phases if mode == "wrap" else op.Where(op.Less(phases, size), phases, op.Sub(period, phases))
+
+
+@decomposition("ReverseSequence", effect=EXACT)
+def _reverse_sequence(node: ir.Node, op: Builder) -> Outputs:
+    x, time = operand(node), op.attr(node, "time_axis")
+    require({time, op.attr(node, "batch_axis")} == {0, 1}, "its axes are not the first two")
+    steps, lengths = (
+        op.Unsqueeze(axis_positions(op, x, time), axes=[1 - time]),
+        op.Unsqueeze(operand(node, 1), axes=[time]),
+    )
+    sources = op.Where(op.Less(steps, lengths), op.Sub(op.Sub(lengths, 1), steps), steps)
+    return op.GatherElements(x, op.Expand(unsqueezed(op, sources, range(2, op.rank(x))), op.Shape(x)), axis=time)
+
+
+def run_time_axes(node: ir.Node, op: Builder) -> tuple[ir.Value, int]:
+    """The node's second input, and its length."""
+    axes = require(optional(node, 1), "it has no input of axes")
+    require(op.fact(axes).constant is None, "its axes are constant")
+    return axes, require(fixed_size(op, axes, 0) if op.rank(axes) else 1, "its list of axes is empty")
+
+
+def marked_axes(op: Builder, axes: ir.Value, rank: int) -> ir.Value:
+    """For each axis, 1 if it is listed and else 0."""
+    listed = op.Reshape(op.Where(op.Less(axes, 0), op.Add(axes, rank), axes), [-1, 1])
+    return op.ReduceMax(op.cast(op.Equal(listed, np.arange(rank)), ir.DataType.INT32), axes=[0], keepdims=0)
+
+
+def _unmarked_so_far(op: Builder, marks: ir.Value) -> ir.Value:
+    return op.CumSum(op.Sub(1, marks), op.constant(0))
+
+
+def without_axes(op: Builder, x: ir.Value, marks: ir.Value, count: int) -> ir.Value:
+    """Without the `count` marked axes, which have the size 1."""
+    slots = np.arange(1, op.rank(x) - count + 1, dtype=np.int32)[:, None]
+    if not slots.size:
+        return op.Reshape(x, shape=[])
+    passed = op.cast(op.Less(_unmarked_so_far(op, marks), slots), ir.DataType.INT32)
+    return reshaped(op, x, op.Gather(op.Shape(x), op.ReduceSum(passed, axes=[1], keepdims=0)))
+
+
+@decomposition("Squeeze", effect=EXACT)
+def _squeeze(node: ir.Node, op: Builder) -> Outputs:
+    x, (axes, count) = operand(node), run_time_axes(node, op)
+    return without_axes(op, x, marked_axes(op, axes, op.rank(x)), count)
+
+
+@decomposition("Unsqueeze", effect=EXACT)
+def _unsqueeze(node: ir.Node, op: Builder) -> Outputs:
+    x, (axes, count) = operand(node), run_time_axes(node, op)
+    marks = marked_axes(op, axes, op.rank(x) + count)
+    sources = op.Mul(_unmarked_so_far(op, marks), op.Sub(1, marks))
+    return reshaped(op, x, op.Gather(op.dims(1, *sizes_of(op, x)), sources))

@@ -1,13 +1,17 @@
 """Gemm, MatMul and CumProd."""
 
+import functools
+
 import onnx
 import onnx_ir as ir
 
 from surgery.rulekit import EXACT, ROUNDING, Builder, require
 
 from ...common.nodes import operand, optional
-from ..parts import transposed, unsqueezed, widened
+from ..parts import fixed_size, picked, transposed, unsqueezed, widened
 from ..registry import TYPE, Outputs, decomposition
+
+_LARGEST_DETERMINANT = 4
 
 # The input is seen as [before, along, after]. A leading 1 gives the exclusive product.
 # Empty axes are padded too, because an empty tensor in Scan kills onnxruntime.
@@ -67,17 +71,19 @@ def _cumulative_product(node: ir.Node, op: Builder) -> Outputs:
     return op.cast(y, op.dtype(operand(node)))
 
 
-@decomposition("Gemm", effect=ROUNDING)
-def _gemm(node: ir.Node, op: Builder) -> Outputs:
+def gemm(node: ir.Node, op: Builder) -> ir.Value:
     a, b, c = widened(op, operand(node)), widened(op, operand(node, 1)), optional(node, 2)
     if op.attr(node, "transA") and (rank := op.rank(a)) > 1:
         a = transposed(op, a, [*range(rank - 2), rank - 1, rank - 2])
     if op.attr(node, "transB"):
         b = transposed(op, b, [1, 0])
-    y = _scaled(op, op.MatMul(a, b), op.attr(node, "alpha"))
-    if c and (beta := op.attr(node, "beta")):
+    y = _scaled(op, op.MatMul(a, b), op.attr(node, "alpha", 1.0))
+    if c and (beta := op.attr(node, "beta", 1.0)):
         y = op.Add(y, _scaled(op, widened(op, c), beta))
     return op.cast(y, op.dtype(operand(node)))
+
+
+decomposition("Gemm", effect=ROUNDING)(gemm)
 
 
 @decomposition("Gemm", effect=EXACT, serves=TYPE)
@@ -85,7 +91,7 @@ def _integer_gemm(node: ir.Node, op: Builder) -> Outputs:
     a = operand(node)
     require(op.dtype(a).is_integer() and op.rank(a) == 2, "it is not a product of integer matrices")
     require(op.attr(node, "alpha").is_integer() and op.attr(node, "beta").is_integer(), "alpha or beta is a fraction")
-    return _gemm(node, op)
+    return gemm(node, op)
 
 
 def factors_apart(node: ir.Node, op: Builder) -> Outputs:
@@ -104,3 +110,27 @@ def _scaled(op: Builder, x: ir.Value, factor: float) -> ir.Value:
     is_exact = op.dtype(x).is_floating_point() or (factor.is_integer() and (factor >= 0 or op.dtype(x).is_signed()))
     require(is_exact, f"ONNX does not say how {op.dtype(x).name} is scaled by {factor:g}")
     return x if factor == 1 else op.Mul(x, factor)
+
+
+@decomposition("Det", effect=ROUNDING)
+def _determinant(node: ir.Node, op: Builder) -> Outputs:
+    """By expansion along the rows. It has no pivots, so it suits only small matrices."""
+    x = widened(op, operand(node))
+    size, rank = fixed_size(op, x, -1), op.rank(x)
+    require(0 < size <= _LARGEST_DETERMINANT, f"its matrices are empty or have over {_LARGEST_DETERMINANT} rows")
+
+    @functools.cache
+    def entry(row: int, column: int) -> ir.Value:
+        return picked(op, picked(op, x, rank - 2, row), rank - 2, column)
+
+    @functools.cache
+    def minor(columns: tuple[int, ...]) -> ir.Value:
+        row = size - len(columns)
+        if len(columns) == 1:
+            return entry(row, columns[0])
+        terms = [
+            op.Mul(entry(row, each), minor((*columns[:at], *columns[at + 1 :]))) for at, each in enumerate(columns)
+        ]
+        return op.Sub(functools.reduce(op.Add, terms[::2]), functools.reduce(op.Add, terms[1::2]))
+
+    return op.cast(minor(tuple(range(size))), op.dtype(operand(node)))

@@ -1,5 +1,8 @@
 """Quantized operators. The CUDA provider multiplies only int8 by int8, and wants zero points on the host."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +15,13 @@ from onnx_ir import DataType
 from surgery.rulekit import EXACT, Builder, product, require
 
 from ...common.nodes import operand, optional
-from ..parts import filled, filled_like, integer_input, unsqueezed, widened
-from ..registry import CUDA, Outputs, decomposition
+from ..parts import axis_positions, filled, filled_like, fixed_size, integer_input, unsqueezed, widened
+from ..registry import CUDA, GENERAL, Outputs, decomposition
+from .arithmetic import clamped
 
 _SIGNED_SHIFT = 128
 _LEVELS = 255.0
+_WHOLE_FLOATS = 2**24
 _BYTES = np.arange(256)
 _NIBBLES = np.arange(16)
 _NON_LINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
@@ -115,18 +120,18 @@ def _as_standard(node: ir.Node, op: Builder) -> Outputs:
 def _along_axis(node: ir.Node, op: Builder) -> tuple[ir.Value, ir.Value | None]:
     """The scale and any zero point, shaped to broadcast against the input."""
     require(not op.attr(node, "block_size", 0), "it has a scale for each block")
-
-    def shaped(value: ir.Value) -> ir.Value:
-        if product(op.shape(value)) == 1:
-            return op.Reshape(value, shape=[]) if op.rank(value) else value
-        rank = op.rank(operand(node))
-        return unsqueezed(op, value, range(1, rank - op.attr(node, "axis", 1) % rank))
-
     zero_point = optional(node, 2)
-    return shaped(operand(node, 1)), zero_point and shaped(zero_point)
+    return _broadcastable(node, op, operand(node, 1)), zero_point and _broadcastable(node, op, zero_point)
 
 
-@decomposition("DynamicQuantizeLinear", effect=EXACT, serves=CUDA)
+def _broadcastable(node: ir.Node, op: Builder, value: ir.Value) -> ir.Value:
+    if product(op.shape(value)) == 1:
+        return op.Reshape(value, shape=[]) if op.rank(value) else value
+    rank = op.rank(operand(node))
+    return unsqueezed(op, value, range(1, rank - op.attr(node, "axis", 1) % rank))
+
+
+@decomposition("DynamicQuantizeLinear", effect=EXACT, serves=(GENERAL, CUDA))
 def _dynamic_quantize(node: ir.Node, op: Builder) -> Outputs:
     """As onnxruntime computes it. Unlike ONNX's function body, it has a scale of 1 where all is zero or empty."""
     x = operand(node)
@@ -177,3 +182,71 @@ def zero_points_apart(node: ir.Node, op: Builder) -> Outputs:
     products, sums = (op.copy(node, x, each, x_zero).outputs[0] for each in (w, filled_like(op, w, 1)))
     by_channel = unsqueezed(op, op.cast(w_zero, DataType.INT32), range(1, op.rank(w) - 1))
     return op.Sub(products, op.Mul(sums, by_channel))
+
+
+# For any target. These come last, so that CUDA keeps its integer kernels where it can.
+
+
+def _by_element(node: ir.Node, op: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
+    """A scale or a zero point in this type, shaped to broadcast against the input."""
+    x, value, block = operand(node), op.cast(value, dtype), op.attr(node, "block_size", 0)
+    if not block:
+        return _broadcastable(node, op, value)
+    axis = op.attr(node, "axis") % op.rank(x)
+    return op.Gather(value, op.Div(axis_positions(op, x, axis), block), axis=axis)
+
+
+@decomposition("DequantizeLinear", "com.microsoft::DequantizeLinear", effect=EXACT)
+def _dequantize_in_floats(node: ir.Node, op: Builder) -> Outputs:
+    x, zero_point = operand(node), optional(node, 2)
+    require(op.dtype(x).bitwidth >= 8 or op.opset >= 21, "Cast takes 4-bit types only from opset 21")
+    exact = DataType.INT32 if op.dtype(x) == DataType.INT32 else DataType.FLOAT
+    levels = op.Sub(op.cast(x, exact), _by_element(node, op, zero_point, exact)) if zero_point else x
+    y = op.Mul(op.cast(levels, DataType.FLOAT), _by_element(node, op, operand(node, 1), DataType.FLOAT))
+    return op.cast(y, op.dtype(node.outputs[0]))
+
+
+@decomposition("QuantizeLinear", "com.microsoft::QuantizeLinear", effect=EXACT)
+def _quantize_in_floats(node: ir.Node, op: Builder) -> Outputs:
+    """Like onnxruntime, it divides 16-bit floats in float32."""
+    x, zero_point, dtype = operand(node), optional(node, 2), op.dtype(node.outputs[0])
+    require(dtype.is_integer() and dtype.bitwidth <= 16, "it does not give integers of at most 16 bits")
+    require(dtype.bitwidth >= 8 or op.opset >= 21, "Cast gives 4-bit types only from opset 21")
+    require(op.attr(node, "precision", 0) in (0, DataType.FLOAT), "it divides in another precision than float32")
+    levels = op.Round(op.Div(op.cast(x, DataType.FLOAT), _by_element(node, op, operand(node, 1), DataType.FLOAT)))
+    levels = op.Add(levels, _by_element(node, op, zero_point, DataType.FLOAT)) if zero_point else levels
+    return op.cast(clamped(op, levels, float(dtype.min), float(dtype.max)), dtype)
+
+
+@decomposition("MatMulInteger", effect=EXACT)
+def _matmul_in_int32(node: ir.Node, op: Builder) -> Outputs:
+    def centred(index: int) -> ir.Value:
+        x, zero_point = op.cast(operand(node, index), DataType.INT32), optional(node, 2 + index)
+        if not zero_point:
+            return x
+        is_by_row = index == 0 and op.rank(zero_point) == 1 and op.rank(x) > 1
+        return op.Sub(x, unsqueezed(op, op.cast(zero_point, DataType.INT32), [1] if is_by_row else []))
+
+    return op.MatMul(centred(0), centred(1))
+
+
+@decomposition("ConvInteger", effect=EXACT)
+def _conv_in_floats(node: ir.Node, op: Builder) -> Outputs:
+    """Conv takes only floats. Where float32 would not hold a sum, the operands are convolved digit by digit."""
+    rank = op.rank(operand(node, 1))
+    terms = math.prod(fixed_size(op, operand(node, 1), axis) for axis in range(1, rank))
+    require(terms * 16 * 16 <= _WHOLE_FLOATS, "its sums are too long to be exact in float32")
+
+    def digits(index: int, splits: bool) -> list[tuple[ir.Value, int]]:
+        x = op.cast(operand(node, index), DataType.FLOAT)
+        if zero_point := optional(node, 2 + index):
+            x = op.Sub(x, op.Reshape(op.cast(zero_point, DataType.FLOAT), [-1, *[1] * (rank - 1)]))
+        if not splits:
+            return [(x, 1)]
+        high = op.Floor(op.Div(x, 16))
+        return [(high, 16), (op.Sub(x, op.Mul(high, 16)), 1)]
+
+    settings = {name: op.attr(node, name) for name in node.attributes}
+    pairs = itertools.product(digits(0, terms * 255 * 255 > _WHOLE_FLOATS), digits(1, terms * 16 * 255 > _WHOLE_FLOATS))
+    sums = ((op.cast(op.Round(op.Conv(x, w, **settings)), DataType.INT32), a * b) for (x, a), (w, b) in pairs)
+    return functools.reduce(op.Add, (total if unit == 1 else op.Mul(total, unit) for total, unit in sums))

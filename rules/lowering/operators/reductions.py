@@ -5,13 +5,15 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, Builder, Refusal, operator_of, require
+from surgery.rulekit import EXACT, Builder, Refusal, operator_of, require, traits
 
 from ...common.nodes import operand
+from ..functions import reshaped
 from ..gradient_parts import identity_matrix, indicator, is_finite, non_finite_part, times_matrix
 from ..parts import END, WORD, int64_input, words_of
 from ..registry import CUDA, GRADIENT, TYPE, Outputs, decomposition, formula
 from ..retyping import results, retyped
+from .layout import marked_axes, run_time_axes, without_axes
 
 _MOST_FACTORS = 16
 _SIGN_BIT = np.int64(-(2**63))
@@ -137,3 +139,16 @@ def _running_sum(node: ir.Node, op: Builder, x: ir.Value) -> ir.Value:
     triangle = op.cast(op.copy(node, identity_matrix(op, x, axis), op.constant(1)).outputs[0], op.dtype(x))
     sums = times_matrix(op, op.Where(is_finite(op, x), x, 0), axis, triangle)
     return op.Add(sums, op.copy(node, non_finite_part(op, x), operand(node, 1)).outputs[0])
+
+
+@decomposition(*sorted(traits.REDUCTIONS - {"ArgMax", "ArgMin"}), effect=EXACT)
+def _over_constant_axes(node: ir.Node, op: Builder) -> Outputs:
+    """Each axis becomes two, one of them of size 1. Its elements lie along the second if it is to be reduced."""
+    x, (axes, count) = operand(node), run_time_axes(node, op)
+    rank = require(op.rank(x), "its input is a scalar")
+    require(op.dtype(x) != ir.DataType.BOOL, "onnxruntime cannot reduce an empty tensor of booleans")
+    marks = marked_axes(op, axes, rank)
+    pairs = op.Where(op.Equal(op.Reshape(marks, [rank, 1]), np.int32([0, 1])), op.Reshape(op.Shape(x), [rank, 1]), 1)
+    paired = reshaped(op, x, op.Reshape(pairs, [2 * rank]))
+    y = op.copy(node, paired, op.constant(np.arange(1, 2 * rank, 2)), keepdims=0).outputs[0]
+    return y if op.attr(node, "keepdims") else without_axes(op, y, marks, count)

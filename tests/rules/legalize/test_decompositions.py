@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import assert_close, assert_sound, feeds, operators, parse, run
+from lowering_cases import CONTRIB, STANDARD, operator_in
 from onnx.reference import ReferenceEvaluator
 from surgery_rules.lowering.operators.quantization import FORMATS
 from surgery_rules.lowering.registry import GENERAL, decomposable
@@ -100,6 +101,7 @@ def decomposed(inputs, nodes):
 
 def test_every_entry_has_a_case():
     covered = {model_of(*case)[1] for case in CASES + OPTIMIZERS} | {"Einsum", "DequantizePacked", OWN_NORM}
+    covered |= {operator_in(nodes).rpartition(":")[2] for _, nodes, *_ in (*CONTRIB, *STANDARD)}
     assert covered == {name.rpartition(":")[2] for name in decomposable(GENERAL)}
 
 
