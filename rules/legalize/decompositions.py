@@ -35,6 +35,20 @@ def decompose_exactly(node: ir.Node, op: Builder) -> Outputs:
 
     It is written in simpler operators that give the same results. Dynamic axes stay dynamic.
     """
+    illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    require(not quantization.may_saturate(node, op), "its kernel may give other results than the exact ones")
+    return _decomposed(node, op, EXACT)
+
+
+@rule("decompose-saturating", root="MatMulInteger", effect=CORRECTIVE, keeps=Keeps.MEANING, severity=ERROR)
+def decompose_saturating(node: ir.Node, op: Builder) -> Outputs:
+    """This product of uint8 and int8 is forbidden or has no kernel, and onnxruntime may compute it wrongly.
+
+    It is written in int32, which gives the sums that ONNX defines. On an x86 CPU without VNNI the outputs change, as
+    onnxruntime's kernel there adds neighbouring products in 16 bits, and saturates.
+    """
+    illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    require(quantization.may_saturate(node, op), "its sums cannot saturate")
     return _decomposed(node, op, EXACT)
 
 

@@ -46,15 +46,19 @@ CONTRIB = [
         {"m": [[0, 1, 1], [1, 0, 0]]},
     ),
     (f"{PROJECTED}, int32[N] m", "y = ms.Attention<num_heads=2, qkv_hidden_sizes=[6,6,12]>(x, w, b, m)", {"m": [1, 3]}),
-    (f"{PROJECTED}, int32[4] m", "y = ms.Attention<num_heads=2, scale=0.1>(x, w, b, m)", {"m": [3, 2, 1, 0]}),
     (
-        f"{PROJECTED}, int32[N,T] m, float[2,N,2,P,4] p, float[1,2,S,T] a",
-        "y, z = ms.Attention<num_heads=2, unidirectional=1, scale=0.1, mask_filter_value=-9.0>(x, w, b, m, p, a)",
+        f"{PROJECTED}, int32[4] m, float[1,2,S,S] a",
+        'y = ms.Attention<num_heads=2, scale=0.1>(x, w, b, m, "", a)',
+        {"m": [3, 2, 1, 0]},
+    ),
+    (
+        f"{PROJECTED}, int32[N,T] m, float[2,N,2,P,4] p",
+        "y, z = ms.Attention<num_heads=2, unidirectional=1, scale=0.1, mask_filter_value=-9.0>(x, w, b, m, p)",
         LEFT_PADDED,
     ),
     (
         f"{QKV}, float[24] b, int32[N,T] m, float[N,2,P,4] p",
-        'y, c, d = ms.MultiHeadAttention<num_heads=2, unidirectional=1, mask_filter_value=-9.0>(q, k, v, b, m, "", p, p)',
+        'y, c, d = ms.MultiHeadAttention<num_heads=2, unidirectional=1, scale=0.2>(q, k, v, b, m, "", p, p)',
         LEFT_PADDED,
     ),
     (

@@ -67,10 +67,9 @@ def _attended(
         filtered = op.constant(op.attr(node, "mask_filter_value", -10000.0), like=q)
         penalty = op.Where(_kept_keys(op, mask, keys, op.dim(q, 0)), op.constant(0, like=q), filtered)
     if op.attr(node, "unidirectional"):
-        queries = op.dim(q, 2)
-        last_seen = op.Add(op.Unsqueeze(op.arange(queries), axes=[1]), past)
-        # A lone query sees every key, however many are new.
-        is_ahead = op.And(op.Greater(keys, last_seen), op.Greater(op.dims(queries), 1))
+        queries = op.Unsqueeze(axis_positions(op, q, 2), axes=[1])
+        # The kernel lets the last query see every key, even where there are more new keys than queries.
+        is_ahead = op.And(op.Greater(keys, op.Add(queries, past)), op.Less(queries, op.dim(q, 2) - 1))
         penalty = op.Where(is_ahead, op.constant(np.finfo(np.float32).min, like=q), penalty or 0)
     added = plus(op, penalty, bias) if penalty else bias
     scores = plus(op, scores_of(op, q, k, op.attr(node, "scale") or None), added)

@@ -89,19 +89,18 @@ def _bitwise(node: ir.Node, op: Builder) -> Outputs:
 
 @decomposition("BitShift", effect=EXACT)
 def _bit_shift(node: ir.Node, op: Builder) -> Outputs:
-    """A product or a quotient with a power of two, in a type that holds it."""
-    dtype = op.dtype(integer_input(node, op))
-    require(dtype != ir.DataType.INT64, "no signed type holds 2 to the power of 63")
-    bits, is_signed = dtype.bitwidth, dtype.is_signed()
-    wide = {32: ir.DataType.INT64, 64: dtype}.get(bits, ir.DataType.INT32)
+    """A product or a quotient with a power of two."""
+    dtype, is_right = op.dtype(integer_input(node, op)), op.attr(node, "direction") == "RIGHT"
+    bits, keeps_sign = dtype.bitwidth, is_right and dtype.is_signed()
+    wide = ir.DataType.INT32 if bits < 32 else ir.DataType.INT64 if dtype == ir.DataType.UINT32 else dtype
     x, shifts = op.cast(operand(node), wide), op.cast(operand(node, 1), ir.DataType.INT64)
-    is_within = op.And(op.Greater(shifts, -1), op.Less(shifts, bits))
-    power = op.Gather(op.constant([2**each for each in range(bits)], dtype=wide), op.Where(is_within, shifts, bits - 1))
-    if op.attr(node, "direction") == "RIGHT":
-        if is_signed:  # rounded down, so that the longest shift leaves the sign
-            return op.cast(op.Div(op.Sub(x, op.Mod(x, power)), power), dtype)
-        return op.cast(op.Mul(op.Div(x, power), op.cast(is_within, wide)), dtype)
-    y = op.Mul(x, op.Mul(power, op.cast(is_within, wide)))
-    if wide != dtype:  # some runtimes saturate in a Cast
+    is_within = op.And(op.Greater(shifts, -1), op.Less(shifts, bits - keeps_sign))
+    powers = (np.uint64(1) << np.arange(bits, dtype=np.uint64)).astype(wide.numpy())
+    power = op.Gather(powers, op.Where(is_within, shifts, 0))
+    if keeps_sign:  # rounded down, and the longest shifts leave only the sign
+        quotient = op.Div(op.Sub(x, op.Mod(x, power)), power)
+        return op.cast(op.Where(is_within, quotient, op.Neg(op.cast(op.Less(x, 0), wide))), dtype)
+    y = op.Mul(op.Div(x, power) if is_right else op.Mul(x, power), op.cast(is_within, wide))
+    if bits < 32 and not is_right:  # some runtimes saturate in a Cast
         y = op.Add(op.Mod(op.Sub(y, int(dtype.min)), 2**bits), int(dtype.min))
     return op.cast(y, dtype)

@@ -230,6 +230,18 @@ def _matmul_in_int32(node: ir.Node, op: Builder) -> Outputs:
     return op.MatMul(centred(0), centred(1))
 
 
+def may_saturate(node: ir.Node, op: Builder) -> bool:
+    """Whether it is a MatMulInteger of uint8 and int8 in which two neighbouring products may overflow 16 bits."""
+    if node.op_type != "MatMulInteger" or [op.dtype(x) for x in node.inputs[:2]] != [DataType.UINT8, DataType.INT8]:
+        return False
+    weights = operand(node, 1)
+    if op.fact(weights).constant is None or op.rank(weights) < 2:
+        return True
+    rows = np.moveaxis(op.array(weights), -2, 0)
+    sums = rows[:-1:2].astype(np.int16) + rows[1::2]
+    return bool(np.abs(sums).max(initial=0) * _LEVELS >= 2**15)
+
+
 @decomposition("ConvInteger", effect=EXACT)
 def _conv_in_floats(node: ir.Node, op: Builder) -> Outputs:
     """Conv takes only floats. Where float32 would not hold a sum, the operands are convolved digit by digit."""
