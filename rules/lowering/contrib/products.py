@@ -34,7 +34,7 @@ def _activated(op: Builder, x: ir.Value, activation: str, numbers: Sequence[floa
     require(len(numbers) >= len(names) and None not in numbers, f"it lacks a parameter of {activation}")
     if activation == "HardSwish":  # which has no operator before opset 14
         return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
-    return op.node(activation, x, **dict(zip(names, numbers, strict=False))).outputs[0]
+    return op.node(activation, x, outputs=1, **dict(zip(names, numbers, strict=False))).outputs[0]
 
 
 @contrib("FusedConv", 4, f"{_CONV} activation activation_params")
