@@ -124,7 +124,9 @@ def reshaped_like(op: Builder, x: ir.Value, like: ir.Value) -> ir.Value:
 
 def reshaped(op: Builder, x: ir.Value, shape: ir.Value) -> ir.Value:
     """Also if that is empty, where a plain Reshape would take the 0 for a copy of one of its input's sizes."""
-    reshape = one_node_function("Reshape", 2, 1, [ir.AttrInt64("allowzero", 1)], {"": max(op.opset, 14)})
+    if op.opset >= 14:
+        return op.Reshape(x, shape, allowzero=1)
+    reshape = one_node_function("Reshape", 2, 1, [ir.AttrInt64("allowzero", 1)], {"": 14})
     return op.call(reshape, x, shape)[0]
 
 

@@ -148,7 +148,9 @@ def _over_constant_axes(node: ir.Node, op: Builder) -> Outputs:
     rank = require(op.rank(x), "its input is a scalar")
     require(op.dtype(x) != ir.DataType.BOOL, "onnxruntime cannot reduce an empty tensor of booleans")
     marks = marked_axes(op, axes, rank)
-    pairs = op.Where(op.Equal(op.Reshape(marks, [rank, 1]), np.arange(2, dtype=np.int32)), op.Reshape(op.Shape(x), [rank, 1]), 1)
+    pairs = op.Where(
+        op.Equal(op.Reshape(marks, [rank, 1]), np.arange(2, dtype=np.int32)), op.Reshape(op.Shape(x), [rank, 1]), 1
+    )
     paired = reshaped(op, x, op.Reshape(pairs, [2 * rank]))
     y = op.copy(node, paired, op.constant(np.arange(1, 2 * rank, 2)), keepdims=0).outputs[0]
     return y if op.attr(node, "keepdims") else without_axes(op, y, marks, count)
