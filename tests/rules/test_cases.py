@@ -48,7 +48,8 @@ def cases(*kinds):
 
 @pytest.mark.parametrize("kinds", [("fires", "fits", "measures", "reports", "doubts", "limits"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
-    assert {case.values[0] for case in cases(*kinds)} == {rule.id for rule in surgery.rules()}
+    asking_a_runtime = {"int32-on-device", "runtime-detour"}  # tests/targets/runtimes has theirs
+    assert {case.values[0] for case in cases(*kinds)} | asking_a_runtime == {rule.id for rule in surgery.rules()}
 
 
 @pytest.mark.parametrize(("rule", "left", "text", "options"), cases("fires"))
