@@ -17,6 +17,7 @@ ids = np.random.default_rng(0).integers(3, 50, (1, 20))
 (wanted,) = ort.InferenceSession(sys.argv[1]).run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
 
 # WebGPU needs a secure context, which a page from this machine's own server is.
+SimpleHTTPRequestHandler.log_message = lambda *_: None
 files = functools.partial(SimpleHTTPRequestHandler, directory=Path(__file__).parent)
 with ThreadingHTTPServer(("127.0.0.1", 0), files) as server, sync_playwright() as playwright:
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -60,7 +60,8 @@ def training_worker(python: str | os.PathLike[str] | None) -> Iterator[Worker]:
         try:
             worker.ask("release", seconds=_START_SECONDS)
         except RunError as error:
-            problem = f"onnxruntime-training does not start in {executable} ({error}); it needs {', '.join(_TRAINING.packages)}"
+            needs = ", ".join(_TRAINING.packages)
+            problem = f"onnxruntime-training does not start in {executable} ({error}); it needs {needs}"
             raise UsageError(problem) if python else Unavailable(problem) from None
         yield worker
     except BaseException:

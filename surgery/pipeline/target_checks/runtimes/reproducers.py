@@ -23,8 +23,8 @@ _LARGEST = 1 << 26  # bytes
 def account_of(culprit: Culprit, runtime: str, stage: Stage) -> str:
     others = len(culprit.model.graph.node) - 1
     subject = f"this {operator_of(culprit.node)}" + f" after {counted(others, 'other node')}" * (not culprit.is_alone)
-    path = _saved(culprit, stage)
-    return f"{runtime} {culprit.deed.replace('{}', subject, 1).rstrip('.')}.{f' The model in {path} shows it.' * bool(path)}"
+    deed, path = culprit.deed.replace("{}", subject, 1).rstrip("."), _saved(culprit, stage)
+    return f"{runtime} {deed}." + f" The model in {path} shows it." * bool(path)
 
 
 def _saved(culprit: Culprit, stage: Stage) -> str:
