@@ -3,16 +3,21 @@
 import functools
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery.rulekit import (
     ANY,
     ERROR,
+    EXACT,
+    GRAPH,
     ROUNDING,
     Builder,
     Cause,
     Refusal,
+    defined_in,
     is_derived,
+    is_used,
     nested,
     operator_of,
     require,
@@ -22,7 +27,7 @@ from surgery.rulekit import (
 
 from ..lowering.functions import expanded
 from ..lowering.operators import indexing, pools, recurrent
-from ..lowering.registry import Outputs, candidates, drafts_for
+from ..lowering.registry import GENERAL, Outputs, candidates, drafts_for
 from ..lowering.retyping import choices, results, retyped, wider_types
 from .faults import illegal, objection
 
@@ -57,6 +62,19 @@ def runtime_detour(node: ir.Node, op: Builder) -> Outputs:
     return outputs
 
 
+@rule("empty-constant-detour", root=GRAPH, effect=EXACT, severity=ERROR)
+def empty_constant_detour(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
+    """The target's own runtime was run, and it loses the shape of an empty constant.
+
+    A ConstantOfShape makes the tensor instead.
+    """
+    for value in defined_in(graph) if op.target.observed else ():
+        if is_used(value) and op.target.observed.is_lost(op.fact(value).constant) and not value.is_graph_input():
+            op.found(op.target.observed.of_empty_constants or "")
+            op.replace(value, _empty_like(value, op))
+            yield value
+
+
 def _open_detour(node: ir.Node, op: Builder, depth: int, behind: frozenset[str] = frozenset()) -> Detour | None:
     """One whose nodes the target takes, as far as is known, or that have open detours themselves."""
 
@@ -79,8 +97,11 @@ def _open_detour(node: ir.Node, op: Builder, depth: int, behind: frozenset[str] 
 
 
 def _detours(node: ir.Node, op: Builder) -> Iterator[Detour]:
+    decompositions = [
+        each.draft for each in sorted(candidates(operator_of(node)), key=lambda x: GENERAL not in x.serves)
+    ]
     other_form = filter(None, [_OTHER_FORMS.get(operator_of(node))])
-    for draft in (_broadcast_first, *(each.draft for each in candidates(operator_of(node))), expanded, *other_form):
+    for draft in (_without_empty_data, _broadcast_first, *decompositions, expanded, *other_form):
         yield functools.partial(draft, node, op)
     yield functools.partial(_with_stated_ranks, node, op)
     try:
@@ -89,6 +110,26 @@ def _detours(node: ir.Node, op: Builder) -> Iterator[Detour]:
         retypings = []
     for types, own in retypings:
         yield lambda types=types, own=own: results(retyped(node, types, op), own, op)  # type: ignore[misc]
+
+
+def _without_empty_data(node: ir.Node, op: Builder) -> Outputs:
+    """Runtimes are least sure of themselves there, and the result is known beforehand."""
+
+    def fixed_and_empty(value: ir.Value) -> bool:
+        shape = op.fact(value).shape or ()
+        return 0 in shape and all(isinstance(size, int) for size in shape)
+
+    require(node.op_type != "ConstantOfShape", "it makes an empty tensor in the plainest way")
+    if all(map(fixed_and_empty, node.outputs)):
+        return [_empty_like(value, op) for value in node.outputs]
+    require(any(map(fixed_and_empty, filter(None, node.inputs))), "no input is empty")
+    inputs = [x and (op.constant(np.zeros(op.shape(x)), like=x) if fixed_and_empty(x) else x) for x in node.inputs]
+    twin = op.copy(node, *inputs)
+    return [op.constant(array) for array in op.evaluate([twin], twin.outputs)]
+
+
+def _empty_like(value: ir.Value, op: Builder) -> ir.Value:
+    return op.ConstantOfShape(list(op.shape(value)), value=ir.tensor(np.zeros(1, op.dtype(value).numpy())))
 
 
 def _broadcast_first(node: ir.Node, op: Builder) -> Outputs:
@@ -106,7 +147,7 @@ def _with_stated_ranks(node: ir.Node, op: Builder) -> Outputs:
     """That also keeps the runtime from fusing the node with those before it."""
 
     def stated(x: ir.Value | None) -> ir.Value | None:
-        if x is None or not x.producer() or op.fact(x).constant is not None:
+        if x is None or not x.producer() or op.fact(x).fixed:
             return x
         return op.Reshape(x, op.dims(*(op.dim(x, axis) for axis in range(op.rank(x)))))
 

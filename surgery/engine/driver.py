@@ -305,11 +305,7 @@ class Engine:
         try:
             if made_by(node) == BARRIER and rule.group in ("clean", "fold"):
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
-            if (
-                made_by(node) == DETOUR
-                and rule.group in ("clean", "fast")
-                and self.facts[node.outputs[0]].items is None
-            ):
+            if rule.group in ("clean", "fast") and self._shields_a_detour(node):
                 raise Refusal("it is part of a way around a fault of the target's runtime")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
@@ -322,6 +318,14 @@ class Engine:
         finally:
             tally.seconds += time.perf_counter() - start
         return None
+
+    def _shields_a_detour(self, node: ir.Node) -> bool:
+        """Without it, a node that the runtime takes would be in the form again in which it failed."""
+        if not self.target.observed or made_by(node) != DETOUR or self.facts[node.outputs[0]].items is not None:
+            return False
+        return node.op_type in ("Cast", "Expand", "Reshape") and any(
+            map(self.target.observed.concern, node.successors())
+        )
 
     def _plan_replacement(self, node: ir.Node, returned: Any) -> None:
         if isinstance(returned, ir.Node):
@@ -369,6 +373,8 @@ class Engine:
         drafts = [node for plan in plans for node in plan.nodes]
         if self.target.observed and not rule._phase.repairs:
             fault_there = next(filter(None, (self.target.observed.fault_of(each, self.facts) for each in drafts)), None)
+            stored = (value.const_value for plan in plans for value in plan.constants)
+            require(not any(map(self.target.observed.is_lost, stored)), "the target's runtime loses empty constants")
             require(not fault_there, f"it would make a node that fails: {fault_there}")
         self.facts.forget(drafts)
         edit = self._editor.carry_out(plans, root, rule.id)

@@ -5,7 +5,7 @@ from .cuda.device import Device, Why
 from .cuda.placement import Placement, place
 from .declaration import TargetSpec
 from .objections import Cause, Objection
-from .observations import likeness
+from .observations import is_empty_data, likeness
 from .onnxruntime.kernels import Kernels
 from .ort_training.gradients import GradientFault, GradientPath
 from .registry import ORT_TRAINING, find_target, make_target

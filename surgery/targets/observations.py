@@ -32,6 +32,11 @@ def likeness(node: ir.Node, facts: Facts) -> Hashable:
     return operator_of(node), attributes, *map(of, node.inputs), *(value.name != "" for value in node.outputs), *inner
 
 
+def is_empty_data(tensor: ir.TensorProtocol | None) -> bool:
+    """An empty vector is mostly a setting, such as no axes, and must stay a constant."""
+    return tensor is not None and not tensor.size and len(tensor.shape) > 1
+
+
 def _setting(node: ir.Node) -> Hashable:
     producers = (value and value.producer() for value in node.inputs)
     return tuple(operator_of(each) for each in producers if each and each.op_type != "Constant")
@@ -40,9 +45,10 @@ def _setting(node: ir.Node) -> Hashable:
 class Observations:
     def __init__(self) -> None:
         self._faults: dict[str, dict[Hashable, str]] = {}
+        self.of_empty_constants: str | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._faults)
+        return bool(self._faults or self.of_empty_constants)
 
     def note(self, node: ir.Node, facts: Facts, fault: str, is_alone: bool) -> None:
         """A node that does not fail alone is at fault only after the same operators."""
@@ -54,5 +60,13 @@ class Observations:
             return None
         return faults.get(key := likeness(node, facts)) or faults.get((key, _setting(node)))
 
+    def concern(self, node: ir.Node) -> bool:
+        """Whether some node of its operator has failed."""
+        return operator_of(node) in self._faults
+
+    def is_lost(self, tensor: ir.TensorProtocol | None) -> bool:
+        return bool(self.of_empty_constants) and is_empty_data(tensor)
+
     def forget(self) -> None:
         self._faults.clear()
+        self.of_empty_constants = None

@@ -48,7 +48,11 @@ def cases(*kinds):
 
 @pytest.mark.parametrize("kinds", [("fires", "fits", "measures", "reports", "doubts", "limits"), ("refuses",)])
 def test_every_rule_has_both_kinds_of_case(kinds):
-    asking_a_runtime = {"int32-on-device", "runtime-detour"}  # tests/targets/runtimes has theirs
+    asking_a_runtime = {
+        "empty-constant-detour",
+        "int32-on-device",
+        "runtime-detour",
+    }  # tests/targets/runtimes has theirs
     assert {case.values[0] for case in cases(*kinds)} | asking_a_runtime == {rule.id for rule in surgery.rules()}
 
 

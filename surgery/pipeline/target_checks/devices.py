@@ -36,7 +36,7 @@ class DeviceCheck(RuntimeCheck):
             verification.fail(f"The {memcpy.provider} provider does not load the result: {real.reason}")
             return
         counts = f"The {memcpy.provider} provider adds {real[0]} Memcpy nodes with optimizations off"
-            f" and {real[1]} by default"
+        counts += f" and {real[1]} by default"
         if real == (memcpy.unoptimized, memcpy.default):
             verification.checked.append(f"{counts}, as predicted.")
         else:

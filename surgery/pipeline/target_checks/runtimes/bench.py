@@ -18,10 +18,12 @@ from ....verify.baseline import Baseline
 from ....verify.difference import differences
 from ....verify.inputs.generation import Sampler, digest_of
 from ....verify.inputs.plans import Padding, Plan
+from ....verify.inputs.roles import Role
 from ..outputs import tolerance_for
 
 # Vectorized kernels take another path where a size divides by four.
 _FURTHER_SIZES = (Plan(1, 20, step=0), Plan(2, 12, past=4, step=0, padding=Padding.SOME))
+_EXTREME = ", extreme values"
 _SECONDS, _FEWEST_RUNS = 60, 4
 
 
@@ -36,6 +38,10 @@ class Showing:
     @property
     def is_clean(self) -> bool:
         return self.loads and not self.failing
+
+    @property
+    def fails_only_at_extremes(self) -> bool:
+        return self.loads and all(sample.label.endswith(_EXTREME) for sample in self.failing)
 
 
 class Bench:
@@ -73,6 +79,9 @@ class Bench:
 
     def showing(self, state: Snapshot, sample_set: SampleSet) -> Showing:
         baseline = self.baseline(state, sample_set)
+        with contextlib.suppress(SampleError):
+            inputs = [x.name for x in Sampler(state.model, ()).required if x.role in (Role.DATA, Role.OPERAND)]
+            baseline.add([_extreme(each, inputs) for each in sorted(baseline.samples, key=_cost)[:2] if inputs])
         samples, tolerance = baseline.samples, tolerance_for(self.runtime, state, sample_set)
         if not samples:
             return Showing([], [], not self._runner.load(state.proto, self.runtime))
@@ -89,3 +98,13 @@ class Bench:
 def _cost(sample: Sample) -> tuple[bool, int]:
     """The user's come first."""
     return sample.is_generated, sum(map(np.size, sample.inputs.values()))
+
+
+def _extreme(sample: Sample, names: Sequence[str]) -> Sample:
+    """With ties, signs and wide gaps, at which the shortcuts of a kernel show."""
+    rng, inputs = np.random.default_rng(list(digest_of(sample))), dict(sample.inputs)
+    for name in names:
+        if isinstance(array := inputs[name], np.ndarray) and array.dtype.kind in "fiu":
+            levels = [-100, -3, 1, 1, 40, 100, 100] if array.dtype.kind != "u" else [1, 1, 3, 40, 100]
+            inputs[name] = np.asarray(rng.choice(levels, array.shape), array.dtype)
+    return Sample(sample.label + _EXTREME, inputs, is_generated=True)

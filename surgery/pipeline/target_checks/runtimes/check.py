@@ -55,7 +55,9 @@ class RuntimeCheck(TargetCheck):
             engine.start_over()
             (state, samples, showing), has_changed = self._show(), True
         if not showing.is_clean:
-            self._obstacles = self._standing_faults()
+            self._obstacles = self._standing_faults(
+                Severity.WARNING if showing.fails_only_at_extremes else Severity.ERROR
+            )
             if first[2].loads and len(showing.passing) <= len(first[2].passing) and self.target.observed:
                 self.target.observed.forget()  # the detours have gained nothing
                 engine.start_over()
@@ -77,6 +79,10 @@ class RuntimeCheck(TargetCheck):
         assert self._bench
         observed, facts = self.target.observed, self.engine.facts
         with self.engine.asking() as op:
+            if not observed.of_empty_constants and (culprit := narrower.of_empty_constants(state, op)):
+                account = account_of(culprit, self._bench.runtime.value, self.runner.stage)
+                observed.of_empty_constants = f"{account} Its input is an empty constant."
+                return True
             culprits: list[Culprit] = narrower.alone(state, op, showing.failing)
             if not culprits and (culprit := narrower.in_company(state, op, showing.failing)):
                 culprits = [] if observed.fault_of(culprit.node, facts) else [culprit]
@@ -86,14 +92,17 @@ class RuntimeCheck(TargetCheck):
             )
         return bool(culprits)
 
-    def _standing_faults(self) -> tuple[Finding, ...]:
+    def _standing_faults(self, severity: Severity) -> tuple[Finding, ...]:
         faults = (
             (node, self.target.observed.fault_of(node, self.engine.facts)) for node in nodes_of(self.engine.model)
         )
         remedy = "Not repaired: no other way to write it works there."
-        found = tuple(Finding(RUNTIME, Severity.ERROR, label_of(node), f"{x} {remedy}") for node, x in faults if x)
+        remedy += " That shows only on inputs with extreme values." * (severity is Severity.WARNING)
+        found = tuple(Finding(RUNTIME, severity, label_of(node), f"{x} {remedy}") for node, x in faults if x)
         name = self.target.spec.name
-        return found or (Finding(RUNTIME, Severity.ERROR, "", f"{name} fails the model, and no node could be blamed."),)
+        return found or (
+            Finding(RUNTIME, severity, "", f"{name} fails the model, and no node could be blamed. {remedy}"),
+        )
 
     def check(self, result: Snapshot, verification: Verification) -> None:
         if not (bench := self._bench):

@@ -6,22 +6,24 @@ import bisect
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ....engine.drafting.extract import piece_of
 from ....errors import Refusal, SampleError
 from ....files import Sample
-from ....graph import ancestors, bodies_of, is_used, nested, sources_of
+from ....graph import ancestors, bodies_of, defined_in, graphs_of, is_used, nested, sources_of
 from ....rulekit import Builder
 from ....runtime import Backend, Failure, OwnRuntime
-from ....targets import likeness
+from ....targets import is_empty_data, likeness
 from ....verify import Snapshot, Tolerance, generate
 from ....verify.difference import differences
 
 _MOST_SAMPLES = 2
-Inner = Sequence[dict[str, object]]
+Inner = Sequence[dict[str, Any]]
 """For each sample, values of the main graph by name."""
 
 
@@ -66,6 +68,15 @@ class Narrower:
             found = list(self._each_alone(self._kinds(inside, op, None), state, op, []))
             yield from found or [culprit]
 
+    def of_empty_constants(self, state: Snapshot, op: Builder) -> Culprit | None:
+        """They are no nodes, so one is tried behind an Identity."""
+        values = (value for graph in graphs_of(op.model) for value in defined_in(graph))
+        for value in values:
+            if is_empty_data(op.fact(value).constant):
+                node = op.node("Identity", value)
+                return self._trial([node], node.outputs, state, op, [{}])
+        return None
+
     def in_company(self, state: Snapshot, op: Builder, samples: Sequence[Sample]) -> Culprit | None:
         """The last node of the shortest beginning of the graph that fails, with as few before it as will do."""
         nodes = [node for node in op.model.graph if node.op_type != "Constant"]
@@ -94,13 +105,16 @@ class Narrower:
             model, fed = piece_of(op, nodes, outputs)
         except Refusal:
             return None
-        runner, proto, is_alone = state.runner, state.runner.stage.freeze(model), len(nodes) == 1
         feeds = [{own: run[x] for own, x in fed.items()} for run in inner if run.keys() >= set(fed.values())]
-        with contextlib.suppress(SampleError):
-            feeds = feeds or [sample.inputs for sample in next(generate(model), [])]
+        if not feeds and nodes[-1].graph is not op.model.graph:  # no run shows a body's values
+            with contextlib.suppress(SampleError):
+                feeds = [sample.inputs for sample in next(generate(model), [])]
+        for value in model.graph.inputs if feeds else ():  # in the whole, the runtime may know a rank that we do not
+            value.shape = value.shape or ir.Shape([None] * np.ndim(feeds[0][value.name or ""]))
+        runner, proto, is_alone = state.runner, state.runner.stage.freeze(model), len(nodes) == 1
         runs = zip(feeds, runner.run(proto, feeds), strict=True)
         samples = [Sample("", feed, wanted) for feed, wanted in runs if not isinstance(wanted, Failure)]
-        if not samples:
+        if not samples and all(value.shape is not None for value in model.graph.inputs):
             failure = not runner.load(proto) and runner.load(proto, self._runtime)
             return Culprit(nodes[-1], _deed(failure), proto, None, is_alone) if failure else None
         run, is_random = runner.session(proto, self._runtime), not all(map(op.is_deterministic, nodes))
