@@ -178,8 +178,9 @@ class Conversion:
             )
             verification.verdict = Verdict.FAILED
             return
-        kind = "given" if inputs.are_real else "generated"
-        used = f"{len(inputs.calibrating)} of {counted(len(inputs.gauge.samples), f'{kind} input')}"
+        kinds = Counter("generated" if sample.is_generated else "given" for sample in inputs.gauge.samples)
+        mix = ", ".join(f"{kinds[kind]} {kind}" for kind in ("given", "generated") if kinds[kind])
+        used = f"{len(inputs.calibrating)} of {counted(kinds.total(), 'input')} ({mix})"
         unused = f" {inputs.unused} more were not used." * bool(inputs.unused)
         calibration = f"Calibrated {self._precision} on {used}, and held all to an error of {self._budget:g}.{unused}"
         verification.checked += [calibration, *judgement.sentences]

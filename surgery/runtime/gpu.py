@@ -30,10 +30,10 @@ def _negation() -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
 
 
-def why_not_running(backend: Backend | OwnRuntime, runner: Runner) -> str | None:
+def why_not_running(backend: Backend | OwnRuntime, runner: Runner) -> Failure | None:
     """A provider can load and place a graph where it cannot launch a kernel, as on a GPU that it was not built for."""
     x = np.array([1.5, -7.0], np.float32)
     (outcome,) = runner.run(_negation(), [{"x": x}], backend)
     if isinstance(outcome, Failure):
-        return outcome.reason
-    return None if np.array_equal(outcome["y"], -x) else "it negates two numbers wrongly"
+        return outcome
+    return None if np.array_equal(outcome["y"], -x) else Failure("it negates two numbers wrongly")

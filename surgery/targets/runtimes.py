@@ -56,6 +56,6 @@ def require_installed(spec: TargetSpec, runner: Runner) -> None:
             runtime = runtime_of(spec)
         except Unavailable as error:
             raise UsageError(f"the target {spec.name} is not available: {error}") from None
-        if runtime and (reason := why_not_running(runtime, runner)):
+        if runtime and (failure := why_not_running(runtime, runner)):
             hint = " docs/reference/runtimes.md says how to run it without a GPU." * (spec._provider == WEBGPU)
-            raise UsageError(f"the target {spec.name} does not start here: {reason.rstrip('.')}.{hint}")
+            raise UsageError(f"the target {spec.name} does not start here: {failure.reason.rstrip('.')}.{hint}")

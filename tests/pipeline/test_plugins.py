@@ -148,7 +148,7 @@ def test_an_operator_that_only_onnxruntime_adds_to_the_standard_domain_can_be_dr
     assert (result.verdict, operators(result.model)) == ("passed", ["SimplifiedLayerNormalization"])
 
 
-@pytest.mark.parametrize(("target", "words"), [("broken", "uninstall my-pack"), ("nowhere", "ort-training, broken")])
+@pytest.mark.parametrize(("target", "words"), [("broken", "uninstall my-pack"), ("nowhere", "tensorrt, broken")])
 def test_a_bad_target_is_a_usage_error(fix, target, words):
     assert words in " ".join(fix("--target", target)[0].split())
 

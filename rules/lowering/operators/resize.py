@@ -104,7 +104,7 @@ def _changed_axes(node: ir.Node, op: Builder) -> Iterator[_Axis]:
     before = op.cast(op.dims(*(op.dim(x, axis) for axis in axes)), ir.DataType.FLOAT)
     policy = op.attr(node, "keep_aspect_ratio_policy", "stretch")
     if given:
-        scales, after = given, op.Floor(op.Mul(before, given))
+        scales, after = given, op.Relu(op.Floor(op.Mul(before, given)))
         if not _crops(node, op):  # onnxruntime only copies when no size changes, whatever the scales
             scales = op.Where(op.Greater(op.ReduceMax(op.Abs(op.Sub(after, before))), 0), scales, 1)
         fixed = op.fact(given).constant is not None

@@ -26,7 +26,7 @@ def fix_with_gpu(monkeypatch):
         monkeypatch.setattr(gpu, "has_cuda_build", lambda: True)
         monkeypatch.setattr(Runner, "load", load_on_cpu)
         monkeypatch.setattr(Runner, "run", run_spoilt)
-        monkeypatch.setattr(Runner, "count_copies", lambda self, model: counts)
+        monkeypatch.setattr(Runner, "count_copies", lambda self, model, provider: counts)
         result = surgery.fix(MODEL, target="cuda", skip="all", rules="identity", **options)
         said = [*result.checked, *(finding.message for finding in result.findings if finding.rule == "verify")]
         return result.verdict, " ".join(said)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....engine import Finding, Severity, Step
 from ....graph import label_of, nodes_of
-from ....runtime import Backend, OwnRuntime
+from ....runtime import Backend, OwnRuntime, why_not_running
 from ....runtime.side import Unavailable
 from ....targets import runtime_of
 from ....verify import SampleSet, Seeds, Snapshot, Verification
@@ -45,6 +45,13 @@ class RuntimeCheck(TargetCheck):
             return False
         engine, first = self.engine, self._show()
         state, samples, showing = first
+        failure = None if showing.is_clean else why_not_running(self._bench.runtime, self.runner)
+        if failure and (failure.is_death or not failure.at_load):  # every node would seem to be at fault
+            self._obstacles = (
+                Finding(RUNTIME, Severity.ERROR, "", f"The runtime fails on any model: {failure.reason}."),
+            )
+            self._examined = self._last_step
+            return False
         narrower = Narrower(
             self._bench.runtime, tolerance_for(self._bench.runtime, state, samples), self.options.progress
         )
@@ -107,7 +114,7 @@ class RuntimeCheck(TargetCheck):
     def check(self, result: Snapshot, verification: Verification) -> None:
         if not (bench := self._bench):
             name = self.target.spec.name
-            verification.checked.append(f"Only the installed onnxruntime ran the result for {name}: {self._absence}.")
+            verification.checked.append(f"Only onnxruntime ran the result, and not the target {name}: {self._absence}.")
             return
         name, sample_set = bench.runtime.value, self.sample_set()
         baseline, run = bench.baseline(result, sample_set), functools.partial(bench.run, result)
