@@ -24,7 +24,7 @@ class DeviceCheck(RuntimeCheck):
         return super().guard() | self._guard.hold(self.engine)
 
     def runs_on_cpu(self) -> bool:
-        return not self._guard.needs_device()
+        return super().runs_on_cpu() and not self._guard.needs_device()
 
     def check(self, result: Snapshot, verification: Verification) -> None:
         super().check(result, verification)

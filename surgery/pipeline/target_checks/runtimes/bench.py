@@ -77,7 +77,8 @@ class Bench:
                 self._outcomes[key] = Failure("no time was left", out_of_time=True) if is_late else run(sample.inputs)
         return [self._outcomes[digest_of(sample)] for sample in samples]
 
-    def showing(self, state: Snapshot, sample_set: SampleSet) -> Showing:
+    def showing(self, state: Snapshot, sample_set: SampleSet, instead: Snapshot | None = None) -> Showing:
+        """`instead` is another state to run there, and to hold to this one on the CPU."""
         baseline = self.baseline(state, sample_set)
         with contextlib.suppress(SampleError):
             inputs = [x.name for x in Sampler(state.model, ()).required if x.role in (Role.DATA, Role.OPERAND)]
@@ -85,7 +86,7 @@ class Bench:
         samples, tolerance = baseline.samples, tolerance_for(self.runtime, state, sample_set)
         if not samples:
             return Showing([], [], not self._runner.load(state.proto, self.runtime))
-        outcomes, failing, passing = self.run(state, samples), list[Sample](), list[Sample]()
+        outcomes, failing, passing = self.run(instead or state, samples), list[Sample](), list[Sample]()
         wanted = sample_set.padding.excused(samples, outcomes, baseline.outputs)
         for sample, got, want in zip(samples, outcomes, wanted, strict=True):
             misses = [] if isinstance(got, Failure) or state.is_random else differences(got, want, tolerance)

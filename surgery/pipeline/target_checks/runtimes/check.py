@@ -26,6 +26,7 @@ class RuntimeCheck(TargetCheck):
     _examined: tuple[Step | None] | None = None
     """The last step of the state that the runtime was asked about."""
     _obstacles: tuple[Finding, ...] = ()
+    _is_left_alone = False
     _absence = "it has no runtime here"
 
     @functools.cached_property
@@ -62,14 +63,38 @@ class RuntimeCheck(TargetCheck):
             engine.start_over()
             (state, samples, showing), has_changed = self._show(), True
         if not showing.is_clean:
-            self._obstacles = self._standing_faults(
-                Severity.WARNING if showing.fails_only_at_extremes else Severity.ERROR
-            )
-            if first[2].loads and len(showing.passing) <= len(first[2].passing) and self.target.observed:
-                self.target.observed.forget()  # the detours have gained nothing
-                engine.start_over()
+            has_changed |= self._give_up(state, samples, showing, first[2])
         self._examined = self._last_step
         return has_changed
+
+    def _give_up(self, state: Snapshot, samples: SampleSet, showing: Showing, first: Showing) -> bool:
+        """Keep the best that there was. Returns whether that is another state."""
+        engine, is_minor = self.engine, showing.fails_only_at_extremes
+        self._obstacles = self._standing_faults(Severity.WARNING if is_minor else Severity.ERROR)
+        if not is_minor and self._original_is_right(state, samples):
+            message = f"{self.target.spec.name} runs the original rightly, and not what the rules make of it, so it stays as it is."
+            self._obstacles, self._is_left_alone = (Finding(RUNTIME, Severity.WARNING, "", message),), True
+            engine.rules = []
+        elif not (first.loads and len(showing.passing) <= len(first.passing) and self.target.observed):
+            return False
+        self.target.observed.forget()  # the detours have gained nothing
+        engine.start_over()
+        return True
+
+    def _original_is_right(self, state: Snapshot, samples: SampleSet) -> bool:
+        """Only where nothing but the target was asked for. Repairs for the CPU provider may do harm elsewhere."""
+        assert self._bench
+        trace = self.engine.trace
+        if len(self.options.flags()) > 1 or not trace.steps or any(step.promise is not None for step in trace.steps):
+            return False
+        trace.go_to(0)
+        original = Snapshot(self.engine.model, self.runner, Seeds())
+        trace.go_to(len(trace.steps))
+        showing = self._bench.showing(state, samples, original)
+        return bool(showing.passing) and showing.fails_only_at_extremes
+
+    def runs_on_cpu(self) -> bool:
+        return not self._is_left_alone
 
     @property
     def _last_step(self) -> tuple[Step | None]:
