@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,12 +13,12 @@ from surgery.rulekit import (
     EXACT,
     MODEL,
     WARNING,
+    Atom,
     Axis,
     Builder,
     Refusal,
     Size,
     axes_in,
-    evaluate,
     is_derived,
     operator_of,
     require,
@@ -34,7 +33,7 @@ from .to_device import written_by_range
 _INT32, _INT64 = DataType.INT32, DataType.INT64
 _LENGTHS = (2**22, 2**15)  # the second is for a product of two sizes
 _WHOLE_IN_FLOAT, _LARGEST_LOGARITHM = 2**24, 104
-_MOST_SIZES, _MOST_AXES, _LARGEST_TABLE = 8, 4, 1 << 20
+_MOST_SIZES, _LARGEST_TABLE = 8, 1 << 20
 _OF_FIRST = {*traits.CARRIES_ALL, "Abs", "Neg", "Slice", "Trilu"} - {"CastLike"}
 """Their other inputs are read on the host."""
 _GATHERS = ("Gather", "GatherElements")
@@ -119,18 +118,16 @@ class _Twins:
         return growth([self._reach(x) for x in node.inputs[: 1 if node.op_type in _OF_FIRST else None] if x])
 
     def _largest_size(self, size: Size) -> float:
-        """Sums and products of sizes are largest where each axis is at one of its ends."""
-        axes = sorted(axes_in(size))
-        require(len(axes) <= _MOST_AXES, "a size depends on too many axes")
-        self.axes.update(axes)
-        found = []
-        for ends in itertools.product((1, self.length), repeat=len(axes)):
-            shapes = {name: [1] * (1 + max(at for _, at in axes)) for name, _ in axes}
-            for (name, at), end in zip(axes, ends, strict=True):
-                shapes[name][at] = end
-            found.append(evaluate(size, shapes))
-        require(None not in found, "a size does not follow from the inputs' sizes")
-        return max(abs(each or 0) for each in found)
+        """No term can cancel another here. A quotient, a remainder or an extreme is no larger than its operands."""
+        if isinstance(size, int):
+            return abs(size)
+        require(is_derived(size), "a size does not follow from the inputs' sizes")
+        self.axes.update(axes_in(size))
+
+        def of_atom(atom: Atom) -> float:
+            return max(map(self._largest_size, atom.operands), default=self.length)
+
+        return sum(abs(factor) * math.prod(map(of_atom, atoms)) for atoms, factor in size.terms)
 
     def _draft(self, value: ir.Value) -> ir.Value:
         op, node, is_wide = self._op, value.producer(), self._op.dtype(value) == _INT64

@@ -233,11 +233,13 @@ class Job:
         return verification
 
     def examine(self) -> Verification:
-        """Verify on the CPU, and take nothing back: the first wrong step raises `WrongStep`."""
+        """Verify, also on the target's own runtime, and take nothing back: a wrong step raises `WrongStep`."""
         runs_on_cpu = self._target_check.runs_on_cpu()
         with contextlib.ExitStack() as stack:
             verification, final = self._verifier(runs_on_cpu).examine(self._target_check.step_check(stack))
         verification.findings += self._unforeseen(final, self.engine.findings) if runs_on_cpu else []
+        if self.target.spec._has_runtime:
+            self._target_check.check(final, verification)
         return verification
 
     def _verify(self) -> tuple[Verification, list[str]]:

@@ -13,19 +13,20 @@ from ..engine import Engine, Finding, Severity
 from ..files import Sample
 from ..graph import graphs_of, nodes_of, operator_of
 from ..rulekit import Builder
-from ..runtime import Backend, OwnRuntime, Runner
+from ..runtime import Backend, Failure, OwnRuntime, Runner
 from ..verify import Seeds, Snapshot, Verdict, Verification
 from ..verify.diagnosis.rounding import has_float16
 from ..verify.inputs.roles import Role
-from ..verify.lossy.errors import OutputError
+from ..verify.lossy.errors import Gauge, OutputError, objection_to
 from ..verify.lossy.judging import Judgement, judge, places_for
-from ..verify.taps import peaks_of
+from ..verify.snapshot import feeds_of
+from ..verify.taps import flat, peaks_of, tapped
 from ..words import counted, some
 from .calibration import channels_of, rows_of
 from .convolutions import Convolutions
 from .halves import Halves
 from .inputs import Inputs
-from .layers import Layer, Levels, is_taken, writing
+from .layers import Form, Layer, Levels, is_taken, writing
 from .products import Products, is_product
 from .search import Search, shares_of
 from .weights import reads_of
@@ -73,6 +74,8 @@ class Conversion:
         self._start, self._bytes_before = len(engine.trace.steps), stored_bytes(engine.model)
         self._levels: Levels = {}
         self._harm: dict[Layer, tuple[float, str]] = {}
+        self._missed = ""
+        """Why the first choice of the search was not enough."""
         self.errors: list[OutputError] = []
 
     def unverified(self, verification: Verification) -> None:
@@ -87,6 +90,12 @@ class Conversion:
         """`others` are the target's runtimes, as far as they are here."""
         self._progress("Calibrating")
         before = self._snapshot()
+        if before.is_random:
+            verification.fail(
+                "The model draws random numbers, so the error of a smaller type cannot be measured. "
+                "Add `--rule dropout-off`, or make the noise an input with `surgery edit --from`."
+            )
+            return
         inputs = Inputs(before, given)
         if not inputs.calibrating:
             verification.fail(
@@ -94,10 +103,14 @@ class Conversion:
             )
             return
         layers = self._layers(before, inputs)
+        _leave_unreached(layers, before, inputs.gauge.samples)
+        for runtime in (each for each in others if isinstance(each, OwnRuntime)):
+            self._drop_forms_that_fail(layers, runtime, inputs)
         if not any(layer.forms for layer in layers):
             self._levels = dict.fromkeys(layers, 0)
             severity = Severity.INFO if self._precision == "float16" and has_float16(before) else Severity.WARNING
-            _say(verification, severity, f"The model has no layer left that the target takes in {self._precision}.")
+            why = next((f" At {layer.name}, {layer.why}." for layer in layers if layer.why), "")
+            _say(verification, severity, f"No layer is left that can be converted to {self._precision}.{why}")
             return
 
         sums_too = not self._engine.target.is_cuda
@@ -118,8 +131,25 @@ class Conversion:
                 levels, self._harm = search.widen_to(aim * share), search.harm
             if not (objection := (judgement := judged(levels)).objection(self._budget)):
                 break
+            self._missed = self._missed or f" With fewer kept wide, {objection}."
         self.errors = judgement.errors
         self._account(inputs, judgement, objection, verification)
+
+    def _drop_forms_that_fail(self, layers: Sequence[Layer], runtime: OwnRuntime, inputs: Inputs) -> None:
+        """Each kind of form is tried on one layer, against what the CPU provider makes of the same model."""
+        by_size = sorted(layers, key=lambda layer: -layer.bytes)
+        for (name, _), (layer, form) in {_kind(x, form): (x, form) for x in by_size for form in x.forms}.items():
+            self._progress(f"Trying {name} on {runtime.value}")
+            with self._engine.attempt(writing(self._precision, {layer: layer.forms.index(form)})):
+                proto, samples = self._snapshot().proto, inputs.gauge.samples[:1]
+            wanted, got = (self._runner.run(proto, feeds_of(samples), each) for each in (Backend.SERVED, runtime))
+            runs = [each for each in wanted if not isinstance(each, Failure)]
+            if runs and (why := objection_to(Gauge(samples, runs, inputs.gauge.padding).errors(got), self._budget)):
+                kind = _kind(layer, form)
+                for each in layers:
+                    if each.forms and _kind(each, each.forms[0]) == kind:
+                        each.why = f"{runtime.value} fails {name}: {why}"
+                    each.forms = [own for own in each.forms if _kind(each, own) != kind]
 
     def _snapshot(self) -> Snapshot:
         """Ask it about types only while the model is in this state."""
@@ -173,7 +203,7 @@ class Conversion:
             _say(
                 verification,
                 Severity.ERROR,
-                f"{self._precision} cannot keep the error within {self._budget:g}: {why}. "
+                f"{self._precision} cannot keep the error within {self._budget:g}: {why}.{self._missed} "
                 f"These layers cause the most error alone: {names}. Raise --max-error, or choose a wider --precision.",
             )
             verification.verdict = Verdict.FAILED
@@ -184,10 +214,6 @@ class Conversion:
         unused = f" {inputs.unused} more were not used." * bool(inputs.unused)
         calibration = f"Calibrated {self._precision} on {used}, and held all to an error of {self._budget:g}.{unused}"
         verification.checked += [calibration, *judgement.sentences]
-        if self._is_untried(inputs):
-            verification.cannot_check(
-                "no input takes one of the branches, so its error is unknown. Give --samples that do."
-            )
         if not inputs.are_real:
             has_convolutions = self._precision != "float16" and "Conv" in map(operator_of, nodes_of(self._engine.model))
             lack = " Convolutions need them to compute in int8." * has_convolutions
@@ -198,11 +224,6 @@ class Conversion:
             )
         elif not inputs.held_out:
             verification.cannot_check("the error was measured only on the input that calibrated. Give a second sample.")
-
-    def _is_untried(self, inputs: Inputs) -> bool:
-        """Whether some body was converted, and some branch ran on no input."""
-        bodies = (graph for step in self._engine.trace.steps[self._start :] for graph in step._edit.graphs)
-        return inputs.misses_a_branch and any(body is not self._engine.model.graph for body in bodies)
 
     @property
     def _is_changed(self) -> bool:
@@ -222,6 +243,23 @@ class Conversion:
         wide = [WideLayer(layer.name, form_of(layer), why(layer)) for layer in layers if why(layer)]
         sizes = self._bytes_before, stored_bytes(self._engine.model)
         return Precision(self._precision, self._budget, *sizes, dict(Counter(map(form_of, self._levels))), wide)
+
+
+def _kind(layer: Layer, form: Form) -> tuple[str, bool]:
+    return form.name, layer.nodes[0].op_type == "Gather"
+
+
+def _leave_unreached(layers: Sequence[Layer], snapshot: Snapshot, samples: Sequence[Sample]) -> None:
+    """In a body that no sample runs, the error would go unmeasured."""
+    main = snapshot.model.graph
+    inner = {layer: {node.outputs[0].name or "" for node in layer.nodes if node.graph is not main} for layer in layers}
+    if names := set().union(*inner.values()):
+        runs = tapped(
+            snapshot, dict.fromkeys(names, lambda splice, x: flat(splice, splice.Cast(splice.Size(x), to=1))), samples
+        )
+        reached = {name for readings in runs for name in readings}
+        for layer in (layer for layer in layers if inner[layer] - reached):
+            layer.forms, layer.why = [], "it is in a body that no sample was seen to run"
 
 
 def _as_taken(layers: list[Layer], op: Builder) -> list[Layer]:

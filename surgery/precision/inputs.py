@@ -13,7 +13,7 @@ from ..files import Sample
 from ..runtime import Backend, Failure, Outputs
 from ..verify import SampleSet, Snapshot, Tolerance
 from ..verify.difference import is_finite, is_telling
-from ..verify.inputs.generation import Sampler
+from ..verify.inputs.generation import Sampler, digest_of
 from ..verify.inputs.plans import Floats, Plan
 from ..verify.inputs.roles import Role
 from ..verify.lossy.errors import Gauge
@@ -39,12 +39,14 @@ class Inputs:
         self.are_real = bool(given)
         if given:  # real inputs show the scale, and these would only be guesses at it
             self.awkward = [sample for sample in self.awkward if Floats.WIDE.value not in sample.label]
+        self.unused = max(len(given) - _MOST_SAMPLES, 0)
         chosen = (
-            self._parts(given, model) if given else self._running(self._drawn(_USUAL)) or self._running(self.awkward)
+            self._parts(given, model) if given else self._telling(self._drawn(_USUAL)) or self._telling(self.awkward)
         )
-        self.unused = max(len(chosen) - _MOST_SAMPLES, 0)
-        self.calibrating, self.held_out = chosen[:_MOST_SAMPLES:2], chosen[1:_MOST_SAMPLES:2]
-        self.misses_a_branch = not self._add_other_branches()
+        chosen = list({digest_of(sample): sample for sample in chosen}.values())  # a copy is not held out
+        shows_something = any(any(map(is_telling, self._outputs[id(sample)].values())) for sample in chosen)
+        self.calibrating, self.held_out = (chosen[::2], chosen[1::2]) if shows_something else ([], [])
+        self._add_other_branches()
         # A layer's own data hides what calibration overfits, so every other held-out sample helps to rank the layers.
         ranking = [*self.held_out[1::2], *self.calibrating]
         self.ranking_count, judged = len(ranking), [*ranking, *self.held_out[::2]]
@@ -65,28 +67,31 @@ class Inputs:
     def _running(self, samples: Sequence[Sample]) -> list[Sample]:
         kept = []
         for sample, outcome in zip(samples, self._snapshot.run(samples), strict=True):
-            if not isinstance(outcome, Failure) and any(map(is_telling, outcome.values())):
+            if not isinstance(outcome, Failure):
                 self._outputs[id(sample)] = outcome
                 kept.append(sample)
         return kept
+
+    def _telling(self, samples: Sequence[Sample]) -> list[Sample]:
+        return [each for each in self._running(samples) if any(map(is_telling, self._outputs[id(each)].values()))]
 
     def _parts(self, given: Sequence[Sample], model: ir.Model) -> list[Sample]:
         """At least two, if the model takes a lone sample's rows or positions apart."""
         if len(given) == 1:
             for parts in _divisions(given[0], model):
                 if len(running := self._running(parts[:_MOST_SAMPLES])) == len(parts[:_MOST_SAMPLES]):
-                    return [*running, *parts[_MOST_SAMPLES:]]
-        return [*self._running(given[:_MOST_SAMPLES]), *given[_MOST_SAMPLES:]]
+                    self.unused = len(parts) - len(running)
+                    return running
+        return self._running(given[:_MOST_SAMPLES])
 
-    def _add_other_branches(self) -> bool:
-        """A generated input stands in where no other takes a branch. Returns whether all are taken then."""
+    def _add_other_branches(self) -> None:
+        """A generated input stands in where no other takes a branch."""
         watch = self._snapshot.watch
         taken = watch.taken([*self.calibrating, *self.held_out], Backend.PLAIN)
         for sample in sorted(self.awkward, key=lambda each: -sum(map(np.size, each.inputs.values()))):
             if not (own := watch.taken([sample], Backend.PLAIN)) <= taken and self._running([sample]):
                 self.calibrating.append(sample)
                 taken |= own
-        return all(branch in taken or self._snapshot.never_takes(branch) for branch in watch.tree.branches)
 
 
 def _divisions(sample: Sample, model: ir.Model) -> Iterator[list[Sample]]:

@@ -151,7 +151,7 @@ def _decoded(data: ir.Value, scales: ir.Value, shape: Any, op: Builder) -> ir.Va
 
 
 def _looked_up(node: ir.Node, data: ir.Value, scales: ir.Value, op: Builder) -> ir.Value:
-    indices = op.Reshape(node.inputs[1], [-1])
+    indices = node.inputs[1]
     shape = op.dims(op.Shape(node.inputs[1]), op.dim(node.inputs[0], 1))
     return op.cast(_decoded(op.Gather(data, indices), op.Gather(scales, indices), shape, op), op.dtype(node.outputs[0]))
 

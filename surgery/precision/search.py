@@ -22,7 +22,7 @@ from .layers import Layer, Levels, switching
 
 Shares = NDArray[np.float64]
 """For each output, its parts and its likeliest token, the square of the share of the budget that is used."""
-_RUINED = 1e6
+_RUINED = 1e12
 _STRIDE = 0.8  # errors add up only roughly, so the sum is measured again after each such gain
 _MEASURING_SECONDS, _LEAST_AFFORDABLE = 30, 0.3
 
@@ -65,7 +65,9 @@ class Search:
     def widen_to(self, aim: float) -> Levels:
         """`aim` is a share of the budget."""
         self._run = self._runner.session(self._proto, Backend.PACKED)
-        while (measured := self._shares(self.levels, self._gauge)).max() > aim**2 and self._open():
+        while (
+            measured := shares_of(self._errors(self.levels, self._gauge), self._budget)
+        ).max() > aim**2 and self._open():
             self._measure_all()
             goal = max(aim, _STRIDE * min(measured.max() ** 0.5, 10)) ** 2
             scale = measured / self._predicted()
@@ -99,8 +101,9 @@ class Search:
         self._few = self._affordable()
         for number, layer in enumerate(self._layers, start=1):
             self._progress(f"Measuring what each layer does to the outputs: {number} of {len(self._layers)}")
-            self._own[layer] = own = self._alone(layer)
-            self.harm[layer] = own[::3].max() ** 0.5 * self._budget, self._gauge.outputs[own[::3].argmax()]
+            errors = self._errors({layer: 0}, self._few) if layer.forms else []
+            self._own[layer] = self._alone(layer, errors)
+            self.harm |= {layer: max((each.error, each.output) for each in errors)} if errors else {}
 
     def _affordable(self) -> Gauge:
         """As many of the samples as a run for each layer has time for, or a part of the first."""
@@ -123,19 +126,17 @@ class Search:
     def _switched(self, levels: Levels) -> dict[str, object]:
         return {self._switch: np.array([levels.get(layer, len(layer.forms)) for layer in self._layers])}
 
-    def _alone(self, layer: Layer) -> Shares:
+    def _alone(self, layer: Layer, errors: Sequence[OutputError] = ()) -> Shares:
         assert self._few
         if self.levels[layer] == len(layer.forms):
             return np.zeros(3 * len(self._gauge.outputs))
-        return self._shares({layer: self.levels[layer]}, self._few) + 1e-20
+        return shares_of(errors or self._errors({layer: self.levels[layer]}, self._few), self._budget) + 1e-20
 
-    def _shares(self, levels: Levels, gauge: Gauge) -> Shares:
+    def _errors(self, levels: Levels, gauge: Gauge) -> list[OutputError]:
         outcomes = [self._run(sample.inputs | self._switched(levels)) for sample in gauge.samples]
-        if reason := next(
-            (each.reason for each in outcomes if isinstance(each, Failure) and (each.at_load or each.is_ours)), None
-        ):
-            raise SurgeryError(f"the layers could not be measured: {reason}")
-        return shares_of(gauge.errors(outcomes), self._budget)
+        for failure in (each for each in outcomes if isinstance(each, Failure) and (each.at_load or each.is_ours)):
+            raise SurgeryError(f"the layers could not be measured: {failure.reason}")
+        return gauge.errors(outcomes)
 
 
 def shares_of(errors: Iterable[OutputError], budget: float) -> Shares:

@@ -176,3 +176,29 @@ def test_a_float16_model_takes_4_bits(verify):
     model = with_weights("g (float16[N,64] x) => (float16[N,64] y) { y = MatMul(x, w) }", w=normal(64, 64).astype("e"))
     result, feed = surgery.fix(model, precision="int4", verify=verify), {"x": UNSEEN["x"].astype("e")}
     assert operators_in(result.model) == ["MatMulNBits"] and error_between(model, result.model, feed) < 0.12
+
+
+def test_a_body_that_no_sample_runs_stays_as_it_is():
+    model = with_weights(LOOP.replace("three = {3}", "three = {0}"), u=(64, 64), v=(64, 64))
+    result = surgery.fix(model, precision="int4", samples=SAMPLE, skip="all")
+    assert result.precision.forms == {"unchanged": 2} and "no sample was seen to run" in result.findings[0].message
+
+
+def test_a_copy_of_the_calibration_is_not_held_out():
+    result = surgery.fix(feed_forward(), precision="int4", samples={"x": np.ones((2, 64), np.float32)})
+    assert result.verdict == "unchecked"
+
+
+def test_samples_with_empty_outputs_count_and_empty_ids_run():
+    model = with_weights("g (int64[B,S] ids) => (float[B,S,64] y) { y = Gather(table, ids) }", table=(512, 64))
+    samples = [{"ids": np.full((2, count), count)} for count in range(40)]
+    result = surgery.fix(model, precision="int8", samples=samples)
+    assert outputs_of(checked(result), samples[0])[0].shape == (2, 0, 64)
+    assert any("(32 given)" in each and "8 more were not used" in each for each in result.checked)
+
+
+def test_a_model_that_draws_is_refused_with_the_cause():
+    model = with_weights(
+        "g (float[N,64] x) => (float[N,64] y) { r = RandomNormalLike(x)  y = MatMul(r, w) }", w=(64, 64)
+    )
+    assert "draws random numbers" in surgery.fix(model, precision="int8").findings[0].message

@@ -31,7 +31,7 @@ def _refusing(*operators):
 
 
 def refuses_activations(model):
-    return _open(model, _refusing("HardSwish", "HardSigmoid", "Mish", "Det"))
+    return _open(model, _refusing("HardSwish", "HardSigmoid", "Mish", "DynamicQuantizeMatMul"))
 
 
 def refuses_products(model):

@@ -75,3 +75,16 @@ def test_a_lone_model_without_expected_outputs_is_unchecked():
     assert surgery.compare(feed_forward(), max_error=0.1).verdict == "unchecked"
     with pytest.raises(surgery.UsageError, match="takes the place of --rtol"):
         surgery.compare(feed_forward(), max_error=0.1, rtol=0.1)
+
+
+def test_an_additive_mask_does_not_hide_the_error_of_the_other_entries():
+    text = """g (float[N,64] x) => (float[N,64] y) <float zero = {0}, float low = {-10000}> {
+        s = MatMul(x, w)  c = Less(x, zero)  m = Where(c, low, zero)  y = Add(s, m) }"""
+    first, second = (with_weights(text, w=normal(64, 64, seed=seed) / 8) for seed in (3, 4))
+    assert surgery.compare(first, second, max_error=0.01, samples=SAMPLE).errors[0].error > 1
+
+
+def test_a_sequence_must_keep_its_structure():
+    text = "g (float[4,6] x) => (seq(float[?,?]) y) {{ y = SplitToSequence<axis={}>(x) }}"
+    first, second = (parse(text.format(axis)) for axis in (0, 1))
+    assert surgery.compare(first, second, max_error=9, samples={"x": normal(4, 6)}).verdict == "failed"

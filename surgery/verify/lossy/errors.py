@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..padding import Padding, is_alike
 from .parts import part_limit, parts_of
 
 _LOGITS = re.compile(r"logit|score|prob|class", re.IGNORECASE)
-_VOCABULARY = 1000
+_VOCABULARY, _LEAST_MASK = 1000, 500
 _OTHER_RIVALS = 1.5  # not only the runner-up can overtake
 _LEAST_SIZE = 0.25  # of an output's usual size: next to nothing, as on a blank page, any error would look large
 
@@ -118,7 +118,8 @@ class _Reference:
         self.size, self.rows = 0.0, 0
         if self._is_float:
             wanted = wanted.astype(np.promote_types(np.float32, wanted.dtype) if wanted.itemsize > 2 else np.float32)
-            self._odd = ~(np.abs(wanted) < MASK_SIZE) & ~self._padded
+            self._masked = _masked_in(wanted)
+            self._odd = (self._masked | ~(np.abs(wanted) < MASK_SIZE)) & ~self._padded
             self._wanted = np.where(self._padded | ~np.isfinite(wanted), 0, wanted)
             self._count = wanted.size - int(self._padded.sum())
             ordinary = np.where(self._odd, 0, self._wanted)
@@ -135,8 +136,11 @@ class _Reference:
             broken = self._broken(f"it does not {'load' if outcome.at_load else 'run'}: {outcome.reason}")
             return replace(broken, _has_not_run=True)
         got, wanted = _as_one(outcome.get(self._name)), _as_one(self._value)
-        if not is_alike(got, wanted) and not (got.dtype.kind in "OUS" and got.shape == wanted.shape):
-            return self._broken(str(differences(outcome, {self._name: self._value}, Tolerance())[0]))
+        if _structure(outcome.get(self._name)) != _structure(self._value) or not (
+            got.dtype.kind in "OUS" or is_alike(got, wanted)
+        ):
+            misses = differences(outcome, {self._name: self._value}, Tolerance())
+            return self._broken(str(misses[0]) if misses else f"{self._name} has another structure")
         with np.errstate(all="ignore"):
             if self._is_float:
                 return self._float_error(got, wanted, least_size)
@@ -149,7 +153,8 @@ class _Reference:
         got, wanted = raw.astype(self._wanted.dtype, copy=False), self._wanted
         got = np.where(self._padded, 0, got) if self._count < got.size else got
         if self._odd.any():  # mask constants say nothing of the data's scale, and infinities must stay
-            masks = self._odd & ((raw == original) | (np.isnan(raw) & np.isnan(original)))
+            is_still_masked = self._masked & (np.abs(got - wanted) < 0.01 * np.abs(wanted))
+            masks = self._odd & (is_still_masked | (raw == original) | (np.isnan(raw) & np.isnan(original)))
             if (self._odd & ~masks & ~np.isfinite(original)).any():
                 return self._broken(f"{self._name} has numbers where it had none")
             got, wanted = np.where(masks, 0, got), np.where(masks, 0, wanted)
@@ -184,6 +189,20 @@ class _Reference:
 
     def _broken(self, fault: str) -> OutputError:
         return OutputError(self._name, math.inf, self._label, fault=fault)
+
+
+def _masked_in(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """The entries to which a large negative number was added: they lie far below all the others."""
+    low = values < -_LEAST_MASK
+    others = np.abs(values[~low & np.isfinite(values)]) if low.any() else np.zeros(0)
+    masked: NDArray[np.bool_] = low & (values < -20 * others.max()) if others.size else np.zeros(values.shape, bool)
+    return masked
+
+
+def _structure(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return list(value)
+    return [*map(_structure, value)] if isinstance(value, list) else np.shape(value)
 
 
 def _as_one(value: Any) -> NDArray[Any]:

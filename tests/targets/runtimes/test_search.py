@@ -5,6 +5,7 @@ import faulty_runtimes
 import onnx
 import pytest
 from harness import assert_same_outputs
+from lossy import feed_forward
 
 import surgery
 from surgery.rulekit import TargetSpec
@@ -135,3 +136,14 @@ def test_a_release_below_the_floor_is_named_at_once(monkeypatch):
     )
     with pytest.raises(surgery.UsageError, match=r"needs onnxruntime 99\.0 or later, and 1\."):
         surgery.check(chain("Neg"))
+
+
+def test_a_form_of_precision_that_the_runtime_fails_is_not_used():
+    result = surgery.fix(feed_forward(), precision="int8", target=target("refuses_activations"))
+    assert result.verdict == "passed" and result.precision.forms == {"int8 weights": 2}
+    assert "mine fails int8" in result.precision.wide[0].why
+
+
+def test_the_debugger_verifies_on_the_runtime():
+    with surgery.debug(chain("Softplus"), target=target("miscomputes_softplus")) as debugger:
+        assert debugger.verify().verdict == "failed"

@@ -72,7 +72,7 @@ class RuntimeCheck(TargetCheck):
         engine, is_minor = self.engine, showing.fails_only_at_extremes
         self._obstacles = self._standing_faults(Severity.WARNING if is_minor else Severity.ERROR)
         if not is_minor and self._original_is_right(state, samples):
-            message = f"{self.target.spec.name} runs the original rightly, and not what the rules make of it, so it stays as it is."
+            message = f"{self.target.spec.name} is right only on the original, so that stays as it is."
             self._obstacles, self._is_left_alone = (Finding(RUNTIME, Severity.WARNING, "", message),), True
             engine.rules = []
         elif not (first.loads and len(showing.passing) <= len(first.passing) and self.target.observed):
