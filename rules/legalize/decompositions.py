@@ -9,7 +9,9 @@ from surgery.rulekit import CORRECTIVE, ERROR, EXACT, ROUNDING, WARNING, Builder
 from ..lowering.operators import attention, pools, quantization, recurrent, reductions
 from ..lowering.registry import GENERAL, TYPE, Decomposition, Outputs, decomposable, decompose
 from .faults import NEEDS_OTHER_OPERATORS, illegal, objection
+from .opsets.search import has_legal_revision
 
+_QDQ = ("DequantizeLinear", "QuantizeLinear")
 _CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv")
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _PLAIN_ON_INTEGERS = ("Ceil", "Floor", "IsInf", "IsNaN", "Relu", "Round")
@@ -35,7 +37,9 @@ def decompose_exactly(node: ir.Node, op: Builder) -> Outputs:
 
     It is written in simpler operators that give the same results. Dynamic axes stay dynamic.
     """
-    illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    fault = illegal(node, op, *NEEDS_OTHER_OPERATORS)
+    is_kept = node.op_type in _QDQ and has_legal_revision(node, fault, op)
+    require(not is_kept, "another opset has it, and runtimes make integer kernels of it")
     require(not quantization.may_saturate(node, op), "its kernel may give other results than the exact ones")
     return _decomposed(node, op, EXACT)
 

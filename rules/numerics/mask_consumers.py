@@ -113,7 +113,11 @@ def callers_of(graph: ir.Graph | None, op: Builder) -> list[ir.Node]:
 
 
 def _tests_for_nan(node: ir.Node) -> bool:
-    if node.op_type == "Or":  # `x < 1 or x > 0`, which is what a forbidden IsNaN becomes
-        sides = [side for value in node.inputs if value and (side := value.producer())]
-        return {side.op_type for side in sides} == {"Less", "Greater"} and sides[0].inputs[0] is sides[1].inputs[0]
+    if node.op_type == "Less" and node.inputs[0] and _is_joined_or_negated(node):
+        # `x < 1 or x > 0`, or the negation of each: a forbidden IsNaN becomes that.
+        return any(other.op_type == "Greater" and _is_joined_or_negated(other) for other in node.inputs[0].consumers())
     return node.op_type == "IsNaN" or (node.op_type == "Equal" and node.inputs[0] is node.inputs[1])
+
+
+def _is_joined_or_negated(comparison: ir.Node) -> bool:
+    return any(user.op_type in ("Or", "Not") for user in comparison.successors())

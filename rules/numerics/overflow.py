@@ -52,7 +52,8 @@ def _is_mask(value: ir.Value, op: Builder, depth: int = 12) -> bool:
     if op.fact(value).constant is not None:
         return bool(abs(op.array(value).astype(float)).max(initial=0) > _SAFE)
     node = value.producer()
-    if node is None or not depth or (op.peak(value) or 0) <= _SAFE:
+    peak = op.peak(value)  # a value that a rule has just made has none
+    if node is None or not depth or (peak is not None and peak <= _SAFE):
         return False
     floats = [each for each in node.inputs if each and op.fact(each).dtype in (DataType.FLOAT, DataType.FLOAT16)]
     return not floats or any(_is_mask(each, op, depth - 1) for each in floats)

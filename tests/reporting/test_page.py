@@ -148,7 +148,7 @@ def test_a_dropped_rule_is_named_and_its_steps_are_gone(visit, report):
 
 
 def test_copies_are_marked_between_their_sides(visit, report):
-    model = parse("g (float[N,3,3] x) => (float[N] y) { a = Relu(x) b = Det(a) y = Neg(b) }", opset=17)
+    model = parse("g (float[N,5,5] x) => (float[N] y) { a = Relu(x) b = Det(a) y = Neg(b) }", opset=17)
     result = surgery.fix(model, target="cuda", verify=False, report=report)
     page = visit()
     assert result.memcpy.unoptimized == 2

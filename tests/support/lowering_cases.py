@@ -221,4 +221,14 @@ STANDARD = [
     (X, "y, m = Dropout(x)"),
     *((X, f"y = Optional{name}Element(x)") for name in ("Get", "Has")),
     ("float[N,4,4] x", "y = Det(x)"),
+    *(
+        (
+            "int64[N,6] x",
+            f'y = TfIdfVectorizer<mode="{mode}", min_gram_length=1, max_gram_length=2, max_skip_count=1, '
+            "ngram_counts=[0, 2], ngram_indexes=[0, 1, 2, 3], pool_int64s=[1, 2, 1, 2, 2, 1], "
+            "weights=[1.0, 2.0, 3.0, 4.0]>(x)",
+            {"x": [[1, 2, 1, 1, 2, 0], [2, 2, 0, 1, 3, 3]]},
+        )
+        for mode in ("TF", "IDF", "TFIDF")
+    ),
 ]

@@ -16,7 +16,8 @@ from surgery.training.matching import RECORD
 def train_on_device(folder, data, steps=3, lr=1e-2):
     """With the example, which uses only onnxruntime-training's own API. Returns the losses."""
     np.savez(folder / "data.npz", **data)
-    script = [side._own_python(), ROOT / "examples/on_device/train.py", folder, folder / "data.npz"]
+    python = side._own_python(side._TRAINING)
+    script = [python, ROOT / "examples/on_device/train.py", folder, folder / "data.npz"]
     printed = subprocess.check_output([*script, f"--steps={steps}", f"--lr={lr}", "--batch-size=100"])
     return [float(line) for line in printed.split()]
 

@@ -1,5 +1,6 @@
 """Without --opset, move the model to another opset if nodes that no rule could replace are legal there."""
 
+import contextlib
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -92,6 +93,15 @@ def _faults(op: Builder, with_custom: bool = False) -> Faults:
     found = ((node, objection(node, op)) for graph in op.graphs() for node in graph if op.passes(objection, node))
     faults = {node: each for node, each in found if each and (with_custom or each.cause is not Cause.CUSTOM)}
     return require(faults, "the target takes every node")
+
+
+def has_legal_revision(node: ir.Node, fault: Objection, op: Builder) -> bool:
+    """Whether the opset is free to move, and the target takes this node at another one."""
+    for opset in _opsets_with_other_revisions({node: fault}, op) if op.target.opset is None else ():
+        with op.trial(), contextlib.suppress(Refusal):
+            if not any(_objections_at(opset, node, op, fault)):
+                return True
+    return False
 
 
 def _opsets_with_other_revisions(faults: Faults, op: Builder) -> list[int]:

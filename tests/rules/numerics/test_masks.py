@@ -117,6 +117,14 @@ def test_a_guarded_model_gets_no_warning():
     assert surgery.check(model).findings == []
 
 
+def test_a_guard_is_still_known_once_its_test_for_nan_is_decomposed():
+    model = parse("""g (float[N,4] x, bool[N,4] keep) => (float[N,4] y) <float low = {-inf}, float zero = {0}> {
+        m = Where(keep, x, low)  p = Softmax(m)  bad = IsNaN(p)  y = Where(bad, zero, p) }""")
+    lowered = surgery.fix(model, forbid=["IsNaN"], verify=False)
+    assert "infinite-mask" not in {step.rule for step in lowered.steps}
+    assert surgery.check(lowered.model).findings == []
+
+
 def with_table(dtype, entries):
     text = f"g (half[N,4] x) => (half[N,4] y) <{dtype}[4] table = {{{entries}}}> {{ k = Cast <to = 10> (table)"
     return half(text + " m = Add(x, k)  y = Softmax(m) }")

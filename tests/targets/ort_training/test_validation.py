@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 
 import pytest
@@ -56,7 +57,7 @@ def test_dropout_is_compared_at_ratio_zero():
 
 def test_without_an_environment_the_gradients_are_unchecked(tmp_path, monkeypatch):
     monkeypatch.setattr(side.platformdirs, "user_cache_path", lambda _: tmp_path)
-    monkeypatch.setattr(side, "_PYTHONS", ("2.0",))
+    monkeypatch.setattr(side, "_TRAINING", dataclasses.replace(side._TRAINING, pythons=("2.0",)))
     result = fixed(PLAIN)
     assert result.verdict == "unchecked" and "needs Python 2.0" in result.findings[0].message
 
