@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .engine import Rule, RuleLike, installed_rules, named
 from .errors import UsageError
-from .files import Document, ModelLike, Places, SampleSource, load, read_samples
+from .files import Document, ModelLike, Places, SampleSource, load
 from .pipeline.job import Job, for_report
 from .pipeline.options import Options, Progress
 from .pipeline.results import Comparison, Report, Result
@@ -64,6 +64,7 @@ def fix(
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
+    tokenizer: str | os.PathLike[str] | None = None,
     reference: ReferenceLike | None = None,
     verify: bool = True,
     training_python: str | os.PathLike[str] | None = None,
@@ -84,6 +85,7 @@ def compare(
     *,
     ops_libraries: Iterable[str | os.PathLike[str]] = (),
     samples: SampleSource | Iterable[SampleSource] = (),
+    tokenizer: str | os.PathLike[str] | None = None,
     reference: ReferenceLike | None = None,
     max_error: float | None = None,
     strict: bool = False,
@@ -101,9 +103,9 @@ def compare(
     page = page_at(report, [first, second], progress, places)
     with options.runner() as runner:
         runner.warm_up()
-        one = _read(first, progress, places).model
+        one = (document := _read(first, progress, places)).model
         other = None if second is None else _read(second, progress, places).model
-        given, source = read_samples(options.samples, one), None if reference is None else Reference(reference)
+        given, source = options.samples_for(document), None if reference is None else Reference(reference)
         if source:
             progress("Running the reference")
             given = [

@@ -41,7 +41,8 @@ def run_on(
         require_output(layout, output, places)
     options.progress("Reading the models")
     # All are read first, so that a damaged file or a misspelt name is known before any work is done.
-    shares = share_out(options, {name: load(path).model for name, path in layout.models.items()})
+    folders = {name: path.parent for name, path in layout.models.items()}
+    shares = share_out(options, {name: load(path).model for name, path in layout.models.items()}, folders)
     results = {}
     for number, (name, path) in enumerate(layout.models.items(), start=1):
         told = _prefixed(options.progress, f"{name} ({number} of {len(shares)})")

@@ -17,13 +17,14 @@ from ..files import SampleSource, read_samples, sample_paths
 from ..parameters import Watch
 from ..pipeline.options import Options
 from ..targets import find_target
+from ..text import Encoded, TextReader, is_text
 
 Models = Mapping[str, ir.Model]
 T = TypeVar("T")
 _REASONS = 3
 
 
-def share_out(options: Options, models: Models) -> dict[str, Options]:
+def share_out(options: Options, models: Models, folders: Mapping[str, Path]) -> dict[str, Options]:
     if options.reference is not None and len(models) > 1:
         raise UsageError("--reference stands for one model; fix each model with its own")
     shares: dict[str, dict[str, Any]] = {name: {} for name in models}
@@ -35,6 +36,9 @@ def share_out(options: Options, models: Models) -> dict[str, Options]:
 
     def try_sample(sample: SampleSource, name: str) -> None:
         graph = models[name].graph
+        if is_text(sample):
+            TextReader(models[name], options.tokenizer, folders[name]).feed([Encoded([0], [0])])
+            return
         with declared_as(graph, read_shapes(shares[name]["shapes"], graph)):
             read_samples([sample], models[name])
 

@@ -55,6 +55,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "inputs, and optionally expected outputs: an .npz, a folder of them, or test_data_set_N folders",
     },
+    "--tokenizer": {"metavar": "PATH", "help": "for text: a tokenizer.json or its folder (default: beside the model)"},
     "--reference": {
         "metavar": "FILE.py:FUNCTION",
         "help": "the model that was exported, as a function of numpy arrays or a torch.nn.Module",
@@ -69,7 +70,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print one JSON document"},
 }
 _LOSS: dict[str, dict[str, Any]] = {
-    "--loss": {"help": "mse, l1, cross-entropy, bce, cosine, an output of the model, FILE.onnx or FILE.py:FUNCTION"},
+    "--loss": {"help": "mse, l1, cross-entropy, next-token, bce, cosine, an output, FILE.onnx or FILE.py:FUNCTION"},
     "--prediction": {"metavar": "OUTPUT", "help": "the output that the loss reads (default: the first)"},
     "--ignore-label": {"metavar": "N", "type": int, "help": "the label that cross-entropy skips (default: -100)"},
     "--class-axis": {"metavar": "N", "type": int, "help": "for cross-entropy (default: the last, or 1 in images)"},
@@ -89,8 +90,18 @@ _OPTIMIZER: dict[str, dict[str, Any]] = {
     "--steps": {"metavar": "N", "type": int, "help": "the number of steps in all, and where a decay ends"},
 }
 _LOOP: dict[str, dict[str, Any]] = {
-    "--data": {"metavar": "PATH", "help": "an .npz keyed by input names and `target`, or a folder of them"},
+    "--data": {"metavar": "PATH", "help": "text in .jsonl or .csv; or an .npz with inputs and `target`, or a folder"},
     "--validation": {"metavar": "PATH", "help": "the same, for a loss after each epoch"},
+    "--tokenizer": _OPTIONS["--tokenizer"],
+    "--max-length": {"metavar": "N", "type": int, "help": "cut each text to this many tokens (default: 512)"},
+    "--lora": {
+        "metavar": "RANK",
+        "type": int,
+        "help": "train adapters of this rank on the projections, and nothing else",
+    },
+    "--lora-alpha": {"metavar": "X", "type": float, "help": "they are scaled by X / RANK (default: RANK)"},
+    "--adapter": {"metavar": "PATH", "help": "also write the adapters alone, as safetensors"},
+    "--accumulate": {"metavar": "N", "type": int, "help": "take one step for every N batches, as if they were one"},
     "--epochs": {"metavar": "N", "type": int, "help": "passes over the data (default: 1)"},
     "--batch-size": {"metavar": "N", "type": int, "help": "default: 32, or the size that the model fixes"},
     "--seed": {"metavar": "N", "type": int, "help": "for the order of the rows, and for dropout (default: 0)"},
@@ -118,6 +129,7 @@ _EDITS: dict[str, dict[str, Any]] = {
     "--drop": _EACH | {"help": "remove an output, or an input that nothing reads"},
     "--last-position": _EACH | {"metavar": "OUTPUT", "help": "compute only the last position, as generation needs"},
     "--weights": {"metavar": "DONOR", "help": "take the weights of another model, by name"},
+    "--adapter": {"metavar": "PATH", "help": "apply LoRA adapters: ours, or a folder that PEFT wrote"},
     "--constant": _EACH
     | {"dest": "constants", "metavar": "NAME=VALUE", "help": "fix an input: a number, a list, an .npy or an .npz"},
     "--retype": _EACH | {"metavar": "NAME=TYPE", "help": "cast an input or output, as in input_ids=int32"},
@@ -168,7 +180,15 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--all", dest="lists_all", action="store_true", help="list every finding, tidying too")
     check.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
 
-    options: tuple[str, ...] = (*_CHOOSING, "--precision", "--max-error", *_RUNNING, *_VERIFYING, "--report")
+    options: tuple[str, ...] = (
+        *_CHOOSING,
+        "--precision",
+        "--max-error",
+        "--tokenizer",
+        *_RUNNING,
+        *_VERIFYING,
+        "--report",
+    )
     fix = command("fix", "apply the rules, verify and write", *options)
     fix.add_argument("models", metavar="MODEL", nargs="+", help="one or more models, or an export folder")
     fix.add_argument(
@@ -187,7 +207,7 @@ def parser() -> argparse.ArgumentParser:
     edit.add_argument("model", metavar="MODEL")
     edit.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be MODEL itself")
 
-    options = (*_RUNNING, "--max-error", "--reference", "--strict", "--report")
+    options = (*_RUNNING, "--tokenizer", "--max-error", "--reference", "--strict", "--report")
     compare = command("compare", "compare two models, or one with samples", *options)
     compare.add_argument("first", metavar="A")
     compare.add_argument("second", metavar="B", nargs="?")

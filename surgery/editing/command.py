@@ -10,11 +10,13 @@ import onnx_ir as ir
 
 from ..errors import UsageError
 from ..files import ModelLike, Places, SampleSource, load, read_samples
+from ..lora import apply_adapters, read_adapters
 from ..pipeline.job import for_report
 from ..pipeline.options import Options, Progress, listed
 from ..pipeline.results import Port
 from ..runtime import TIME_LIMIT
 from ..verify import Verification
+from ..words import counted
 from .casts import retype as add_casts
 from .checking import check_bytes, verify_edits
 from .constants import make_constant
@@ -37,6 +39,7 @@ def edit(
     drop: Iterable[str] = (),
     last_position: Iterable[str] = (),
     weights: ModelLike | None = None,
+    adapter: str | os.PathLike[str] | None = None,
     constants: Pairs = (),
     retype: Pairs = (),
     rename: Pairs = (),
@@ -58,11 +61,16 @@ def edit(
         if verify:
             runner.warm_up()
         progress("Reading the model")
-        places = Places(vars(options), model=model, weights=weights, constants=constants)
+        places = Places(vars(options), model=model, weights=weights, adapter=adapter, constants=constants)
         draft, donor = Draft(load(model, places)), None if weights is None else load(weights, places)
         given = read_samples(options.samples, draft.document.model)
         signature = _signature(draft.document.model)
         progress("Editing")
+        if adapters := adapter is not None and read_adapters(adapter):
+            if donor:
+                raise UsageError("--weights would undo --adapter; apply the adapter in a second edit")
+            merged, beside = apply_adapters(draft.document.model, adapters)
+            draft.edits.append(f"Merged {counted(merged, 'adapter')} into weights, and put {beside} beside others.")
         choose_ends(draft, listed(inputs), listed(outputs), listed(expose), listed(drop))
         keep_last_position(draft, listed(last_position))
         transfer = take_weights(draft, donor) if donor else None
@@ -80,6 +88,9 @@ def edit(
             progress("Verifying")
             if source is None:
                 source = load(model).model
+                if adapters:
+                    apply_adapters(source, adapters, merges=False)
+                    subject = "the original with the adapters as products of their own"
                 if donor and transfer:
                     put(source, donor.model, transfer.taken)
                     subject = "the original with the new weights"

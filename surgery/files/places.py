@@ -65,6 +65,8 @@ _KEYWORDS: dict[str, tuple[str, Callable[[str], list[str]]]] = {
     "reference": ("--reference", _before_function),
     "ops_libraries": ("--ops-library", _itself),
     "training_python": ("--training-python", _itself),
+    "tokenizer": ("--tokenizer", _itself),
+    "adapter": ("--adapter", _itself),
     "resume": ("--resume", _itself),
     "from_checkpoint": ("--from-checkpoint", _itself),
     "report": ("--report", _itself),

@@ -27,7 +27,7 @@ from ..engine import (
     select,
 )
 from ..errors import UsageError
-from ..files import Document, Sample, read_samples
+from ..files import Document, Sample
 from ..graph import nodes_of, operator_of
 from ..parameters import Watch
 from ..runtime import Runner, clashing_builds
@@ -81,7 +81,7 @@ class Job:
         self.engine = Engine(model, rules, self.target, runner, kept, sizing, explains=explains, **known)
         self._target_check.start(self.engine, self.target, self._sample_set)
         with declared_as(model.graph, shapes):
-            self.given = read_samples(options.samples, model)
+            self.given = options.samples_for(document)
         self._reference = Reference(options.reference) if options.reference is not None and options.verify else None
 
     @property

@@ -11,13 +11,16 @@ from typing import Any
 
 from ..engine import RuleLike
 from ..errors import UsageError
+from ..files import Document, Sample, read_samples
 from ..runtime import TIME_LIMIT, Runner
 from ..targets import TargetSpec
+from ..text import TextReader, is_text
 from ..verify import ReferenceLike, Tolerance
 
 logger = logging.getLogger("surgery")
 Progress = Callable[[str], None]
 PathLike = str | os.PathLike[str]
+_MOST_ROWS, _LONGEST_SAMPLE = 32, 256
 MAX_ERRORS = {"float16": 0.02, "int8": 0.04, "int4": 0.12}
 
 
@@ -40,6 +43,7 @@ class Options:
     train: Iterable[str] = ()
     freeze: Iterable[str] = ()
     samples: Iterable[Any] = ()
+    tokenizer: PathLike | None = None
     reference: ReferenceLike | None = None
     verify: bool = True
     training_python: PathLike | None = None
@@ -96,6 +100,17 @@ class Options:
         }
         valued = [(option, str(each)) for option, given in settings.items() for each in given]
         return [*valued, *[("--dynamic",)] * self.dynamic, *[("--fast",)] * self.fast]
+
+    def samples_for(self, document: Document) -> list[Sample]:
+        """Each row of a text file is one."""
+        sources, texts = [each for each in self.samples if not is_text(each)], list(filter(is_text, self.samples))
+        if texts:
+            reader = TextReader(document.model, self.tokenizer, document.folder, _LONGEST_SAMPLE)
+            rows = [row for path in texts for row in reader.read(path)]
+            sources += [
+                Sample(row.place, reader.feed([reader.encode_row(row)])) for row in rows[:: -(-len(rows) // _MOST_ROWS)]
+            ]
+        return read_samples(sources, document.model)
 
     def runner(self) -> Runner:
         return Runner(self.time_limit, self.ops_libraries)

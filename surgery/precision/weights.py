@@ -51,9 +51,11 @@ def reads_of(op: Builder) -> dict[ir.Node, list[Read]]:
     def reads(node: ir.Node) -> Iterator[Read]:
         indices, in_columns = _READERS.get(operator_of(node), ((), False))
         for index, value in enumerate(node.inputs):
-            if value is None or index not in indices or not (source := _source(value, op)):
+            if value is None or index not in indices or not (source := stored_behind(value, op)):
                 continue
-            name, tensor, is_flipped = source
+            name, tensor, is_flipped = source[0].name or "weight", op.fact(source[0]).constant, source[1]
+            if tensor is None or len(tensor.shape) < 2 or tensor.size < _FEWEST_NUMBERS:
+                continue
             shape = tuple(tensor.shape.numpy())[:: -1 if is_flipped else 1]
             is_transposed = in_columns and len(shape) == 2 and index == 1 and not op.attr(node, "transB")
             if len(shape) > 2 and "Conv" not in node.op_type:
@@ -64,14 +66,13 @@ def reads_of(op: Builder) -> dict[ir.Node, list[Read]]:
     return {node: found for node in nested(op.model.graph) if (found := list(reads(node)))}
 
 
-def _source(value: ir.Value, op: Builder) -> tuple[str, ir.TensorProtocol, bool] | None:
-    """The stored tensor behind a value, and whether the value is its transpose."""
+def stored_behind(value: ir.Value, op: Builder) -> tuple[ir.Value, bool] | None:
+    """The float constant behind a value, and whether the value is its transpose."""
     is_flipped = False
     while op.fact(value).dtype in FLOATS:
-        tensor, node = op.fact(value).constant, value.producer()
-        if tensor is not None:
-            is_weight = len(tensor.shape) >= 2 and tensor.size >= _FEWEST_NUMBERS
-            return (value.name or "weight", tensor, is_flipped) if is_weight else None
+        if op.fact(value).constant is not None:
+            return value, is_flipped
+        node = value.producer()
         if node is None or operator_of(node) not in ("Cast", "Identity", "Transpose") or not node.inputs[0]:
             return None
         if node.op_type == "Transpose":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import math
@@ -18,10 +19,12 @@ from ..files import ModelLike, Places
 from ..pipeline.job import for_report
 from ..pipeline.options import Progress
 from ..pipeline.results import Trained, Training
+from ..text import TextReader, is_text
 from ..words import some
-from .data import Batch, Batches, Data
+from .data import Arrays, Batch, Batches, Data, Table
 from .objective import TRAINING
 from .program import trained_of
+from .texts import Texts
 from .trainer import Trainer
 from .weights import spoiled
 
@@ -46,6 +49,9 @@ def train(
     data: Data | None = None,
     *,
     validation: Data | None = None,
+    tokenizer: PathLike | None = None,
+    max_length: int | None = None,
+    adapter: PathLike | None = None,
     steps: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -69,11 +75,19 @@ def train(
     page = page_at(report, [model], progress, places)
     if (saved_to := checkpoint if checkpoint is not None else checkpoint_on_interrupt) is not None:
         places.claim_checkpoint(saved_to)
+    if adapter is not None:
+        if not options.get("lora"):
+            raise UsageError("--adapter needs --lora")
+        places.require_file(adapter, "--adapter")
+    if (tokenizer, max_length) != (None, None) and not (is_text(data) or is_text(validation)):
+        raise UsageError("--tokenizer and --max-length are for text: a .jsonl, .csv or .tsv file")
     if options.get("decay", "none") != "none":
         options["steps"] = 0  # until the data tells
     with Trainer(model, progress=progress, **options) as trainer:
         trainer._document.places.adopt(places)
-        run = _Run(trainer, checkpoint, on_step)
+        document = trainer._document
+        reader = functools.cache(lambda: TextReader(document.model, tokenizer, document.folder, max_length))
+        run = _Run(trainer, checkpoint, on_step, reader)
         progress("Reading the data")
         if data is not None:
             run.plan(data, validation, batch_size, shuffle, steps, epochs, checkpoint_every)
@@ -91,6 +105,8 @@ def train(
         progress("Collecting the weights")
         run.save()
         training = run.result(strict)
+        if adapter is not None and training.ok:
+            trainer.save_adapter(adapter)
     if page:
         page.of_train(training)
     return training
@@ -110,7 +126,14 @@ def _require_sense(
 
 
 class _Run:
-    def __init__(self, trainer: Trainer, checkpoint: PathLike | None, on_step: Callable[[Update], None]) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        checkpoint: PathLike | None,
+        on_step: Callable[[Update], None],
+        reader: Callable[[], TextReader],
+    ) -> None:
+        self._reader = reader
         self._trainer, self.checkpoint, self._on_step = trainer, checkpoint, on_step
         self._findings: list[Finding] = []
         self._trained = trained_of(trainer._program.parameters)
@@ -132,16 +155,30 @@ class _Run:
     ) -> None:
         trainer, form = self._trainer, self._trainer._form
         size = form.batch_size(size)
-        self._batches = batches = Batches(form, form.read(data), size, trainer._seed if shuffle else None)
-        self._validation = None if validation is None else Batches(form, form.read(validation), size, None)
+        self._batches = batches = Batches(
+            form, self._table(data), size, trainer._seed if shuffle else None, trainer._parts
+        )
+        self._validation = None if validation is None else Batches(form, self._table(validation), size, None)
         self.total = batches.per_epoch * (1 if epochs is None else epochs) if steps is None else steps
         self._every = every or batches.per_epoch
         trainer._end_decay_at(self.total)
-        trainer._progress.settings |= {"batch_size": size, "shuffle": shuffle, "rows": batches.rows}
+        trainer._progress.settings |= {"batch_size": size * trainer._parts, "shuffle": shuffle, "rows": batches.rows}
         if left := batches.left_over:
             self.report(
                 f"The model takes only batches of {size}, so each epoch leaves out {left} of {batches.rows} rows."
             )
+
+    def _table(self, data: Data) -> Table:
+        form = self._trainer._form
+        if isinstance(data, str | os.PathLike) and is_text(data):
+            table: Table = Texts(self._reader(), data, form)
+            if classes := ", ".join(f"{word} is {number}" for word, number in self._reader().classes.items()):
+                self.report(f"Of the labels, {classes}.", Severity.INFO)
+        else:
+            table = Arrays(form, form.read(data))
+        for note in table.notes:
+            self.report(note)
+        return table
 
     def go(self) -> None:
         trainer = self._trainer
@@ -152,14 +189,14 @@ class _Run:
                 )
             return
         self._tell(None)
-        for batch, _ in itertools.islice(self._batches.after(trainer.steps), self.total - trainer.steps):
-            loss = trainer._step(batch)
+        for batches in itertools.islice(self._batches.after(trainer.steps), self.total - trainer.steps):
+            loss = trainer._step(batches)
             if self._validation and (trainer.steps % self._batches.per_epoch == 0 or trainer.steps == self.total):
                 self._validate(self._validation)
             if trainer.steps % self._every == 0:
                 self.save()
             self._tell(loss)
-        self._try_last_update(batch)
+        self._try_last_update(batches[-1][0])
 
     def _try_last_update(self, batch: Batch) -> None:
         """Every other update is tried by the step after it."""
@@ -170,7 +207,7 @@ class _Run:
     def _validate(self, batches: Batches) -> None:
         """Records the mean of the batches' losses, weighted by their rows."""
         trainer, epoch = self._trainer, itertools.islice(batches.after(0), batches.per_epoch)
-        loss = sum(trainer.evaluate(batch) * rows for batch, rows in epoch) / (batches.rows - batches.left_over)
+        loss = sum(trainer.evaluate(batch) * rows for ((batch, rows),) in epoch) / (batches.rows - batches.left_over)
         if math.isfinite(loss):
             trainer._progress.validation_losses.append((trainer.steps, loss))
         else:

@@ -14,7 +14,7 @@ from ..engine import Finding, InterfaceBuilder, Severity, select
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
 from ..graph import ancestors, label_of, nested, operator_of
-from ..parameters import Parameter, recover, tie
+from ..parameters import Parameter, Parameters, recover, tie
 from ..rulekit import CORRECTIVE, Builder, require, rule
 from ..runtime import Runner
 from ..verify import generate
@@ -24,6 +24,7 @@ from .data import Batch, Data, DataForm
 from .fusions import FUSIONS
 from .losses.catalogue import LossChoice, choose_loss
 from .losses.form import TARGET, Loss
+from .quantized import SMOOTHING
 
 LOSS, TRAINING = "loss", "training"
 
@@ -40,7 +41,7 @@ class Objective:
 
     @property
     def form(self) -> DataForm:
-        return DataForm(self.builder.data, self.loss.check if self.loss.inputs else None)
+        return DataForm(self.builder.data, self.loss)
 
     def batches(self, given: Data | None) -> Iterator[Batch]:
         """The user's batch; without one, some that are made up and may not run."""
@@ -89,12 +90,13 @@ def build_objective(
     train: Sequence[str],
     freeze: Sequence[str],
     predicts: bool = False,
+    parameters: Parameters | None = None,
 ) -> Objective:
     """`model` gains an initializer for each parameter that lacked one of its own, and is otherwise left as it is.
 
-    With `predicts`, the outputs that the loss reads stay outputs.
+    With `predicts`, the outputs that the loss reads stay outputs. `parameters` take the place of the globs.
     """
-    parameters = recover(model, train, freeze)
+    parameters = parameters or recover(model, train, freeze)
     builder = GraphBuilder(model, runner)
     tie(builder.model, parameters)
     if builder.model.functions:  # their dropout and their statistics must be within reach
@@ -104,7 +106,7 @@ def build_objective(
     builder.feed(running_statistics(builder.model.graph), widen=False)
     builder.drop_inputs([name for name, value in builder.inputs.items() if value.is_initializer()])
     builder.tidy()
-    builder.apply(FUSIONS)
+    builder.apply([*FUSIONS, *SMOOTHING])
     _name_axes(builder)
     loss = choose_loss(choice, builder)
 

@@ -19,13 +19,13 @@ from ..pipeline.results import Trained
 from ..rulekit import Builder
 from ..runtime import Runner
 from ..words import some
-from ..workers import GRADIENT, NEXT, PIECE
+from ..workers import GRADIENT, NEXT, PIECE, SO_FAR
 from .data import DataForm
 from .draws import draw_from_pool
 from .objective import LOSS, Objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer, factors_in
 
-NORM = "gradient_norm"
+NORM, SHARE = "gradient_norm", "gradient_share"
 
 
 class Zeros(ir.LazyTensor):
@@ -55,30 +55,50 @@ class Program:
     findings: list[Finding] = field(default_factory=list)
 
 
-def differentiate(objective: Objective, builder: GraphBuilder, optimizer: Optimizer | None = None) -> list[str]:
+def differentiate(
+    objective: Objective, builder: GraphBuilder, optimizer: Optimizer | None = None, accumulates: bool = False
+) -> list[str]:
     """Give the objective's graph, or a fork of it, the gradients as outputs. Returns the weights that have one.
 
-    With `optimizer`, the graph also counts the step and gives its factors.
+    With `optimizer`, the graph also counts the step and gives its factors. If it `accumulates`, each gradient is
+    that so far plus a share of this batch's.
     """
     weights = {parameter.name: builder.inputs[parameter.name] for parameter in objective.parameters}
 
     def draft(op: InterfaceBuilder) -> dict[str, ir.Value]:
         loss = builder.outputs[LOSS]
         try:
-            found = backward(op, {loss: op.constant(1, like=loss)}, dict.fromkeys(weights.values()))
+            found = backward(
+                op,
+                {loss: op.cast(op.inputs[SHARE], op.dtype(loss)) if accumulates else op.constant(1, like=loss)},
+                dict.fromkeys(weights.values()),
+            )
         except NoDerivative as error:
             if not error.node.domain:
                 builder.require_loadable()
             raise TrainingError(f"{error}. {_how_to_avoid(error.node, weights)}") from None
         gradients = {name + GRADIENT: found[value] for name, value in weights.items() if value in found}
+        if accumulates:
+            gradients = {
+                name: op.Add(value, op.inputs[name.removesuffix(GRADIENT) + SO_FAR])
+                for name, value in gradients.items()
+            }
         norm = norm_of(op, list(gradients.values()))
         advanced = optimizer.advance(op, op.inputs, norm) if optimizer else {}
         return builder.outputs | gradients | {NORM: norm} | advanced
 
-    builder.extend("gradients", draft, inputs_for(optimizer_state(optimizer, [], {})) if optimizer else ())
+    inputs = inputs_for(optimizer_state(optimizer, [], {})) if optimizer else []
+    if accumulates:
+        inputs += [
+            tensor(SHARE, ir.DataType.DOUBLE, ()),
+            *inputs_for({name + SO_FAR: builder.fed[name] for name in weights}),
+        ]
+    builder.extend("gradients", draft, inputs)
     builder.tidy()
     outputs = builder.outputs
     objective.keep({name for name in weights if name + GRADIENT in outputs})
+    if idle := [name + SO_FAR for name in weights if accumulates and name + GRADIENT not in outputs]:
+        builder.drop_inputs(idle)
     return [parameter.name for parameter in objective.parameters]
 
 
@@ -137,10 +157,10 @@ def _piece_update(optimizer: Optimizer, dtype: ir.DataType, factors: Iterable[st
     return builder.model
 
 
-def build_program(objective: Objective, optimizer: Optimizer, runner: Runner) -> Program:
+def build_program(objective: Objective, optimizer: Optimizer, runner: Runner, accumulates: bool = False) -> Program:
     builder = objective.builder.fork()
     draw_from_pool(builder)
-    weights = differentiate(objective, builder, optimizer)
+    weights = differentiate(objective, builder, optimizer, accumulates)
     trained, slots = {name: builder.fed[name] for name in weights}, optimizer_state(optimizer, weights, builder.fed)
     by_type: dict[ir.DataType, list[str]] = {}
     for name, held in trained.items():

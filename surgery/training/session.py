@@ -87,6 +87,9 @@ class Session:
         numbers: list[float] = self._ask("compute", str(stage), feed, [LOSS, NORM])
         return numbers
 
+    def carry(self, starts: bool = False) -> None:
+        self._ask("carry", list(self._program.gradients), starts)
+
     def commit(self) -> None:
         self._ask("commit", self._updates)
 

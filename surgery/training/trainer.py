@@ -6,8 +6,8 @@ import contextlib
 import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,10 @@ import onnx_ir as ir
 
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
-from ..files import Document, ModelLike, Places, load
+from ..files import Document, ModelLike, Places, load, write_whole
+from ..lora import Adapters, apply_adapters, attach_trainable
+from ..lora.files import encode_adapters
+from ..parameters import Parameter, Parameters
 from ..pipeline import options
 from ..pipeline.job import for_report
 from ..pipeline.options import listed
@@ -26,13 +29,14 @@ from ..verify import Verdict, Verification
 from ..words import some
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
 from .checks import check_gradient, explain_not_finite
-from .data import Batch
+from .data import Arrays, Batch
 from .draws import POOL, pool
 from .embedded import embedded_program, has_algorithm
 from .losses.catalogue import LossChoice
+from .losses.form import TARGET
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
-from .program import Program, build_program
+from .program import SHARE, Program, build_program
 from .session import Session
 from .weights import store
 
@@ -57,6 +61,9 @@ class Trainer:
         class_axis: int | None = None,
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
+        lora: int | None = None,
+        lora_alpha: float | None = None,
+        accumulate: int = 1,
         seed: int = 0,
         initialize: bool = True,
         verify: bool = True,
@@ -68,6 +75,12 @@ class Trainer:
     ) -> None:
         if seed < 0:
             raise UsageError("--seed must be zero or more")
+        if accumulate < 1 or (lora is not None and lora < 1):
+            raise UsageError("--accumulate and --lora must be at least 1")
+        if lora_alpha is not None and not (lora and 0 < lora_alpha < math.inf):
+            raise UsageError("--lora-alpha needs --lora, and a number above zero")
+        self._parts = accumulate
+        self._adapters: Adapters | None = None
         choice, method = LossChoice(loss, prediction, ignore_label, class_axis), Optimizer(**optimizer)
         self._seed, self._is_check_due, self._verification = seed, verify, Verification()
         self._progress = Progress(
@@ -81,7 +94,18 @@ class Trainer:
             self._document = load(model, Places(locals()))
             progress("Differentiating")
             globs = listed(train), listed(freeze)
-            self._program = _program(self._document, self._runner, choice, method, globs, initialize)
+            if lora:
+                adapted = self._document.model.clone()
+                self._adapters = attach_trainable(adapted, lora, lora_alpha or lora, *globs, seed)
+                self._progress.settings |= {"lora_alpha": self._adapters.alpha}
+                objective = build_objective(
+                    adapted, self._runner, choice, (), (), parameters=_parameters_of(self._adapters)
+                )
+                self._program = build_program(objective, method, self._runner, accumulate > 1)
+            else:
+                self._program = _program(
+                    self._document, self._runner, choice, method, globs, initialize, accumulate > 1
+                )
             progress("Loading on onnxruntime")
             self._session.load(self._program)
             self._resources = stack.pop_all()
@@ -116,23 +140,37 @@ class Trainer:
 
     def step(self, batch: Mapping[str, Any]) -> float:
         """Train on one batch, and return its loss before the update. After a `TrainingError` nothing has changed."""
-        return self._step(self._form.read(batch))
+        table = Arrays(self._form, whole := self._form.read(batch))
+        parts = np.array_split(range(table.rows), min(self._parts, max(table.rows, 1)))
+        return self._step([(table.take(list(rows)), len(rows)) for rows in parts] if self._parts > 1 else [(whole, 1)])
 
-    def _step(self, batch: Batch) -> float:
-        feed, losses = self._with_draws(batch), []
+    def _step(self, batches: Sequence[tuple[Batch, int]]) -> float:
+        """Each batch comes with its number of rows, and counts by its terms of the loss."""
+        counts = [self._form.loss.count(batch[TARGET]) if TARGET in batch else None for batch, _ in batches]
+        terms = np.array([rows if count is None else count for count, (_, rows) in zip(counts, batches, strict=True)])
+        shares = terms / terms.sum() if terms.any() else np.full(len(terms), 1 / len(terms))
+        if self._parts > 1:
+            self._session.carry(starts=True)
         if self._is_check_due and self._program.gradients:
-            self._compute(0, feed)
+            self._compute(0, feed := self._with_draws(batches[int(shares.argmax())][0]))
             self._check(feed)
         with uninterrupted():
-            for stage in range(len(self._program.stages)):
-                losses.append(self._compute(stage, feed))
+            loss = 0.0
+            for part, (share, (batch, _)) in enumerate(zip(shares, batches, strict=True)):
+                if part:
+                    self._session.carry()
+                loss += float(share) * self._compute(0, feed := self._with_draws(batch, part, share))
+            self._session.commit()
+            for stage in range(1, len(self._program.stages)):
+                self._compute(stage, feed)
                 self._session.commit()
             self._progress.steps += 1
-            self._progress.losses.append(losses[0])
-        return losses[0]
+            self._progress.losses.append(loss)
+        return loss
 
-    def _with_draws(self, batch: Batch) -> Batch:
-        return batch | {POOL: pool(self._seed, self.steps)} if self._draws else batch
+    def _with_draws(self, batch: Batch, part: int = 0, share: float = 1.0) -> Batch:
+        draws = {POOL: pool(self._seed, self.steps * self._parts + part)} if self._draws else {}
+        return batch | draws | ({SHARE: np.array(share)} if self._parts > 1 else {})
 
     def _compute(self, stage: int, feed: Batch) -> float:
         loss, norm = self._session.compute(stage, feed)
@@ -162,7 +200,21 @@ class Trainer:
         """Write the model that was given, with the weights as they are now."""
         self._stored().save(path)
 
+    def save_adapter(self, path: str | os.PathLike[str]) -> None:
+        """Write the adapters of `lora` alone, as safetensors."""
+        if not self._adapters:
+            raise UsageError("--adapter needs --lora")
+        self._document.places.require_file(path, "--adapter")
+        write_whole(Path(path), encode_adapters(self._trained(self._adapters)))
+
+    def _trained(self, first: Adapters) -> Adapters:
+        now = {name: self._session.get(name) for name in first.tensors if name in self._program.gradients}
+        return replace(first, tensors={**first.tensors, **now})
+
     def _stored(self) -> Document:
+        if self._adapters:
+            apply_adapters(adapted := self._document.model.clone(), self._trained(self._adapters))
+            return self._document.with_model(adapted)
         store(self._document, self._program.parameters, self._program.state, self._session.get)
         return self._document
 
@@ -200,6 +252,14 @@ class Trainer:
             self._progress.settings["steps"] = steps
 
 
+def _parameters_of(adapters: Adapters) -> Parameters:
+    return Parameters(
+        [Parameter(name=name, shape=array.shape, label=name) for name, array in adapters.tensors.items()],
+        {},
+        [],
+    )
+
+
 def _form_of(held: Any) -> tuple[Any, ...]:
     dtype = held.dtype.numpy() if isinstance(held.dtype, ir.DataType) else np.dtype(held.dtype)
     return dtype, *held.shape
@@ -212,10 +272,11 @@ def _program(
     method: Optimizer,
     globs: tuple[list[str], list[str]],
     initialize: bool,
+    accumulates: bool,
 ) -> Program:
     if choice.loss is not None or not has_algorithm(document):
-        return build_program(build_objective(document.model, runner, choice, *globs), method, runner)
-    if (choice, method, globs) != (LossChoice(None), Optimizer(), ([], [])):
+        return build_program(build_objective(document.model, runner, choice, *globs), method, runner, accumulates)
+    if accumulates or (choice, method, globs) != (LossChoice(None), Optimizer(), ([], [])):
         raise UsageError(
             "the model has a training algorithm of its own, which sets the loss, the optimizer and the weights. "
             "Give --loss to train it another way."

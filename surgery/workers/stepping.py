@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from . import GRADIENT, NEXT, PIECE
+from . import GRADIENT, NEXT, PIECE, SO_FAR
 from .inference import cuda_session, options_for
 from .memory import limit_memory
 
@@ -65,6 +65,12 @@ class Service:
         session.run_with_iobinding(binding)
         self._results = dict(zip(names, binding.get_outputs(), strict=True))
         return [float(self._results[output].numpy().item()) for output in reported]
+
+    def carry(self, weights: list[str], starts: bool) -> None:
+        """Keep the gradients of `compute` for the next one to add to, or start from zeros."""
+        for weight in weights:
+            gradient = np.zeros_like(self.get(weight)) if starts else self._results[weight + GRADIENT].numpy()
+            self.put(weight + SO_FAR, gradient)
 
     def commit(self, updates: dict[str, list[str]]) -> None:
         """Take over the new values from `compute`, and run each update in place on its weights."""

@@ -33,6 +33,11 @@ class Document:
         self._kind = kind
         self._sources = sources
 
+    @property
+    def folder(self) -> Path | None:
+        """Where the model's file lies."""
+        return self._sources.model and self._sources.model.parent
+
     def adopt(self, other: "Document") -> None:
         """Lets this model hold tensors of another: saving then spares that one's files as it spares its own."""
         self._sources.files += [file for file in other._sources.files if file not in self._sources.files]

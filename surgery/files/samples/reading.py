@@ -45,7 +45,7 @@ def read_samples(
 
 def _without_spares(raw: RawSample, graph: ir.Graph, on_spare: Callable[[str], None]) -> RawSample:
     names = {value.name for value in graph.inputs}
-    if not names <= raw.named.keys():
+    if not names - graph.initializers.keys() <= raw.named.keys():
         return raw
     for name in raw.named.keys() - names:
         on_spare(name)

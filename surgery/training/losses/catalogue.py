@@ -45,7 +45,7 @@ def choose_loss(choice: LossChoice, builder: GraphBuilder) -> Loss:
     name = choice.prediction or next(iter(facts))
     if name not in facts:
         raise UsageError(f"--prediction: the model has no output '{name}'; it has {', '.join(facts)}")
-    if loss != "cross-entropy" or loss in facts:
+    if loss not in ("cross-entropy", "next-token") or loss in facts:
         _require_no_classes(choice)
     if isinstance(loss, str) and loss in facts:  # an output's name wins, as the user cannot rename it
         Prediction(builder, loss, facts[loss]).require_floats()
@@ -126,10 +126,12 @@ def _class_axis(prediction: Prediction, rank: int, given: int | None) -> int:
     return own
 
 
-def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
+def _cross_entropy(prediction: Prediction, choice: LossChoice, shifts: bool = False) -> Loss:
     dims, ignored = prediction.dims, choice.ignore_label
     if dims is None or len(dims) < 2:
         raise UsageError(f"cross-entropy needs a batch of scores for each class, which '{prediction.name}' is not")
+    if shifts and len(dims) != 3:
+        raise UsageError(f"next-token needs logits for each row and position, which '{prediction.name}' is not")
     rank = len(dims)
     axis = _class_axis(prediction, rank, choice.class_axis)
     classes, others = dims[axis], [index for index in range(rank) if index != axis]
@@ -139,7 +141,8 @@ def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
 
     def draft(op: Builder) -> ir.Value:
         logits = _behind(op, prediction.value(op), "Softmax")
-        rows, labels = op.Flatten(op.Transpose(logits, perm=[*others, axis]), axis=rank - 1), op.Reshape(target, [-1])
+        wanted = op.Pad(op.Slice(target, [1], [2**62], [1]), [0, 0, 0, 1], ignored) if shifts else target
+        rows, labels = op.Flatten(op.Transpose(logits, perm=[*others, axis]), axis=rank - 1), op.Reshape(wanted, [-1])
         labels = op.Reshape(labels, op.Slice(op.Shape(rows), [0], [1]))  # fails unless each row has a label
         total = op.SoftmaxCrossEntropyLoss(rows, labels, reduction="sum", ignore_index=ignored)
         counted = op.ReduceSum(op.Cast(op.Not(op.Equal(labels, ignored)), to=op.dtype(rows)), keepdims=0)
@@ -153,13 +156,14 @@ def _cross_entropy(prediction: Prediction, choice: LossChoice) -> Loss:
                 f"{classes or 'its'} classes from 0, and the ignored label is {ignored}"
             )
 
-    return Loss(draft, [target], check)
+    return Loss(draft, [target], check, ignored=ignored, shifts=shifts)
 
 
 _LOSSES: dict[str, Callable[[Prediction, LossChoice], Loss]] = {
     "mse": functools.partial(_pointwise, _squared_error),
     "l1": functools.partial(_pointwise, lambda op, y, target: op.Abs(op.Sub(y, target))),
     "cross-entropy": _cross_entropy,
+    "next-token": functools.partial(_cross_entropy, shifts=True),
     "bce": _binary_cross_entropy,
     "binary-cross-entropy": _binary_cross_entropy,
     "cosine": lambda prediction, _: cosine(prediction),

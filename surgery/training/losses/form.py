@@ -26,6 +26,14 @@ class Loss:
     """Raises for a target that the graph would silently misread."""
     replaced: Sequence[str] = ()
     """The model's inputs that it does without."""
+    ignored: int | None = None
+    """For a mean over labels: the one that does not count."""
+    shifts: bool = False
+    """Each position is held to the next one's label, and the labels are by default the tokens."""
+
+    def count(self, target: Any) -> int | None:
+        """Of the terms in its mean, where those are not simply the rows."""
+        return None if self.ignored is None else int((target[..., int(self.shifts) :] != self.ignored).sum())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+"""Text as people keep it, in JSONL or CSV, as the inputs of a model."""
+
+from .encoding import Encoded, TextReader, is_text
