@@ -19,7 +19,7 @@ MOST_MODULES = 20
 
 def signature_lines(name, function):
     for index, each in enumerate(inspect.signature(function).parameters.values()):
-        place = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"{index}: "
+        place = "" if each.kind is each.KEYWORD_ONLY else f"{index}: "
         default = f"={each.default!r}" if isinstance(each.default, bool | int | float | str | None) else ""
         yield f"{name}({place}{each.name}{default})"
 

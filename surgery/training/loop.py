@@ -49,9 +49,6 @@ def train(
     data: Data | None = None,
     *,
     validation: Data | None = None,
-    tokenizer: PathLike | None = None,
-    max_length: int | None = None,
-    adapter: PathLike | None = None,
     steps: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -66,11 +63,13 @@ def train(
     on_step: Callable[[Update], None] = lambda update: None,
     **options: Any,
 ) -> Training:
-    """Train for `steps` in all, or for `epochs`; by default for one epoch. The other keywords are those of `Trainer`.
+    """Train for `steps` in all, or for `epochs`; by default for one epoch.
 
+    The further keywords are `tokenizer` and `max_length` for text, `adapter` for a path, and those of `Trainer`.
     Validation and checkpoints come after each epoch and at the end. Ctrl-C ends the run early, with the work so far.
     """
     _require_sense(data, steps, epochs, checkpoint, checkpoint_every)
+    tokenizer, max_length, adapter = (options.pop(name, None) for name in ("tokenizer", "max_length", "adapter"))
     places = Places(locals(), **options)
     page = page_at(report, [model], progress, places)
     if (saved_to := checkpoint if checkpoint is not None else checkpoint_on_interrupt) is not None:

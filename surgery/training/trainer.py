@@ -47,8 +47,8 @@ class Trainer:
     """Holds a model's weights and its optimizer's state in the runtime. Use it in a `with` block, or `close` it.
 
     The further keywords set the optimizer: `optimizer`, `lr`, `momentum`, `betas`, `eps`, `weight_decay`, `clip`,
-    `warmup`, `decay`, and `steps` for where the decay ends. Without `loss`, a model that has a training algorithm of
-    its own runs that.
+    `warmup`, `decay`, `accumulate`, and `steps` for where the decay ends. With `lora` and `lora_alpha` it moves only
+    adapters. Without `loss`, a model that has a training algorithm of its own runs that.
     """
 
     def __init__(
@@ -61,9 +61,6 @@ class Trainer:
         class_axis: int | None = None,
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
-        lora: int | None = None,
-        lora_alpha: float | None = None,
-        accumulate: int = 1,
         seed: int = 0,
         initialize: bool = True,
         verify: bool = True,
@@ -73,6 +70,8 @@ class Trainer:
         progress: options.Progress = logger.debug,
         **optimizer: Any,
     ) -> None:
+        lora, lora_alpha = optimizer.pop("lora", None), optimizer.pop("lora_alpha", None)
+        accumulate = optimizer.pop("accumulate", 1)
         if seed < 0:
             raise UsageError("--seed must be zero or more")
         if accumulate < 1 or (lora is not None and lora < 1):
