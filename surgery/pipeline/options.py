@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from ..engine import RuleLike
@@ -14,7 +15,7 @@ from ..errors import UsageError
 from ..files import Document, Sample, read_samples
 from ..runtime import TIME_LIMIT, Runner
 from ..targets import TargetSpec
-from ..text import TextReader, is_text
+from ..text import TextReader, is_text, read_rows
 from ..verify import ReferenceLike, Tolerance
 
 logger = logging.getLogger("surgery")
@@ -106,7 +107,7 @@ class Options:
         sources, texts = [each for each in self.samples if not is_text(each)], list(filter(is_text, self.samples))
         if texts:
             reader = TextReader(document.model, self.tokenizer, document.folder, _LONGEST_SAMPLE)
-            rows = [row for path in texts for row in reader.read(path)]
+            rows = [row for path in texts for row in read_rows(Path(path))]
             sources += [
                 Sample(row.place, reader.feed([reader.encode_row(row)])) for row in rows[:: -(-len(rows) // _MOST_ROWS)]
             ]

@@ -156,7 +156,7 @@ class Conversion:
         return Snapshot(self._engine.model, self._runner, Seeds())
 
     def _write(self, levels: Levels) -> None:
-        if levels != self._levels or len(self._engine.trace.steps) == self._start:
+        if levels != self._levels or not self._is_changed:
             self._progress(f"Writing the layers in {self._precision}")
             self._engine.take_back_to(self._start)
             self._engine.apply(writing(self._precision, levels))

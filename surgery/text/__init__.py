@@ -1,3 +1,4 @@
 """Text as people keep it, in JSONL or CSV, as the inputs of a model."""
 
 from .encoding import Encoded, TextReader, is_text
+from .tables import read_rows

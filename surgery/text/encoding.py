@@ -19,7 +19,7 @@ from ..errors import SampleError, UsageError
 from ..verify.inputs.hints import longest_sequence
 from ..verify.inputs.roles import Input, Role, describe
 from ..words import some
-from .tables import SUFFIXES, Row, read_rows
+from .tables import SUFFIXES, Row
 
 _USUAL_LENGTH = 512
 _TYPES = re.compile("type|segment", re.IGNORECASE)
@@ -77,9 +77,6 @@ class TextReader:
         token = self._setting("tokenizer_config.json", key)
         found = token and self._tokenizer.token_to_id(token["content"] if isinstance(token, dict) else token)
         return [] if found is None else [found]
-
-    def read(self, path: str | os.PathLike[str]) -> list[Row]:
-        return read_rows(Path(path))
 
     def encode(self, *texts: str) -> Encoded:
         """One text, or a pair as one sequence."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import SampleError
-from ..text import TextReader
+from ..text import TextReader, read_rows
 from ..words import counted
 from .data import Batch, DataForm
 from .losses.form import TARGET
@@ -19,7 +20,7 @@ class Texts:
     """Each batch is padded to its own longest row."""
 
     def __init__(self, reader: TextReader, path: str | os.PathLike[str], form: DataForm) -> None:
-        self._reader, self._form, rows = reader, form, reader.read(path)
+        self._reader, self._form, rows = reader, form, read_rows(Path(path))
         fields, generates = rows[0].fields, form.loss.ignored is not None and form.loss.shifts
         has_sides = any(
             name.endswith(SIDES[1]) and name[: -len(SIDES[1])] + SIDES[0] in form.inputs for name in form.inputs
