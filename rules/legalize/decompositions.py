@@ -4,7 +4,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, ERROR, EXACT, ROUNDING, WARNING, Builder, Cause, Keeps, require, rule
+from surgery.rulekit import CORRECTIVE, ERROR, EXACT, ROUNDING, WARNING, Builder, Cause, Keeps, require, rule, traits
 
 from ..lowering.operators import attention, pools, quantization, recurrent, reductions
 from ..lowering.registry import GENERAL, TYPE, Decomposition, Outputs, decomposable, decompose
@@ -17,6 +17,7 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _PLAIN_ON_INTEGERS = ("Ceil", "Floor", "IsInf", "IsNaN", "Relu", "Round")
 # By the target's name for the quirk.
 WORKAROUNDS: dict[str, Decomposition] = {
+    "attention-capped-mask": attention.attention,
     "attention-mask-shape": attention.whole_mask,
     "attention-masked-scores": attention.attention,
     "attention-single-query": attention.attention,
@@ -24,8 +25,10 @@ WORKAROUNDS: dict[str, Decomposition] = {
     "conv-dilated-same": pools.explicit_pads,
     "conv-sparse-same": pools.explicit_pads,
     "empty-boolean-reduction": reductions.reduce_as_integers,
+    "idle-reduction": reductions.over_added_axis,
     "per-channel-zero-points": quantization.zero_points_apart,
     "pool-dilated-same": pools.explicit_pads,
+    "pool-uneven-pads": pools.pads_beyond_kernel,
     "pool-wide-pads": pools.pads_beyond_kernel,
     "unpool-rank": pools.max_unpool,
 }
@@ -103,7 +106,7 @@ def rejected_attributes(node: ir.Node, op: Builder) -> Outputs:
 
 @rule(
     "miscomputed-attributes",
-    root=("Attention", "Conv", *_POOLS),
+    root=("Attention", "Conv", *_POOLS, *sorted(traits.REDUCTIONS)),
     effect=CORRECTIVE,
     keeps=Keeps.MEANING,
     severity=WARNING,
@@ -112,7 +115,7 @@ def miscomputed_attributes(node: ir.Node, op: Builder) -> Outputs:
     """onnxruntime runs this node, but its result is not the one that ONNX defines.
 
     The node is put in a form that onnxruntime computes rightly, so the outputs change. Automatic padding becomes
-    explicit, and Attention is written in simpler operators.
+    explicit, Attention is written in simpler operators, and a reduction of no axis gets one.
     """
     return _worked_around(node, op, Cause.MISCOMPUTED)
 

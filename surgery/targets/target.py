@@ -141,7 +141,7 @@ class Target:
 
     def _quirk(self, use: Use) -> Objection | None:
         for name, quirk in QUIRKS.items():
-            if use.node.op_type in quirk.operators and quirk.applies(use):
+            if use.node.op_type in quirk.operators and quirk.is_in(self.kernels.release) and quirk.applies(use):
                 verb = "rejects" if quirk.cause is Cause.REJECTED else "miscomputes"
                 return Objection(quirk.cause, f"onnxruntime {verb} {quirk.what} in {use.node.op_type}.", name)
         return None

@@ -29,6 +29,11 @@ def _dropped(node: ir.Node, op: Builder, y: ir.Value, axes: list[int]) -> ir.Val
     return y if op.attr(node, "keepdims") or not axes else op.Squeeze(y, axes=axes)
 
 
+def over_added_axis(node: ir.Node, op: Builder) -> Outputs:
+    """For a reduction of no axis, which still squares, or takes the logarithm."""
+    return op.node(node.op_type, op.Unsqueeze(operand(node), axes=[0]), axes=[0], keepdims=0).outputs[0]
+
+
 def keeping_axes(node: ir.Node, op: Builder) -> Outputs:
     axes = reduced_axes(node, op)
     return _dropped(node, op, op.copy(node, *node.inputs, keepdims=1).outputs[0], axes)

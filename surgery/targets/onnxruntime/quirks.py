@@ -9,6 +9,8 @@ from typing import Any
 import onnx_ir as ir
 
 from ...facts import Fact, Facts, Size, attribute, bounds
+from ...graph import traits
+from ...runtime.install import series
 from ..objections import Cause
 
 
@@ -39,6 +41,11 @@ class Quirk:
     what: str
     """Completes "onnxruntime rejects ..." or "onnxruntime miscomputes ..."."""
     applies: Callable[[Use], Any]
+    mended_in: tuple[int, int] | None = None
+    """The first release that was seen to be without it."""
+
+    def is_in(self, release: str) -> bool:
+        return self.mended_in is None or series(release) < self.mended_in
 
 
 def _pads_automatically(use: Use) -> bool:
@@ -106,6 +113,19 @@ def _has_keys_after_single_query(use: Use) -> bool:
     return bool(_has_attention_kernel(use) and use.attr("is_causal") and use.input(4).dtype and has_later_keys)
 
 
+def _caps_masked_scores(use: Use) -> bool:
+    is_masked = use.attr("is_causal") or use.input(3).dtype or use.input(6).dtype
+    return bool(_has_attention_kernel(use) and use.attr("softcap") and is_masked)
+
+
+def _counts_uneven_pads(use: Use) -> bool:
+    return bool(use.opset >= 19 and use.attr("count_include_pad") and len(set(use.attr("pads") or ())) > 1)
+
+
+def _reduces_no_axis(use: Use) -> bool:
+    return bool(use.attr("noop_with_empty_axes")) and (use.input(1).dtype is None or use.size(1, 0) == 0)
+
+
 _REJECTED, _MISCOMPUTED = Cause.REJECTED, Cause.MISCOMPUTED
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
@@ -137,5 +157,14 @@ QUIRKS = {
     ),
     "attention-single-query": Quirk(
         ("Attention",), _MISCOMPUTED, "the causal mask of one query with several new keys", _has_keys_after_single_query
+    ),
+    "attention-capped-mask": Quirk(
+        ("Attention",), _MISCOMPUTED, "a mask with a soft cap", _caps_masked_scores, mended_in=(1, 28)
+    ),
+    "pool-uneven-pads": Quirk(
+        ("AveragePool",), _MISCOMPUTED, "uneven padding that counts", _counts_uneven_pads, mended_in=(1, 26)
+    ),
+    "idle-reduction": Quirk(
+        (*traits.REDUCTIONS,), _MISCOMPUTED, "an empty list of axes", _reduces_no_axis, mended_in=(1, 24)
     ),
 }

@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from harness import assert_close, feeds, parse, run
 from onnx.reference import ReferenceEvaluator
+from releases import NEWEST_OPSET
 from surgery_rules.legalize.decompositions import WORKAROUNDS
 
 import surgery
@@ -69,6 +71,11 @@ FAULTS = {
     "attention-single-query": [
         ("float[2,2,1,4] q, float[2,2,3,4] k", 'y, a, b = Attention<is_causal=1>(q, k, k, "", k, k)', "a", "b")
     ],
+    "attention-capped-mask": [(f"{HEADS}, float[3,5] m", "y = Attention<softcap=0.5>(q, k, k, m)")],
+    "pool-uneven-pads": [(IMAGE, "y = AveragePool<kernel_shape=[3,1], pads=[1,0,1,0], count_include_pad=1>(x)")],
+    "idle-reduction": [
+        ("float[2,3] x", "a = Constant<value=int64[0] {}>() y = ReduceSumSquare<noop_with_empty_axes=1>(x, a)")
+    ],
 }
 NEAR_MISSES = [
     (FILTER, f"y = Conv<{UPPER}, strides=[5,4]>(x, w)"),
@@ -87,14 +94,13 @@ NEAR_MISSES = [
 
 
 def model_of(inputs, nodes, *outputs):
-    model = parse(f"g ({inputs}) => ({', '.join(['y', *outputs])}) {{ {nodes} }}", opset=24)
+    model = parse(f"g ({inputs}) => ({', '.join(['y', *outputs])}) {{ {nodes} }}", opset=min(24, NEWEST_OPSET))
     return onnx.shape_inference.infer_shapes(model)
 
 
 def each_fault():
-    return [
-        pytest.param(name, case, id=f"{name}-{index}") for name in FAULTS for index, case in enumerate(FAULTS[name])
-    ]
+    names = [name for name in FAULTS if QUIRKS[name].is_in(onnxruntime.__version__)]
+    return [pytest.param(name, case, id=f"{name}-{at}") for name in names for at, case in enumerate(FAULTS[name])]
 
 
 def by_the_spec(model, feed):
@@ -144,7 +150,10 @@ def test_automatic_padding_follows_a_dynamic_size(_, case):
         assert_close(run(fixed, feed, optimize=True), by_the_spec(static, feed))
 
 
-@pytest.mark.parametrize("case", NEAR_MISSES)
+MENDED = [case for name, quirk in QUIRKS.items() if not quirk.is_in(onnxruntime.__version__) for case in FAULTS[name]]
+
+
+@pytest.mark.parametrize("case", NEAR_MISSES + MENDED)
 def test_a_near_miss_is_right_and_left_alone(case):
     model = model_of(*case)
     feed = next(feeds(model))

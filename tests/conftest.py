@@ -1,0 +1,21 @@
+"""On an older onnxruntime, skips what that release cannot show. On the current one it skips nothing."""
+
+import onnxruntime
+import pytest
+from releases import IS_OLDER, OLDER_RELEASES
+
+
+def pytest_runtest_setup(item):
+    for reason, parts in OLDER_RELEASES.items() if IS_OLDER else ():
+        if any(part in item.nodeid for part in parts):
+            pytest.skip(f"onnxruntime {onnxruntime.__version__} {reason}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if IS_OLDER and "official support for domain" in str(error):
+            pytest.skip(f"onnxruntime {onnxruntime.__version__} lacks the opset")
+        raise
