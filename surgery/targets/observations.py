@@ -67,6 +67,11 @@ class Observations:
     def is_lost(self, tensor: ir.TensorProtocol | None) -> bool:
         return bool(self.of_empty_constants) and is_empty_data(tensor)
 
-    def forget(self) -> None:
-        self._faults.clear()
-        self.of_empty_constants = None
+    def copy(self) -> Observations:
+        twin = Observations()
+        twin.go_back_to(self)
+        return twin
+
+    def go_back_to(self, earlier: Observations) -> None:
+        self._faults = {operator: dict(faults) for operator, faults in earlier._faults.items()}
+        self.of_empty_constants = earlier.of_empty_constants

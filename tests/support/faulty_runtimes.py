@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -50,3 +51,9 @@ def fuses_wrongly(model):
     return _open(
         model, lambda node, given: given == ["Abs"] and node.op_type == "Neg" and setattr(node, "op_type", "Abs")
     )
+
+
+def saturates(model):
+    """It has no Mish, and no infinity."""
+    run = refuses_activations(model)
+    return lambda feed: [np.nan_to_num(y, nan=np.nan) for y in run(feed)]

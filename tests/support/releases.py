@@ -45,6 +45,7 @@ OLDER_RELEASES = {
     ),
     "lacks a kernel, or a form of one": (
         "test_layer_and_rms_norm",
+        "test_onnxruntimes_own_norm_is_decomposed_for_a_chosen_opset",
         "autodiff/test_attention.py::test_rotary_embedding",
         "test_float64_keeps_its_precision",
         "becomes_standard_ones[com.microsoft::MatMulNBits4]",

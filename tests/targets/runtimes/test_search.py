@@ -147,3 +147,10 @@ def test_a_form_of_precision_that_the_runtime_fails_is_not_used():
 def test_the_debugger_verifies_on_the_runtime():
     with surgery.debug(chain("Softplus"), target=target("miscomputes_softplus")) as debugger:
         assert debugger.verify().verdict == "failed"
+
+
+def test_a_fault_at_infinity_is_a_warning_and_costs_no_earlier_detour():
+    result = surgery.fix(chain("Mish", "Neg"), target=target("saturates"))
+    warnings = [each.message for each in result.findings if each.rule == "runtime"]
+    assert result.verdict == "passed" and "Mish" not in operators_of(result.model)
+    assert warnings and all("instead of" in each and "only on inputs with extreme values" in each for each in warnings)

@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ....errors import SampleError
 from ....files import Sample
+from ....graph import nodes_of, traits
 from ....runtime import Failure, Outcome, OwnRuntime, Runner
 from ....verify import SampleSet, Snapshot
 from ....verify.baseline import Baseline
 from ....verify.difference import differences
 from ....verify.inputs.generation import Sampler, digest_of
 from ....verify.inputs.plans import Padding, Plan
-from ....verify.inputs.roles import Role
+from ....verify.inputs.roles import Input, Role
 from ..outputs import tolerance_for
 
 # Vectorized kernels take another path where a size divides by four.
@@ -42,6 +44,10 @@ class Showing:
     @property
     def fails_only_at_extremes(self) -> bool:
         return self.loads and all(sample.label.endswith(_EXTREME) for sample in self.failing)
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        return self.loads, self.fails_only_at_extremes, len(self.passing)
 
 
 class Bench:
@@ -81,8 +87,12 @@ class Bench:
         """`instead` is another state to run there, and to hold to this one on the CPU."""
         baseline = self.baseline(state, sample_set)
         with contextlib.suppress(SampleError):
-            inputs = [x.name for x in Sampler(state.model, ()).required if x.role in (Role.DATA, Role.OPERAND)]
-            baseline.add([_extreme(each, inputs) for each in sorted(baseline.samples, key=_cost)[:2] if inputs])
+            inputs, by_size = Sampler(state.model, ()).required, sorted(baseline.samples, key=_cost)
+            extremes = [_extreme(each, inputs, _wide_levels) for each in by_size[:2]]
+            # Behind a product with weights one NaN is everywhere, and says nothing of a kernel.
+            if not any(node.op_type in traits.PRODUCTS for node in nodes_of(state.model)):
+                extremes += [_extreme(each, inputs, _special_levels) for each in by_size]
+            baseline.add([*filter(None, extremes)])
         samples, tolerance = baseline.samples, tolerance_for(self.runtime, state, sample_set)
         if not samples:
             return Showing([], [], not self._runner.load(state.proto, self.runtime))
@@ -101,11 +111,24 @@ def _cost(sample: Sample) -> tuple[bool, int]:
     return sample.is_generated, sum(map(np.size, sample.inputs.values()))
 
 
-def _extreme(sample: Sample, names: Sequence[str]) -> Sample:
+def _wide_levels(dtype: np.dtype[Any]) -> list[float]:
     """With ties, signs and wide gaps, at which the shortcuts of a kernel show."""
-    rng, inputs = np.random.default_rng(list(digest_of(sample))), dict(sample.inputs)
-    for name in names:
-        if isinstance(array := inputs[name], np.ndarray) and array.dtype.kind in "fiu":
-            levels = [-100, -3, 1, 1, 40, 100, 100] if array.dtype.kind != "u" else [1, 1, 3, 40, 100]
-            inputs[name] = np.asarray(rng.choice(levels, array.shape), array.dtype)
-    return Sample(sample.label + _EXTREME, inputs, is_generated=True)
+    return [1, 1, 3, 40, 100] if dtype.kind == "u" else [-100, -3, 1, 1, 40, 100, 100]
+
+
+def _special_levels(dtype: np.dtype[Any]) -> list[float]:
+    if dtype.kind == "f":
+        return [-np.inf, -1e4, -1, -0.0, 0, 1e-6, 1, 1e4, 1e4, np.inf]
+    return [1, 2, 8 * dtype.itemsize - 1, 8 * dtype.itemsize, min(np.iinfo(dtype).max, 2**32 - 1)]
+
+
+def _extreme(sample: Sample, xs: Sequence[Input], levels: Callable[[np.dtype[Any]], list[float]]) -> Sample | None:
+    rng, changed = np.random.default_rng(list(digest_of(sample))), {}
+    for x in xs:
+        if not isinstance(array := sample.inputs[x.name], np.ndarray):
+            continue
+        if x.role in (Role.DATA, Role.OPERAND) and array.dtype.kind in "fiu":
+            changed[x.name] = np.asarray(rng.choice(np.array(levels(array.dtype), array.dtype), array.shape))
+        elif x.role in (Role.INDEX, Role.POSITIONS) and levels is _special_levels and array.dtype.kind == "i":
+            changed[x.name] = np.asarray(~array)  # the same places, counted from the end
+    return Sample(sample.label + _EXTREME, sample.inputs | changed, is_generated=True) if changed else None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....engine import Finding, Severity, Step
 from ....graph import label_of, nodes_of
 from ....runtime import Backend, OwnRuntime, why_not_running
 from ....runtime.side import Unavailable
 from ....targets import runtime_of
+from ....targets.observations import Observations
 from ....verify import SampleSet, Seeds, Snapshot, Verification
 from ..base import TargetCheck
 from ..outputs import compare_on, tolerance_for
@@ -19,6 +20,13 @@ from .reproducers import account_of
 
 RUNTIME = "runtime"
 _MOST_TURNS = 16
+
+
+class _Turn(NamedTuple):
+    known: Observations
+    """The faults that the rules knew of when they made this state."""
+    showing: Showing
+    faults: tuple[Finding, ...]
 
 
 class RuntimeCheck(TargetCheck):
@@ -44,8 +52,7 @@ class RuntimeCheck(TargetCheck):
         """While the runtime fails the result, find the nodes at fault, and let the rules start again knowing them."""
         if not self._bench or self._examined == self._last_step or not self.runs_on_cpu():
             return False
-        engine, first = self.engine, self._show()
-        state, samples, showing = first
+        engine, (state, samples, showing) = self.engine, self._show()
         failure = None if showing.is_clean else why_not_running(self._bench.runtime, self.runner)
         if failure and (failure.is_death or not failure.at_load):  # every node would seem to be at fault
             self._obstacles = (
@@ -56,29 +63,33 @@ class RuntimeCheck(TargetCheck):
         narrower = Narrower(
             self._bench.runtime, tolerance_for(self._bench.runtime, state, samples), self.options.progress
         )
-        has_changed, self._obstacles = False, ()
-        for _ in range(_MOST_TURNS):
-            if showing.is_clean or state.load_failure or not self._learn(narrower, state, showing):
+        turns: list[_Turn] = []
+        while not showing.is_clean:
+            known = self.target.observed.copy()
+            has_learnt = len(turns) < _MOST_TURNS and not state.load_failure and self._learn(narrower, state, showing)
+            severity = Severity.WARNING if showing.fails_only_at_extremes else Severity.ERROR
+            turns.append(_Turn(known, showing, self._standing_faults(severity)))
+            if not has_learnt:
                 break
             engine.start_over()
-            (state, samples, showing), has_changed = self._show(), True
-        if not showing.is_clean:
-            has_changed |= self._give_up(state, samples, showing, first[2])
+            state, samples, showing = self._show()
+        self._obstacles = ()
+        has_changed = bool(turns) if showing.is_clean else self._give_up(state, samples, turns) or len(turns) > 1
         self._examined = self._last_step
         return has_changed
 
-    def _give_up(self, state: Snapshot, samples: SampleSet, showing: Showing, first: Showing) -> bool:
-        """Keep the best that there was. Returns whether that is another state."""
-        engine, is_minor = self.engine, showing.fails_only_at_extremes
-        self._obstacles = self._standing_faults(Severity.WARNING if is_minor else Severity.ERROR)
-        if not is_minor and self._original_is_right(state, samples):
+    def _give_up(self, state: Snapshot, samples: SampleSet, turns: list[_Turn]) -> bool:
+        """Keep the first state that no later one has bettered. Returns whether that is another than the last."""
+        best = max(turns, key=lambda turn: turn.showing.merit) if any(x.showing.loads for x in turns) else turns[-1]
+        self._obstacles = best.faults
+        if not best.showing.fails_only_at_extremes and self._original_is_right(state, samples):
             message = f"{self.target.spec.name} is right only on the original, so that stays as it is."
             self._obstacles, self._is_left_alone = (Finding(RUNTIME, Severity.WARNING, "", message),), True
-            engine.rules = []
-        elif not (first.loads and len(showing.passing) <= len(first.passing) and self.target.observed):
+            self.engine.rules = []
+        elif best is turns[-1]:
             return False
-        self.target.observed.forget()  # the detours have gained nothing
-        engine.start_over()
+        self.target.observed.go_back_to(best.known)
+        self.engine.start_over()
         return True
 
     def _original_is_right(self, state: Snapshot, samples: SampleSet) -> bool:
