@@ -17,7 +17,7 @@ import numpy as np
 
 import surgery
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/sentence_pairs/prepare.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/on_device/prepare.py"))
 REFERENCE = str(Path(__file__).with_name("sentence_pairs_torch.py"))
 STEPS, BATCH, LR, TOLERANCE = 20, 8, 1e-4, 0.01
 
@@ -38,13 +38,13 @@ def reference_losses(torch_python, batches, lr=LR):
         return json.loads(subprocess.check_output([torch_python, REFERENCE, str(lr), *files]))
 
 
-def report(ours, theirs):
+def report(ours, theirs, tolerance=TOLERANCE):
     """Returns whether the losses agree."""
     differences = np.abs(np.divide(ours, theirs) - 1)
     for step, (a, b) in enumerate(zip(ours, theirs, strict=True), start=1):
         print(f"step {step:2}: {a:.6f} against {b:.6f}")
     print(f"largest relative difference: {differences.max():.1e}")
-    return differences.max() <= TOLERANCE
+    return differences.max() <= tolerance
 
 
 def main():

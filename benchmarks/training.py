@@ -1,8 +1,9 @@
 """Time training beside PyTorch eager, and compare peak memory.
 
     python benchmarks/training.py --torch-python PATH [--models minilm resnet] [--threads 1] [--rounds 10]
+    python benchmarks/training.py --torch-python PATH --models --lora SMOLLM2.onnx...
 
-It needs Linux and huggingface_hub. PATH is a Python with torch, transformers and onnx. One thread is timed in CPU
+It needs Linux and huggingface_hub. PATH is a Python with torch, transformers, peft and onnx. One thread is timed in CPU
 seconds; more are timed by the wall clock, and need an idle machine.
 """
 
@@ -53,7 +54,7 @@ def report_times(task, pairs):
 
 
 def compare(name, path, threads, args):
-    print(f"{name}, threads: {threads}")
+    print(f"{name} ({Path(path).name}), threads: {threads}")
     with contextlib.ExitStack() as stack:
         ours, our_start = start(stack, sys.executable, "surgery", name, path, threads)
         theirs, their_start = start(stack, args.torch_python, "torch", name, path, threads)
@@ -70,13 +71,14 @@ def compare(name, path, threads, args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--torch-python", required=True)
-    parser.add_argument("--models", nargs="+", choices=["minilm", "resnet"], default=["minilm", "resnet"])
+    parser.add_argument("--models", nargs="*", choices=["minilm", "resnet"], default=["minilm", "resnet"])
+    parser.add_argument("--lora", nargs="+", default=[], help="exports of SmolLM2, held against PEFT in float32")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for name in args.models:
-            path = model_file(name, args.torch_python, folder)
+        models = [(name, model_file(name, args.torch_python, folder)) for name in args.models]
+        for name, path in (*models, *(("lora", path) for path in args.lora)):
             for threads in args.threads:
                 compare(name, path, threads, args)
 

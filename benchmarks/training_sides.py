@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 BATCH, LENGTH, IMAGE = 8, 64, 224
-LOSSES = {"minilm": "mse", "resnet": "cross-entropy"}
+LOSSES = {"minilm": "mse", "resnet": "cross-entropy", "lora": "next-token"}
+DECODER, RANK = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
 _libc, _peaks = ctypes.CDLL(None), []
 
 
@@ -20,7 +21,10 @@ def batch_for(name):
     if name == "resnet":
         pixels = rng.standard_normal((BATCH, 3, IMAGE, IMAGE), np.float32)
         return {"pixel_values": pixels, "target": rng.integers(0, 1000, BATCH)}
-    ids = rng.integers(1000, 30000, (BATCH, LENGTH))
+    ids = rng.integers(1000, 30000, (BATCH // 2 if name == "lora" else BATCH, LENGTH))
+    if name == "lora":
+        positions = np.broadcast_to(np.arange(LENGTH), ids.shape).copy()
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": positions, "target": ids}
     tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     return tokens | {"target": rng.standard_normal((BATCH, LENGTH, 384), np.float32)}
 
@@ -31,6 +35,11 @@ def torch_model(name):
 
     if name == "minilm":  # in eval mode, since the ONNX file has no dropout
         return transformers.BertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False)
+    if name == "lora":
+        import peft
+
+        model = transformers.AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32, use_cache=False)
+        return peft.get_peft_model(model, peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear"))
     torch.manual_seed(0)
     sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
     return transformers.ResNetForImageClassification(transformers.ResNetConfig(layer_type="basic", **sizes)).train()
@@ -62,7 +71,7 @@ def torch_side(name, _, threads):
 
     def gradients():
         optimizer.zero_grad()
-        loss = criterion(model(**batch)[0], target)
+        loss = model(**batch, labels=target).loss if name == "lora" else criterion(model(**batch)[0], target)
         loss.backward()
         return loss.item()
 
@@ -78,8 +87,9 @@ def surgery_side(name, path, threads):
     import surgery
 
     # A worker may end before the steps begin, and would take its peak with it.
-    trainer = surgery.Trainer(path, loss=LOSSES[name], threads=threads, device="cpu", progress=lambda _: peak_memory())
-    batch = batch_for(name)
+    settings = {"threads": threads, "device": "cpu", "lora": RANK if name == "lora" else None}
+    trainer = surgery.Trainer(path, loss=LOSSES[name], progress=lambda _: peak_memory(), **settings)
+    batch = trainer._form.read(batch_for(name))
     # No public call stops before the update. This one also takes the gradients' norm.
     return {"gradients": lambda: trainer._session.compute(0, batch)[0], "step": lambda: trainer.step(batch)}
 

@@ -1,24 +1,31 @@
-"""Embeds the held-out pairs with both encoders on plain onnxruntime, and fails unless the second one does better."""
+"""Judges two encoders on the held-out pairs, with onnxruntime alone: python check.py TOKENIZER.json ORIGINAL TUNED"""
 
+import csv
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from prepare import FIELDS, read_pairs
+from tokenizers import Tokenizer
+
+tokenizer = Tokenizer.from_file(sys.argv[1]).compile()
+with Path(__file__).with_name("validation.csv").open(encoding="utf-8", newline="") as file:
+    rows = list(csv.DictReader(file))
 
 
-def embed(session, inputs):
-    (tokens,) = session.run(None, inputs)
-    pooled = (tokens * inputs["attention_mask"][..., None]).sum(1)
-    return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
+def embed(session, sentence):
+    ids = np.array([tokenizer.encode(sentence, padding=None).ids], np.int64)
+    (tokens,) = session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids})
+    pooled = tokens[0].mean(0)
+    return pooled / np.linalg.norm(pooled)
 
 
-def error_of(path, pairs):
+def error_of(path):
     session = onnxruntime.InferenceSession(path)
-    first, second = (embed(session, {name: pairs[name + side] for name in FIELDS}) for side in ("_1", "_2"))
-    return np.mean(((first * second).sum(1) - pairs["target"]) ** 2)
+    cosines = [embed(session, row["sentence_1"]) @ embed(session, row["sentence_2"]) for row in rows]
+    return np.mean((np.array(cosines) - [float(row["similarity"]) for row in rows]) ** 2)
 
 
-before, after = (error_of(path, read_pairs("validation")) for path in sys.argv[1:])
+before, after = map(error_of, sys.argv[2:])
 print(f"squared error on held-out pairs: {before:.3f} before, {after:.3f} after")
 sys.exit(int(not after < before))

@@ -76,6 +76,12 @@ _LOSS: dict[str, dict[str, Any]] = {
     "--class-axis": {"metavar": "N", "type": int, "help": "for cross-entropy (default: the last, or 1 in images)"},
     "--train": {"metavar": "GLOB", "action": "append", "help": "train only these weights"},
     "--freeze": {"metavar": "GLOB", "action": "append", "help": "leave these weights as they are"},
+    "--lora": {
+        "metavar": "RANK",
+        "type": int,
+        "help": "train adapters of this rank on the projections, and nothing else",
+    },
+    "--lora-alpha": {"metavar": "X", "type": float, "help": "they are scaled by X / RANK (default: RANK)"},
 }
 _OPTIMIZER: dict[str, dict[str, Any]] = {
     "--optimizer": {"metavar": "NAME", "help": "sgd, adam or adamw (default for train: adamw)"},
@@ -94,12 +100,6 @@ _LOOP: dict[str, dict[str, Any]] = {
     "--validation": {"metavar": "PATH", "help": "the same, for a loss after each epoch"},
     "--tokenizer": _OPTIONS["--tokenizer"],
     "--max-length": {"metavar": "N", "type": int, "help": "cut each text to this many tokens (default: 512)"},
-    "--lora": {
-        "metavar": "RANK",
-        "type": int,
-        "help": "train adapters of this rank on the projections, and nothing else",
-    },
-    "--lora-alpha": {"metavar": "X", "type": float, "help": "they are scaled by X / RANK (default: RANK)"},
     "--adapter": {"metavar": "PATH", "help": "also write the adapters alone, as safetensors"},
     "--accumulate": {"metavar": "N", "type": int, "help": "take one step for every N batches, as if they were one"},
     "--epochs": {"metavar": "N", "type": int, "help": "passes over the data (default: 1)"},
@@ -215,7 +215,7 @@ def parser() -> argparse.ArgumentParser:
     own = _LOSS | _OPTIMIZER | _LOOP | _UNCHECKED
     summary = "train on onnxruntime, and write the model with new weights"
     train = command("train", summary, "--strict", "--force", "--report", own=own)
-    own = _LOSS | _OPTIMIZER | _BATCH | _UNCHECKED
+    own = _LOSS | _OPTIMIZER | _BATCH | _UNCHECKED | {"--no-initialize": _LOOP["--no-initialize"]}
     grad = command("grad", "write loss and gradients, or a whole step, as plain ONNX", "--strict", "--force", own=own)
     summary = "write onnxruntime's on-device training artifacts, or take a checkpoint's weights back"
     options = ("--training-python", "--strict", "--force")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from .. import commands
 from ..errors import SurgeryError, TrainingError
 from ..files import Places
-from ..pipeline.results import Product, state_path
+from ..pipeline.results import Gradients, Product, state_path
 from . import summary
 from .terminal import Terminal
 
@@ -94,12 +94,13 @@ def _grad(terminal: Terminal, **options: Any) -> Answer:
 
     def require(places: Places, output: str) -> None:
         places.require_model(output)
-        if "optimizer" in options:
+        if "optimizer" in options or "loss" not in options:
             places.require_file(state_path(output))
 
-    document, lines = _write(grad, of_gradients, terminal, require=require, **options)
-    has_state = document["written"] and "optimizer" in options
-    return document | {"state": str(state_path(document["written"])) if has_state else None}, lines
+    def fields(gradients: Gradients, written: str | None) -> dict[str, Any]:
+        return {"state": str(state_path(written)) if written and gradients.state is not None else None}
+
+    return _write(grad, of_gradients, terminal, require=require, fields=fields, **options)
 
 
 def _artifacts(terminal: Terminal, **options: Any) -> Answer:
@@ -118,6 +119,7 @@ def _write(
     output: str,
     force: bool = False,
     require: Callable[[Places, str], object] = Places.require_model,
+    fields: Callable[[P, str | None], dict[str, Any]] = lambda result, written: {},
     **options: Any,
 ) -> Answer:
     require(Places(options), output)
@@ -127,7 +129,7 @@ def _write(
         if written:
             progress("Writing")
             result.save(written, force=True)
-    return result.to_json() | {"written": written}, describe(result, written)
+    return result.to_json() | {"written": written} | fields(result, written), describe(result, written)
 
 
 def _compare(terminal: Terminal, **options: Any) -> Answer:

@@ -38,11 +38,26 @@ class Adapters:
         return [name.removesuffix(DOWN) for name in self.tensors if name.endswith(DOWN)]
 
 
-def attach_trainable(
-    model: ir.Model, rank: int, alpha: float, train: Sequence[str], freeze: Sequence[str], seed: int
-) -> Adapters:
+@dataclass(frozen=True)
+class Lora:
+    """What the user asks for."""
+
+    rank: int
+    alpha: float
+    seed: int
+
+    @classmethod
+    def asked(cls, rank: int | None, alpha: float | None, seed: int = 0) -> Lora | None:
+        if rank is not None and rank < 1:
+            raise UsageError("--lora must be at least 1")
+        if alpha is not None and not (rank and 0 < alpha < math.inf):
+            raise UsageError("--lora-alpha needs --lora, and a number above zero")
+        return cls(rank, alpha or rank, seed) if rank else None
+
+
+def attach_trainable(model: ir.Model, lora: Lora, train: Sequence[str], freeze: Sequence[str]) -> Adapters:
     """They become initializers. As in PEFT the first is uniform within 1 / sqrt(inputs), and the second is zero."""
-    rng, tensors = np.random.default_rng([seed, 2]), {}
+    rank, alpha, rng, tensors = lora.rank, lora.alpha, np.random.default_rng([lora.seed, 2]), {}
     with rebuilding(model, "adapters") as op:
         chosen, values = _chosen(projections_of(op), train, freeze), {}
         for each in chosen:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -15,6 +15,7 @@ from ..precision.weights import stored_behind
 from ..rulekit import Builder, require
 
 _NORMS = {*traits.NORMALIZATIONS, "Sqrt"}
+_WRAPPERS = {"inner", "m", "model", "module", "net", "wrapped"}
 
 
 @dataclass
@@ -74,10 +75,18 @@ def projections_of(op: Builder) -> list[Projection]:
                 is_float = weight.is_initializer() and op.dtype(weight).is_floating_point()
                 found[key] = Projection(names.fresh(name), shape, weight if is_float else None, is_transposed)
             found[key].uses.append((x, y))
+    wrapper = _wrapper_of([each.name for each in found.values()])
     for projection in found.values():
+        projection.name = projection.name.removeprefix(wrapper)
         if projection.stored is not None and not _is_only_read_by(projection):
             projection.stored = None
     return list(found.values())
+
+
+def _wrapper_of(names: Sequence[str]) -> str:
+    """An export's wrapper holds the whole model in one attribute, which PEFT's names lack."""
+    heads = {name.partition(".")[0] for name in names if not name.startswith("onnx::")}
+    return f"{heads.pop()}." if len(heads) == 1 and heads <= _WRAPPERS else ""
 
 
 def _use_of(node: ir.Node, op: Builder) -> Iterator[tuple[ir.Value, ir.Value, ir.Value, tuple[int, int], bool]]:

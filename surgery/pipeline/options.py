@@ -108,9 +108,10 @@ class Options:
         if texts:
             reader = TextReader(document.model, self.tokenizer, document.folder, _LONGEST_SAMPLE)
             rows = [row for path in texts for row in read_rows(Path(path))]
-            sources += [
-                Sample(row.place, reader.feed([reader.encode_row(row)])) for row in rows[:: -(-len(rows) // _MOST_ROWS)]
-            ]
+            chosen = [(row, reader.encode_row(row)) for row in rows[:: -(-len(rows) // _MOST_ROWS)]]
+            if len(chosen) < len(rows) or any(encoded.is_cut for _, encoded in chosen):
+                logger.warning("--samples: %d of %d rows are run, to %d tokens", len(chosen), len(rows), reader.most)
+            sources += [Sample(row.place, reader.feed([encoded])) for row, encoded in chosen]
         return read_samples(sources, document.model)
 
     def runner(self) -> Runner:

@@ -120,7 +120,7 @@ class TextReader:
         return {x.name: np.asarray(self._filled(x, rows, mask), x.dtype.numpy()) for x in self._inputs}
 
     def _filled(self, x: Input, rows: Sequence[Encoded], mask: Any) -> Any:
-        sizes = [size if isinstance(size, int) else 0 for size in x.value.shape or ()]
+        sizes = x.value.shape or ()
         if x is self._ids:
             return self.padded([row.ids for row in rows], self._padding)
         if x.role in (Role.INDEX, Role.DATA) and _TYPES.search(x.name):
@@ -130,10 +130,8 @@ class TextReader:
         if x.role is Role.POSITIONS:
             positions = np.arange(mask.shape[1])
             return positions if len(sizes) == 1 else np.tile(positions, (len(rows), 1))
-        if x.role is Role.CACHE and 0 in sizes[1:]:
-            return np.zeros([len(rows), *sizes[1:]])
-        if x.role is Role.USE_CACHE:
-            return np.zeros([size or 1 for size in sizes])
+        if (empty := without_past(x, len(rows))) is not None:
+            return empty
         raise UsageError(f"text does not tell what the input '{x.name}' is. Give the data as arrays, in an .npz.")
 
     def labels(self, rows: Sequence[Row], are_classes: bool) -> np.typing.NDArray[Any]:
@@ -156,6 +154,14 @@ class TextReader:
         if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", word) or not re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", word):
             raise SampleError(f"{row.place} has the score {word!a}; write it as a plain number, such as 0.75")
         return float(word.replace(",", "."))
+
+
+def without_past(x: Input, rows: int) -> np.typing.NDArray[Any] | None:
+    """An empty cache, or the flag that says so. `None` for any other input."""
+    sizes = [size if isinstance(size, int) else 0 for size in x.value.shape or ()]
+    if x.role is Role.CACHE and 0 in sizes[1:]:
+        return np.zeros([rows, *sizes[1:]], x.dtype.numpy())
+    return np.zeros([size or 1 for size in sizes], x.dtype.numpy()) if x.role is Role.USE_CACHE else None
 
 
 def _tokenizer_file(given: str | os.PathLike[str] | None, beside: Path | None) -> Path:

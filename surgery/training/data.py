@@ -14,22 +14,26 @@ import onnx_ir as ir
 
 from ..errors import SampleError, UsageError
 from ..files import read_samples
+from ..text import without_past
+from ..verify.inputs.roles import describe
 from .losses.form import TARGET, Loss, is_named
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 Batch: TypeAlias = dict[str, Any]
 _USUAL_BATCH_SIZE = 32
 _FLAG = "use_cache_branch"  # a merged decoder has one for the whole batch
-_CACHE = re.compile("past|cache")
+NO_LOSS = Loss(lambda op: op.constant(0.0))
 logger = logging.getLogger(__name__)
 
 
 class DataForm:
     """What a step reads from its caller."""
 
-    def __init__(self, inputs: Sequence[ir.Value], loss: Loss | None = None) -> None:
-        self.inputs = {value.name or "": value for value in inputs}
-        self.loss = loss or Loss(lambda op: op.constant(0.0))
+    def __init__(self, inputs: Sequence[ir.Value], loss: Loss = NO_LOSS, model: ir.Model | None = None) -> None:
+        self.inputs, self.loss = {value.name or "": value for value in inputs}, loss
+        described = (describe(model, value) for value in inputs if model and loss.shifts and value.name != TARGET)
+        self._pasts = [x for x in described if without_past(x, 1) is not None]
+        """For a language model, the inputs that tell of earlier tokens."""
         self._target = TARGET if self.loss.inputs else None
         self._spares: set[str] = set()
         self.axes = {
@@ -53,7 +57,7 @@ class DataForm:
 
     def _parts(self, data: Data) -> list[Batch]:
         """For a language model, the labels and an empty cache need not be given."""
-        optional = [name for name in self.inputs if name == TARGET or _CACHE.search(name)] if self.loss.shifts else []
+        optional = [TARGET, *(x.name for x in self._pasts)] if self.loss.shifts else []
         free = [self._with_any_rows(name, value) for name, value in self.inputs.items()]
         for value in free:
             value.const_value = ir.tensor(np.zeros(0, np.float32)) if value.name in optional else None
@@ -61,17 +65,12 @@ class DataForm:
             ir.Graph(free, [], nodes=[], initializers=[x for x in free if x.const_value is not None]), ir_version=10
         )
         parts = [sample.inputs for sample in read_samples(data, model, self._note_spare)]
-        return [self._completed(part, optional) for part in parts] if optional else parts
+        return [self._completed(part) for part in parts] if optional else parts
 
-    def _completed(self, part: Batch, optional: Sequence[str]) -> Batch:
+    def _completed(self, part: Batch) -> Batch:
         if (ids := self.tokens_in(part)) is None:
             raise SampleError("next-token needs an input of token ids, such as input_ids")
-        for name in (name for name in optional if name != TARGET and name not in part):
-            value = self.inputs[name]
-            sizes = [size if isinstance(size, int) else 0 for size in value.shape or ()]
-            part[name] = np.zeros(
-                [len(ids), *sizes[1:]] if len(sizes) > 1 else [1] * len(sizes), value.dtype and value.dtype.numpy()
-            )
+        part = {x.name: without_past(x, len(ids)) for x in self._pasts} | part
         labels, mask = part.get(TARGET, ids).astype(np.int64), part.get("attention_mask")
         if mask is not None and labels.shape == ids.shape and mask.ndim == 2:
             labels[mask[:, -ids.shape[1] :] == 0] = self.loss.ignored

@@ -2,54 +2,98 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx
 import onnx_ir as ir
 
 from ..autodiff.graph_builder import GraphBuilder
-from ..engine import Finding, Severity
-from ..errors import ModelError, TrainingError
+from ..engine import Finding, InterfaceBuilder, Severity
+from ..errors import ModelError, TrainingError, UsageError
 from ..files import Document
 from ..graph import operator_of
 from ..parameters import Parameter
 from ..rulekit import Builder
 from ..runtime import Failure, Runner
 from ..workers import GRADIENT, NEXT
-from .data import DataForm
-from .draws import POOL, draw_from_pool
-from .objective import LOSS, TRAINING
+from .data import NO_LOSS, DataForm
+from .draws import draw_from_pool
+from .losses.catalogue import LossChoice
+from .objective import LOSS, TRAINING, Objective
 from .program import NORM, Program, norm_of
 
 
-def has_algorithm(document: Document) -> bool:
-    return any(info.algorithm.node for info in document.training_infos)
+def trains_itself(document: Document, choice: LossChoice, settings: Iterable[object]) -> bool:
+    """Whether its own algorithm is to run. `settings` are the user's, none of which may then be set."""
+    if choice.loss is not None or not any(info.algorithm.node for info in document.training_infos):
+        return False
+    if choice != LossChoice(None) or any(settings):
+        raise UsageError(
+            "the model has a training algorithm of its own, which sets the loss, the optimizer and the weights. "
+            "Give --loss to train it another way."
+        )
+    return True
 
 
-def embedded_program(document: Document, runner: Runner, initialize: bool) -> Program:
-    infos = document.training_infos
-    names = [binding.key for info in infos for binding in (*info.initialization_binding, *info.update_binding)]
-    builders = [(_builder_for(document, info, names, runner), info) for info in infos if info.algorithm.node]
-    state = {name: tensor for builder, _ in builders for name, tensor in builder.fed.items()}
-    if missing := [name for name in names if name not in state]:
-        raise ModelError(f"the model's training info binds '{missing[0]}', which is not an initializer")
-    gradients = [_build_step(builder, info) for builder, info in builders]
-    findings = []
-    if initialize and (
-        fresh := {name: new for info in infos for name, new in _initial(document, info, runner).items()}
-    ):
-        state |= fresh
+class OwnTraining:
+    """Each algorithm is a stage, from data and state to the next state."""
+
+    def __init__(self, document: Document, runner: Runner, initialize: bool) -> None:
+        infos = document.training_infos
+        names = [binding.key for info in infos for binding in (*info.initialization_binding, *info.update_binding)]
+        running = [info for info in infos if info.algorithm.node]
+        self._stages = [_builder_for(document, info, names, runner) for info in running]
+        state = {name: tensor for stage in self._stages for name, tensor in stage.fed.items()}
+        if missing := [name for name in names if name not in state]:
+            raise ModelError(f"the model's training info binds '{missing[0]}', which is not an initializer")
+        self.gradients, *_ = map(_build_step, self._stages, running)
+        """The first stage's output for each weight that has one."""
+        fresh = {name: new for info in infos if initialize for name, new in _initial(document, info, runner).items()}
+        self.state, stored = state | fresh, document.model.graph.initializers
         message = f"The model's own initialization reset {len(fresh)} tensors. --no-initialize keeps the stored ones."
-        findings.append(Finding(TRAINING, Severity.WARNING, "", message))
-    stored = document.model.graph.initializers
-    return Program(
-        stages=[builder.model for builder, _ in builders],
-        updates=[],
-        state=state,
-        parameters=[Parameter(name, tuple(tensor.shape.numpy())) for name, tensor in state.items() if name in stored],
-        gradients=gradients[0],
-        evaluation=lambda: builders[0][0].model,
-        form=DataForm([value for builder, _ in builders for value in builder.data if value.name != POOL]),
-        findings=findings,
-    )
+        self.objective = Objective(
+            self._stages[0],
+            NO_LOSS,
+            [Parameter(name, tuple(held.shape.numpy())) for name, held in self.state.items() if name in stored],
+            {},
+            [Finding(TRAINING, Severity.WARNING, "", message)] * bool(fresh),
+        )
+        for stage in self._stages:
+            stage.fed = {name: self.state[name] for name in stage.fed}
+
+    def program(self) -> Program:
+        stages = [stage.fork() for stage in self._stages]
+        for stage in stages:
+            draw_from_pool(stage)
+            stage.tidy()
+        return Program(
+            stages=[stage.model for stage in stages],
+            updates=[],
+            state=self.state,
+            parameters=self.objective.parameters,
+            gradients=self.gradients,
+            evaluation=lambda: stages[0].model,
+            form=DataForm([value for stage in self._stages for value in stage.data]),
+            findings=self.objective.findings,
+        )
+
+    def as_one_step(self) -> GraphBuilder:
+        """It gives the first stage's loss, and `NAME.next` for all of the state."""
+        first, *later = self._stages
+        step, own = first.fork(), first.inputs
+        further = {name: value for stage in later for name, value in stage.inputs.items() if name not in own}
+
+        def draft(op: InterfaceBuilder) -> dict[str, ir.Value]:
+            values, made = dict(op.inputs), step.outputs
+            for stage in (*later, None):
+                values |= {name: made[name + NEXT] for name in self.state if name + NEXT in made}
+                if stage:
+                    results = op.inline(stage.model.graph, [values[name] for name in stage.inputs])
+                    made = dict(zip(stage.outputs, results, strict=True))
+            return {LOSS: step.outputs[LOSS]} | {name + NEXT: op.Identity(values[name]) for name in self.state}
+
+        step.extend("stages", draft, [ir.Value(name=name, type=x.type, shape=x.shape) for name, x in further.items()])
+        return step
 
 
 def _builder_for(document: Document, info: onnx.TrainingInfoProto, state: list[str], runner: Runner) -> GraphBuilder:
@@ -87,8 +131,6 @@ def _build_step(builder: GraphBuilder, info: onnx.TrainingInfoProto) -> dict[str
     builder.tidy()
     builder.pinned = ()
     builder.extend("training step", finish)
-    draw_from_pool(builder)
-    builder.tidy()
     return {name.removesuffix(GRADIENT): name for name in gradients}
 
 

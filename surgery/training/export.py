@@ -15,6 +15,7 @@ import numpy as np
 from ..autodiff.graph_builder import GraphBuilder
 from ..errors import TrainingError, UsageError
 from ..files import ModelLike, Places, load
+from ..lora import Lora
 from ..pipeline import options
 from ..pipeline.job import for_report
 from ..pipeline.options import listed
@@ -26,6 +27,7 @@ from .checkpoints import Progress, encode_checkpoint
 from .checks import check_gradient
 from .data import Data
 from .draws import POOL, draw_from_pool, pool
+from .embedded import OwnTraining, trains_itself
 from .losses.catalogue import LossChoice
 from .objective import Objective, build_objective
 from .optimizers import Optimizer
@@ -53,24 +55,34 @@ def grad(
 ) -> Gradients:
     """The loss and its gradients as a model of standard operators; with `optimizer`, a whole training step.
 
-    The further keywords set the optimizer, as for `Trainer`. `samples` is a batch on which to check the gradient.
+    The further keywords are `lora`, `lora_alpha`, `initialize` and those of the optimizer, as for `Trainer`. `samples`
+    is a batch on which to check the gradient. Without `loss`, a model's own training algorithm becomes the step.
     """
+    lora = Lora.asked(optimizer.pop("lora", None), optimizer.pop("lora_alpha", None))
+    initialize = optimizer.pop("initialize", True)
     if optimizer and "optimizer" not in optimizer:
         raise UsageError(f"--{next(iter(optimizer)).replace('_', '-')} needs --optimizer")
-    method = Optimizer(**optimizer) if optimizer else None
+    method, globs = Optimizer(**optimizer) if optimizer else None, (listed(train), listed(freeze))
     with Runner(libraries=listed(ops_libraries)) as runner:
         progress("Differentiating")
         document, choice = load(model, Places(locals())), LossChoice(loss, prediction, ignore_label, class_axis)
-        objective = build_objective(document.model, runner, choice, listed(train), listed(freeze))
-        weights = differentiate(objective, builder := objective.builder.fork())
-        verification = Verification()
-        if verify:
+        is_own = trains_itself(document, choice, [method, *globs, lora])
+        if own := OwnTraining(document, runner, initialize) if is_own else None:
+            objective, builder, weights = own.objective, own.objective.builder, list(own.gradients)
+        else:
+            objective = build_objective(document.model, runner, choice, *globs, lora=lora)
+            weights = differentiate(objective, builder := objective.builder.fork())
+        verification, state = Verification(), None
+        if verify and weights:
             progress("Checking the gradient")
             verification = _verify(objective, builder, weights, samples, runner)
         else:
-            verification.cannot_check("the check of the gradient was turned off.")
-        state = None
-        if method:
+            verification.cannot_check(
+                "it has no Gradient node." if verify else "the check of the gradient was turned off."
+            )
+        if own:
+            builder, state = own.as_one_step(), {name: np.array(held.numpy()) for name, held in own.state.items()}
+        elif method:
             state = _add_step(builder, method, weights)
         else:
             builder.keep_outputs("gradients", lambda name: name != NORM)

@@ -14,6 +14,7 @@ from ..engine import Finding, InterfaceBuilder, Severity, select
 from ..engine.parameters import STATISTICS, keeps_statistics, running_statistics
 from ..errors import SampleError, TrainingError
 from ..graph import ancestors, label_of, nested, operator_of
+from ..lora import Adapters, Lora, attach_trainable
 from ..parameters import Parameter, Parameters, recover, tie
 from ..rulekit import CORRECTIVE, Builder, require, rule
 from ..runtime import Runner
@@ -37,11 +38,12 @@ class Objective:
     parameters: list[Parameter]
     frozen: dict[str, str]
     findings: list[Finding] = field(default_factory=list)
+    adapters: Adapters | None = None
     no_batches: str = "no batch could be made up"
 
     @property
     def form(self) -> DataForm:
-        return DataForm(self.builder.data, self.loss)
+        return DataForm(self.builder.data, self.loss, self.builder.model)
 
     def batches(self, given: Data | None) -> Iterator[Batch]:
         """The user's batch; without one, some that are made up and may not run."""
@@ -90,13 +92,14 @@ def build_objective(
     train: Sequence[str],
     freeze: Sequence[str],
     predicts: bool = False,
-    parameters: Parameters | None = None,
+    lora: Lora | None = None,
 ) -> Objective:
     """`model` gains an initializer for each parameter that lacked one of its own, and is otherwise left as it is.
 
-    With `predicts`, the outputs that the loss reads stay outputs. `parameters` take the place of the globs.
+    With `predicts`, the outputs that the loss reads stay outputs. With `lora`, the globs choose projections.
     """
-    parameters = parameters or recover(model, train, freeze)
+    adapters = attach_trainable(model := model.clone(), lora, train, freeze) if lora else None
+    parameters = _parameters_of(adapters) if adapters else recover(model, train, freeze)
     builder = GraphBuilder(model, runner)
     tie(builder.model, parameters)
     if builder.model.functions:  # their dropout and their statistics must be within reach
@@ -118,7 +121,13 @@ def build_objective(
 
     builder.extend("loss", draft, loss.inputs)
     builder.drop_inputs(loss.replaced)
-    return Objective(builder, loss, parameters.trained, parameters.frozen, [*parameters.findings, *_modes(builder)])
+    findings = [*parameters.findings, *_modes(builder)]
+    return Objective(builder, loss, parameters.trained, parameters.frozen, findings, adapters)
+
+
+def _parameters_of(adapters: Adapters) -> Parameters:
+    trained = [Parameter(name=name, shape=array.shape, label=name) for name, array in adapters.tensors.items()]
+    return Parameters(trained, {}, [])
 
 
 def _read_statistics_directly(builder: GraphBuilder) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 import os
 import tempfile
@@ -16,7 +17,9 @@ from ..engine import Finding, Severity, running_statistics
 from ..errors import TrainingError, UsageError
 from ..facts import Facts
 from ..files import Document, ModelLike, Places, Sample, load, read_samples
-from ..parameters import Parameter, recover
+from ..lora import Lora, apply_adapters
+from ..lora.files import HEADER, adapters_in, header_of
+from ..parameters import recover
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options, Progress, listed
 from ..pipeline.results import Artifacts, Restored
@@ -49,6 +52,8 @@ def artifacts(
     class_axis: int | None = None,
     train: Iterable[str] = (),
     freeze: Iterable[str] = (),
+    lora: int | None = None,
+    lora_alpha: float | None = None,
     optimizer: str = "adamw",
     betas: tuple[float, float] = Optimizer.betas,
     eps: float = Optimizer.eps,
@@ -63,17 +68,17 @@ def artifacts(
 ) -> Artifacts | Restored:
     """The files for onnxruntime's on-device training; with `from_checkpoint`, the model with the weights from there."""
     settings = _settings(Optimizer(optimizer, betas=betas, eps=eps, weight_decay=weight_decay))
-    if from_checkpoint is not None and (loss is not None or listed(train) or listed(freeze)):
-        raise UsageError("--from-checkpoint takes every tensor of the checkpoint, and needs no loss and no globs")
+    if from_checkpoint is not None and (loss is not None or lora or listed(train) or listed(freeze)):
+        raise UsageError("--from-checkpoint takes all of the checkpoint, and needs no loss, no rank and no globs")
     progress("Reading the model")
     document = load(model, Places(locals()))
     with Runner(libraries=listed(ops_libraries)) as runner:
         if from_checkpoint is not None:
             with _session(training_python) as worker:
-                tensors, record = _read_checkpoint(Path(from_checkpoint), worker)
-            return _restore(document, tensors, record, samples, runner, strict)
-        choice = LossChoice(loss, prediction, ignore_label, class_axis)
-        objective = build_objective(document.model, runner, choice, listed(train), listed(freeze), predicts=True)
+                tensors, properties = _read_checkpoint(Path(from_checkpoint), worker)
+            return _restore(document, Path(from_checkpoint), tensors, properties, samples, runner, strict)
+        choice, globs = LossChoice(loss, prediction, ignore_label, class_axis), (listed(train), listed(freeze))
+        objective = build_objective(document.model, runner, choice, *globs, True, Lora.asked(lora, lora_alpha))
         batch, evaluated = _working_batch(objective, samples, runner)
         graph = _for_device(document, objective)
         given = [Sample("the batch", batch)] if batch and verify else []
@@ -87,7 +92,7 @@ def artifacts(
         if not any(finding.severity is Severity.ERROR for finding in fixed.findings):
             progress("Writing the artifacts, and taking a step")
             with tempfile.TemporaryDirectory(prefix="surgery-") as folder, _session(training_python) as worker:
-                _generate(folder, graph, objective.parameters, settings, runner, worker)
+                _generate(folder, graph, objective, settings, runner, worker)
                 inputs = _take_step(folder, batch, evaluated, worker, verification) or inputs
                 files = {name: Path(folder, name).read_bytes() for name in ARTIFACTS}
     return Artifacts(
@@ -155,12 +160,14 @@ def _for_device(document: Document, objective: Objective) -> Document:
 
 
 def _generate(
-    folder: str, graph: Document, parameters: list[Parameter], settings: Settings, runner: Runner, worker: Worker
+    folder: str, graph: Document, objective: Objective, settings: Settings, runner: Runner, worker: Worker
 ) -> None:
     model, statistics = graph.model, running_statistics(graph.model.graph)
     whole = runner.stage.embed(runner.stage.freeze(model)).SerializeToString()
     worker.ask("generate", folder, whole, graph.trained, statistics, settings, seconds=_SECONDS)
-    worker.ask("set_property", folder, RECORD, record_of(model, parameters), seconds=_SECONDS)
+    worker.ask("set_property", folder, RECORD, record_of(model, objective.parameters), seconds=_SECONDS)
+    if objective.adapters:
+        worker.ask("set_property", folder, HEADER, header_of(objective.adapters), seconds=_SECONDS)
 
 
 def _take_step(
@@ -181,25 +188,36 @@ def _take_step(
     return list(inputs)
 
 
-def _read_checkpoint(path: Path, worker: Worker) -> tuple[dict[str, Any], str | None]:
+def _read_checkpoint(path: Path, worker: Worker) -> tuple[dict[str, Any], dict[str, str]]:
     if not path.is_file():
         raise UsageError(f"--from-checkpoint {path} is no file; name the one that save_checkpoint wrote")
     try:
-        tensors, record = worker.ask("read_checkpoint", str(path.absolute()), RECORD, seconds=_SECONDS)
+        tensors, properties = worker.ask("read_checkpoint", str(path.absolute()), [RECORD, HEADER], seconds=_SECONDS)
     except RunError as error:
         raise UsageError(f"{path} is no checkpoint of onnxruntime-training: {error}") from None
     if bad := [name for name, array in tensors.items() if not np.isfinite(array).all()]:
         raise TrainingError(f"{path} holds NaN or infinity in {some(bad)}")
-    return tensors, record
+    return tensors, properties
 
 
 def _restore(
-    document: Document, tensors: dict[str, Any], record: str | None, given: Data | None, runner: Runner, strict: bool
+    document: Document,
+    path: Path,
+    tensors: dict[str, Any],
+    properties: dict[str, str],
+    given: Data | None,
+    runner: Runner,
+    strict: bool,
 ) -> Restored:
     model = document.model
-    parameters = recover(model).trained
-    places, spare = match(tensors, record, model, parameters)
-    store(document, parameters, places, lambda name: places[name].take(tensors))
+    if header := properties.get(HEADER):
+        apply_adapters(model, adapters_in(tensors, json.loads(header), path))
+        restored, spare = {name: name for name in tensors}, list[str]()
+    else:
+        parameters = recover(model).trained
+        places, spare = match(tensors, properties.get(RECORD), model, parameters)
+        store(document, parameters, places, lambda name: places[name].take(tensors))
+        restored = {name: place.source for name, place in places.items()}
     verification = compare_models(
         model, None, SampleSet(model, read_samples(listed(given or ()), model), Tolerance()), runner
     )
@@ -210,7 +228,7 @@ def _restore(
         findings=for_report([*findings, *verification.findings]),
         verdict=verification.verdict,
         checked=verification.checked,
-        restored={name: place.source for name, place in places.items()},
+        restored=restored,
         _document=document,
         _strict=strict,
     )

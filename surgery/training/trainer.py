@@ -17,9 +17,8 @@ import onnx_ir as ir
 from ..engine import Finding
 from ..errors import TrainingError, UsageError
 from ..files import Document, ModelLike, Places, load, write_whole
-from ..lora import Adapters, apply_adapters, attach_trainable
+from ..lora import Adapters, Lora, apply_adapters
 from ..lora.files import encode_adapters
-from ..parameters import Parameter, Parameters
 from ..pipeline import options
 from ..pipeline.job import for_report
 from ..pipeline.options import listed
@@ -31,12 +30,12 @@ from .checkpoints import Progress, read_checkpoint, write_checkpoint
 from .checks import check_gradient, explain_not_finite
 from .data import Arrays, Batch
 from .draws import POOL, pool
-from .embedded import embedded_program, has_algorithm
+from .embedded import OwnTraining, trains_itself
 from .losses.catalogue import LossChoice
 from .losses.form import TARGET
 from .objective import build_objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer
-from .program import SHARE, Program, build_program
+from .program import SHARE, build_program
 from .session import Session
 from .weights import store
 
@@ -70,15 +69,12 @@ class Trainer:
         progress: options.Progress = logger.debug,
         **optimizer: Any,
     ) -> None:
-        lora, lora_alpha = optimizer.pop("lora", None), optimizer.pop("lora_alpha", None)
-        accumulate = optimizer.pop("accumulate", 1)
+        lora = Lora.asked(optimizer.pop("lora", None), optimizer.pop("lora_alpha", None), seed)
+        self._parts = optimizer.pop("accumulate", 1)
         if seed < 0:
             raise UsageError("--seed must be zero or more")
-        if accumulate < 1 or (lora is not None and lora < 1):
-            raise UsageError("--accumulate and --lora must be at least 1")
-        if lora_alpha is not None and not (lora and 0 < lora_alpha < math.inf):
-            raise UsageError("--lora-alpha needs --lora, and a number above zero")
-        self._parts = accumulate
+        if self._parts < 1:
+            raise UsageError("--accumulate must be at least 1")
         self._adapters: Adapters | None = None
         choice, method = LossChoice(loss, prediction, ignore_label, class_axis), Optimizer(**optimizer)
         self._seed, self._is_check_due, self._verification = seed, verify, Verification()
@@ -92,19 +88,14 @@ class Trainer:
             progress("Reading the model")
             self._document = load(model, Places(locals()))
             progress("Differentiating")
-            globs = listed(train), listed(freeze)
-            if lora:
-                adapted = self._document.model.clone()
-                self._adapters = attach_trainable(adapted, lora, lora_alpha or lora, *globs, seed)
-                self._progress.settings |= {"lora_alpha": self._adapters.alpha}
-                objective = build_objective(
-                    adapted, self._runner, choice, (), (), parameters=_parameters_of(self._adapters)
-                )
-                self._program = build_program(objective, method, self._runner, accumulate > 1)
+            document, globs = self._document, (listed(train), listed(freeze))
+            if trains_itself(document, choice, [method != Optimizer(), *globs, lora, self._parts > 1]):
+                self._program = OwnTraining(document, self._runner, initialize).program()
             else:
-                self._program = _program(
-                    self._document, self._runner, choice, method, globs, initialize, accumulate > 1
-                )
+                objective = build_objective(document.model, self._runner, choice, *globs, lora=lora)
+                self._program = build_program(objective, method, self._runner, self._parts > 1)
+                self._adapters = objective.adapters
+                self._progress.settings |= {"lora_alpha": lora.alpha} if lora else {}
             progress("Loading on onnxruntime")
             self._session.load(self._program)
             self._resources = stack.pop_all()
@@ -251,33 +242,6 @@ class Trainer:
             self._progress.settings["steps"] = steps
 
 
-def _parameters_of(adapters: Adapters) -> Parameters:
-    return Parameters(
-        [Parameter(name=name, shape=array.shape, label=name) for name, array in adapters.tensors.items()],
-        {},
-        [],
-    )
-
-
 def _form_of(held: Any) -> tuple[Any, ...]:
     dtype = held.dtype.numpy() if isinstance(held.dtype, ir.DataType) else np.dtype(held.dtype)
     return dtype, *held.shape
-
-
-def _program(
-    document: Document,
-    runner: Runner,
-    choice: LossChoice,
-    method: Optimizer,
-    globs: tuple[list[str], list[str]],
-    initialize: bool,
-    accumulates: bool,
-) -> Program:
-    if choice.loss is not None or not has_algorithm(document):
-        return build_program(build_objective(document.model, runner, choice, *globs), method, runner, accumulates)
-    if accumulates or (choice, method, globs) != (LossChoice(None), Optimizer(), ([], [])):
-        raise UsageError(
-            "the model has a training algorithm of its own, which sets the loss, the optimizer and the weights. "
-            "Give --loss to train it another way."
-        )
-    return embedded_program(document, runner, initialize)

@@ -86,11 +86,11 @@ class Service:
         after = module.get_contiguous_parameters(True).numpy()
         return module.input_names(), evaluated, bool(np.isfinite(after).all() and (after != before).any())
 
-    def read_checkpoint(self, path: str, name: str) -> tuple[dict[str, Any], str | None]:
-        """Its tensors, and the property of that name."""
+    def read_checkpoint(self, path: str, names: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Its tensors, and those of these properties that it has."""
         state = _training().api.CheckpointState.load_checkpoint(path)
         tensors = {key: np.array(each.data) for key, each in state.parameters}
-        return tensors, state.properties[name] if name in state.properties else None  # noqa: SIM401
+        return tensors, {name: state.properties[name] for name in names if name in state.properties}
 
 
 def _load(folder: str, evaluation: str | None) -> Sequence[Any]:

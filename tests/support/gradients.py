@@ -47,9 +47,9 @@ def assert_gradients(text, opset=21, wrt=None, inputs=None, prepare=None, step=3
     """Compare along random directions, for each input of `wrt` (by default every float input) and each feed.
 
     `inputs` are the feeds; without them there are three, of different sizes. `prepare` maps each float input, as
-    into an operator's domain. Returns the model with its gradients.
+    into an operator's domain. `text` may also be a model. Returns the model with its gradients.
     """
-    model = parse(text, opset)
+    model = parse(text, opset) if isinstance(text, str) else text
     wrt = list(wrt or float_inputs(model))
     result = differentiate(model, wrt)
     assert [finding.message for finding in result.findings if finding.rule != "verify"] == []

@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from harness import parse
 from learners import EXPORTS, batch_of, linear, rows, weights
 from paths import ROOT
 
@@ -132,3 +133,16 @@ def test_a_record_that_is_missing_newer_or_damaged(tmp_path):
 def test_bad_usage(options, complaint):
     with pytest.raises(surgery.UsageError, match=complaint):
         surgery.artifacts(linear(), **options)
+
+
+@pytest.mark.parametrize("precision", [None, "int4"])
+def test_adapters_train_on_the_device_and_come_back(precision, tmp_path):
+    text = "g (float[N,64] x) => (float[N,128] y) <float[64,128] w = ?> { y = MatMul(x, w) }"
+    model, x = surgery.fix(parse(text), precision=precision, verify=False).model, np.eye(64, dtype=np.float32)
+    data, settings = {"x": x, "target": np.ones((64, 128), np.float32)}, {"loss": "mse", "lora": 2, "lora_alpha": 6}
+    result = surgery.artifacts(model, **settings)
+    assert (result.verdict, len(result.trained)) == ("passed", 2)
+    result.save(tmp_path)
+    losses, wanted = train_here(model, data, **settings)
+    assert train_on_device(tmp_path, data) == pytest.approx(losses, rel=1e-4)
+    assert_same_outputs(surgery.artifacts(model, from_checkpoint=tmp_path / "trained").model, wanted, {"x": x})

@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
+from harness import run
 from learners import linear, rows, weights
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -82,3 +84,24 @@ def test_a_binding_to_nothing():
     model.training_info[0].update_binding[0].value = "missing"
     with pytest.raises(surgery.ModelError, match="binds 'missing'"):
         surgery.train(model, rows())
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_grad_writes_the_algorithms_as_one_plain_step(stages, tmp_path):
+    (model, _), batch = with_algorithm(), rows()
+    if stages == 2:
+        shrink = onnx.parser.parse_graph(
+            "shrink (float k) => (float[4,3] less, float loss) { less = Mul(w, k)  loss = ReduceSum<keepdims=0>(less) }"
+        )
+        model.training_info.append(helper.make_training_info(shrink, [("w", "less")], None, None))
+        batch["k"] = np.array(0.9, np.float32)
+    step, wanted = surgery.grad(model), surgery.train(model, batch, steps=3)
+    assert step.verdict == "passed" and not any(node.domain for node in step.model.graph.node)
+    state, losses = step.state, []
+    for _ in range(3):
+        outputs = dict(zip((y.name for y in step.model.graph.output), run(step.model, batch | state), strict=True))
+        state, losses = {name: outputs[f"{name}.next"] for name in state}, [*losses, outputs["loss"]]
+    assert losses == pytest.approx(wanted.losses, 1e-5)
+    safetensors.numpy.save_file(state, tmp_path / "state")
+    back = surgery.train(model, steps=0, resume=tmp_path / "state")
+    np.testing.assert_allclose(weights(back.model)["w"], weights(wanted.model)["w"], 1e-5)

@@ -114,3 +114,24 @@ def test_an_adapter_of_format_version_1_opens():
     model, path = floats(), ROOT / "fixtures/checkpoints/adapter_version_1.safetensors"
     after = weights(surgery.edit(model, adapter=path).model)
     np.testing.assert_allclose(after["up.weight"], weights(model)["up.weight"] + 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("make", [floats, four_bits])
+def test_a_step_from_grad_trains_the_adapters_as_train_does(make, tmp_path):
+    model, settings = make(), {"loss": "mse", "lora": 4, "lora_alpha": 8, "optimizer": "sgd", "lr": 0.5}
+    batch, step = {"x": X, "target": run(model) + 1}, surgery.grad(model, **settings)
+    assert step.verdict == "passed"
+    session, state = ort.InferenceSession(step.model.SerializeToString()), step.state
+    for _ in range(3):
+        state = dict(zip(state, session.run([f"{name}.next" for name in state], batch | state), strict=True))
+    safetensors.numpy.save_file(state, tmp_path / "state")
+    back = surgery.train(model, steps=0, resume=tmp_path / "state", **settings)
+    np.testing.assert_allclose(run(back.model), run(surgery.train(model, batch, steps=3, **settings).model), atol=1e-4)
+    assert np.abs(run(back.model) - run(model)).max() > 1e-2
+
+
+@pytest.mark.parametrize(("wrapper", "stays"), [("net", False), ("encoder", True)])
+def test_the_wrapper_of_an_export_is_no_part_of_the_names(wrapper, stays):
+    model = floats()
+    model.graph.node[0].name, model.graph.node[2].name = (f"/{wrapper}/{name}/MatMul" for name in ("up", "down"))
+    assert surgery.grad(model, loss="mse", lora=1).trained[0].name == f"{wrapper}." * stays + "up.lora_A.weight"

@@ -107,3 +107,32 @@ def test_text_serves_as_samples(folder):
     rows = write_rows(folder / "rows.jsonl", [{"text": text} for text in SENTENCES])
     result = surgery.fix(DECODER, samples=rows, tokenizer=folder)
     assert result.verdict == "passed" and "given" in " ".join(result.checked)
+
+
+MERGED = """g (int64[N,T] input_ids, float[N,2,P,4] past_key, bool[1] use_cache_branch) => (float[N,T,20] logits)
+    <float[20,8] table = ?, float[8,8] "mix.weight" = ?, float[8,20] "head.weight" = ?, int64[3] all = {1,2,3}> {
+    logits = If(use_cache_branch) <
+        then_branch = cached () => (float[N,T,20] a) {
+            e = Gather(table, input_ids)  h = MatMul(e, "mix.weight")  p = ReduceSum<keepdims=0>(past_key)
+            s = Mul(h, p)  a = MatMul(s, "head.weight") },
+        else_branch = fresh () => (float[N,T,20] b) {
+            f = Gather(table, input_ids)  i = MatMul(f, "mix.weight")  t = Tanh(i)  b = MatMul(t, "head.weight") }> }"""
+
+
+def test_a_merged_decoder_trains_its_branch_without_a_cache_and_both_get_the_result(folder):
+    data, model = write_rows(folder / "rows.jsonl", [{"text": text} for text in SENTENCES]), parse(MERGED)
+    training = surgery.train(model, data, tokenizer=folder, loss="next-token", lora=8, lr=5e-2, steps=40)
+    assert training.verdict == "passed" and training.losses[-1] < training.losses[0] - 1
+    assert training.model.graph.node == model.graph.node
+    again = surgery.train(training.model, data, tokenizer=folder, loss="next-token", lora=1, steps=1)
+    assert again.losses[0] < training.losses[-1] * 1.1
+
+
+@pytest.mark.parametrize("precision", [None, "float16", "int8", "int4"])
+def test_a_fused_and_converted_decoder_learns(precision, folder):
+    model = surgery.fix(DECODER, fast=True, precision=precision, verify=False).model
+    data = write_rows(folder / "rows.jsonl", [{"text": text} for text in SENTENCES])
+    settings = {"tokenizer": folder, "loss": "next-token", "lora": 4, "lr": 1e-2}
+    training = surgery.train(model, data, steps=15, **settings)
+    assert training.ok and (training.verdict == "passed" or precision == "float16")
+    assert surgery.train(training.model, data, steps=1, **settings).losses[0] < training.losses[0] - 0.05

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from gradients import assert_gradients
 from harness import operators, parse, run
 from lowering_cases import CONTRIB, GQA, GROUPED, QKV, SCAN, SIZES, STANDARD, X, n_bits, operator_in
 from onnx.reference import ReferenceEvaluator
@@ -83,3 +84,17 @@ def test_quantized_weights_stay_small():
 def test_what_is_not_implemented_is_refused(inputs, nodes):
     result = surgery.fix(model_of(inputs, nodes, 21), verify=False, forbid=operator_in(nodes))
     assert result.model.graph.node[-1].domain == "com.microsoft"
+
+
+def is_smooth(case):
+    """It has a kernel to compare with, and takes floats that it does not round."""
+    return len(case) < 4 and case[0].startswith("float") and "Quantize" not in case[1]
+
+
+@pytest.mark.parametrize("case", filter(is_smooth, CONTRIB), ids=lambda case: operator_in(case[1]))
+def test_gradients_pass_through_an_operator_of_onnxruntime(case):
+    model = model_of(*case[:2], 21)
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    feed, first = feed_of(model, case[2] if case[2:] else {}), model.graph.input[0]
+    assert_gradients(model, wrt=[first.name], inputs=[feed], tolerance=2e-2)

@@ -1,4 +1,4 @@
-"""Downloads the encoder, and turns the pairs into the arrays that `--loss cosine` reads."""
+"""Downloads the encoder, and turns the sentence pairs into arrays, as the app must: python prepare.py FOLDER"""
 
 import csv
 import shutil
@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Padding, Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+PAIRS = Path(__file__).parents[1] / "sentence_pairs"
 FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
@@ -26,7 +27,7 @@ def tokenize(sentences):
 
 def read_pairs(split):
     """Each input twice, ending in `_1` and `_2`, and the similarities as `target`."""
-    with Path(__file__).with_name(f"{split}.csv").open(encoding="utf-8", newline="") as file:
+    with (PAIRS / f"{split}.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     sides = {side: tokenize([row[f"sentence{side}"] for row in rows]) for side in ("_1", "_2")}
     arrays = {name + side: array for side, inputs in sides.items() for name, array in inputs.items()}
