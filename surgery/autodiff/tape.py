@@ -12,6 +12,7 @@ from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from ..errors import Refusal
 from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, reachable, sources_of, traits
+from .shapes import reshape_like
 from .table import ZERO, Gradient, Gradients, Site, table
 
 # Integers carry no gradient, but these stand for floats. Ending the path there would hide a part of the gradient.
@@ -43,7 +44,9 @@ def backward(
         parts[value].append(seed)
 
     def total(value: ir.Value) -> ir.Value:
-        return functools.reduce(op.Add, parts[value])
+        summed = functools.reduce(op.Add, parts[value])
+        has_lost_rank = op.fact(summed).shape is None and op.fact(value).shape is not None
+        return reshape_like(op, summed, value) if has_lost_rank else summed
 
     for node in reversed(nodes):
         reached = [value in parts and value in varying and value not in variables for value in node.outputs]

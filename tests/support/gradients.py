@@ -52,7 +52,7 @@ def assert_gradients(text, opset=21, wrt=None, inputs=None, prepare=None, step=3
     model = parse(text, opset) if isinstance(text, str) else text
     wrt = list(wrt or float_inputs(model))
     result = differentiate(model, wrt)
-    assert [finding.message for finding in result.findings if finding.rule != "verify"] == []
+    assert [finding.message for finding in result.findings if finding.rule != "verify"] == [], result.findings
     rng = np.random.default_rng(2)
     for feed in inputs or feeds(model):
         if prepare:

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from harness import parse
+from harness import operators, parse
 from paths import ROOT
 from prose import SENTENCES, ids_of, write_rows, write_tokenizer
 
@@ -123,7 +123,7 @@ def test_a_merged_decoder_trains_its_branch_without_a_cache_and_both_get_the_res
     data, model = write_rows(folder / "rows.jsonl", [{"text": text} for text in SENTENCES]), parse(MERGED)
     training = surgery.train(model, data, tokenizer=folder, loss="next-token", lora=8, lr=5e-2, steps=40)
     assert training.verdict == "passed" and training.losses[-1] < training.losses[0] - 1
-    assert training.model.graph.node == model.graph.node
+    assert operators(training.model) == operators(model)
     again = surgery.train(training.model, data, tokenizer=folder, loss="next-token", lora=1, steps=1)
     assert again.losses[0] < training.losses[-1] * 1.1
 

@@ -87,8 +87,9 @@ def test_what_is_not_implemented_is_refused(inputs, nodes):
 
 
 def is_smooth(case):
-    """It has a kernel to compare with, and takes floats that it does not round."""
-    return len(case) < 4 and case[0].startswith("float") and "Quantize" not in case[1]
+    """It has a kernel to compare with, and takes floats that it does not round, as a row with no open key does."""
+    has_closed_rows = "MultiHeadAttention" in case[1] and "] m" in case[0]
+    return not has_closed_rows and len(case) < 4 and case[0].startswith("float") and "Quantize" not in case[1]
 
 
 @pytest.mark.parametrize("case", filter(is_smooth, CONTRIB), ids=lambda case: operator_in(case[1]))
