@@ -21,7 +21,7 @@ import surgery
 
 NOTES = Path(__file__).parents[1] / "examples/lora/notes.jsonl"
 REFERENCE = str(Path(__file__).with_name("lora_torch.py"))
-STEPS, LR, TOLERANCE = 20, 1e-3, 1e-3
+STEPS, TOLERANCE = 20, 1e-3
 
 
 def batch_of(tokenizer):
@@ -33,12 +33,12 @@ def batch_of(tokenizer):
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "position_ids": places}
 
 
-def follows_peft(model, batch, torch_python, folder):
+def follows_peft(model, batch, torch_python, lr, folder):
     np.savez(folder / "batch.npz", **batch)
-    with surgery.Trainer(model, loss="next-token", lora=RANK, lr=LR) as trainer:
+    with surgery.Trainer(model, loss="next-token", lora=RANK, lr=lr) as trainer:
         trainer.save_adapter(folder / "first.safetensors")
         ours = [trainer.step(batch) for _ in range(STEPS)]
-    *theirs, last = json.loads(subprocess.check_output([torch_python, REFERENCE, model, folder, str(STEPS), str(LR)]))
+    *theirs, last = json.loads(subprocess.check_output([torch_python, REFERENCE, model, folder, str(STEPS), str(lr)]))
     agrees = report(ours, theirs, TOLERANCE)
     surgery.edit(model, adapter=folder / "peft", verify=False).save(folder / "tuned.onnx")
     with surgery.Trainer(folder / "tuned.onnx", loss="next-token", lora=1, train="*.0.self_attn.q_proj") as trainer:
@@ -52,10 +52,11 @@ def main():
     parser.add_argument("models", nargs="+")
     parser.add_argument("--torch-python", required=True)
     parser.add_argument("--tokenizer", required=True, type=Path)
+    parser.add_argument("--lr", type=float, default=3e-4)
     args = parser.parse_args()
     batch = batch_of(Tokenizer.from_file(str(args.tokenizer / "tokenizer.json")).compile())
     with tempfile.TemporaryDirectory() as folder:
-        results = [follows_peft(model, batch, args.torch_python, Path(folder)) for model in args.models]
+        results = [follows_peft(model, batch, args.torch_python, args.lr, Path(folder)) for model in args.models]
     sys.exit(not all(results))
 
 

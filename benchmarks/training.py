@@ -56,13 +56,13 @@ def report_times(task, pairs):
 def compare(name, path, threads, args):
     print(f"{name} ({Path(path).name}), threads: {threads}")
     with contextlib.ExitStack() as stack:
-        ours, our_start = start(stack, sys.executable, "surgery", name, path, threads)
-        theirs, their_start = start(stack, args.torch_python, "torch", name, path, threads)
+        ours, our_start = start(stack, sys.executable, "surgery", name, path, threads, args.length)
+        theirs, their_start = start(stack, args.torch_python, "torch", name, path, threads, args.length)
         rounds = [{task: (ask(ours, task), ask(theirs, task)) for task in TASKS} for _ in range(WARM_UP + args.rounds)]
     for task in TASKS:
         report_times(task, [each[task] for each in rounds[WARM_UP:]])
-    a, b = (side["memory"] for side in rounds[-1]["step"])
-    print(f"  peak memory: {a:.0f} MiB against {b:.0f}, ratio {a / b:.2f}")
+    (a, largest), (b, _) = (side["memory"] for side in rounds[-1]["step"])
+    print(f"  peak memory: {a:.0f} MiB against {b:.0f}, ratio {a / b:.2f}; largest process {largest / b:.2f}")
     print(f"  launch to first step: {our_start:.1f} s against {their_start:.1f}")
     a, b = (side["loss"] for side in rounds[0]["step"])
     print(f"  loss after one step: {a:.6f} against {b:.6f}")
@@ -74,6 +74,7 @@ def main():
     parser.add_argument("--models", nargs="*", choices=["minilm", "resnet"], default=["minilm", "resnet"])
     parser.add_argument("--lora", nargs="+", default=[], help="exports of SmolLM2, held against PEFT in float32")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
+    parser.add_argument("--length", type=int, default=64, help="of a row of tokens")
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

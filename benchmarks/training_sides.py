@@ -16,17 +16,17 @@ DECODER, RANK = "HuggingFaceTB/SmolLM2-135M-Instruct", 8
 _libc, _peaks = ctypes.CDLL(None), []
 
 
-def batch_for(name):
+def batch_for(name, length=LENGTH):
     rng = np.random.default_rng(0)
     if name == "resnet":
         pixels = rng.standard_normal((BATCH, 3, IMAGE, IMAGE), np.float32)
         return {"pixel_values": pixels, "target": rng.integers(0, 1000, BATCH)}
-    ids = rng.integers(1000, 30000, (BATCH // 2 if name == "lora" else BATCH, LENGTH))
+    ids = rng.integers(1000, 30000, (BATCH // 2 if name == "lora" else BATCH, length))
     if name == "lora":
-        positions = np.broadcast_to(np.arange(LENGTH), ids.shape).copy()
+        positions = np.broadcast_to(np.arange(length), ids.shape).copy()
         return {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": positions, "target": ids}
     tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    return tokens | {"target": rng.standard_normal((BATCH, LENGTH, 384), np.float32)}
+    return tokens | {"target": rng.standard_normal((BATCH, length, 384), np.float32)}
 
 
 def torch_model(name):
@@ -61,11 +61,11 @@ def export_resnet(path):
     )
 
 
-def torch_side(name, _, threads):
+def torch_side(name, _, threads, length):
     import torch
 
     torch.set_num_threads(threads)
-    model, batch = torch_model(name), {key: torch.from_numpy(array) for key, array in batch_for(name).items()}
+    model, batch = torch_model(name), {key: torch.from_numpy(array) for key, array in batch_for(name, length).items()}
     optimizer, target = torch.optim.AdamW(model.parameters()), batch.pop("target")
     criterion = torch.nn.MSELoss() if LOSSES[name] == "mse" else torch.nn.CrossEntropyLoss()
 
@@ -83,13 +83,13 @@ def torch_side(name, _, threads):
     return {"gradients": gradients, "step": step}
 
 
-def surgery_side(name, path, threads):
+def surgery_side(name, path, threads, length):
     import surgery
 
     # A worker may end before the steps begin, and would take its peak with it.
     settings = {"threads": threads, "device": "cpu", "lora": RANK if name == "lora" else None}
     trainer = surgery.Trainer(path, loss=LOSSES[name], progress=lambda _: peak_memory(), **settings)
-    batch = trainer._form.read(batch_for(name))
+    batch = trainer._form.read(batch_for(name, length))
     # No public call stops before the update. This one also takes the gradients' norm.
     return {"gradients": lambda: trainer._session.compute(0, batch)[0], "step": lambda: trainer.step(batch)}
 
@@ -110,14 +110,15 @@ def cpu_seconds():
 
 
 def peak_memory():
-    """In MiB: the peaks of the whole family, added as if they came at once."""
+    """In MiB: the peaks of the whole family, added as if they came at once; and the largest of them."""
     statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in family())
-    _peaks.append(sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024)
+    each = [int(kilobytes) / 1024 for kilobytes in re.findall(r"VmHWM:\s*(\d+)", statuses)]
+    _peaks.append((sum(each), max(each)))
     return max(_peaks)
 
 
-def serve(side, name, path, threads):
-    tasks = {"torch": torch_side, "surgery": surgery_side}[side](name, path, int(threads))
+def serve(side, name, path, threads, length):
+    tasks = {"torch": torch_side, "surgery": surgery_side}[side](name, path, int(threads), int(length))
     # Threads that spin while they wait would count as work.
     clock = cpu_seconds if int(threads) == 1 else time.perf_counter
     for line in sys.stdin:

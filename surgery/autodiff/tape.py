@@ -12,12 +12,12 @@ from ..engine.drafting.builder import Builder
 from ..engine.rule import require
 from ..errors import Refusal
 from ..graph import ancestors, bodies_of, label_of, nested, operator_of, origin_of, reachable, sources_of, traits
+from .decoding import lowered_late
 from .shapes import reshape_like
 from .table import ZERO, Gradient, Gradients, Site, table
 
 # Integers carry no gradient, but these stand for floats. Ending the path there would hide a part of the gradient.
 _QUANTIZERS = {"DynamicQuantizeLinear", "QuantizeLinear", "com.microsoft::QuantizeLinear"}
-_FEWEST_PACKED = 1 << 12
 _READ_ONLY_SHAPES = traits.MEASURES | {"EyeLike", "RandomNormalLike", "RandomUniformLike"}
 
 
@@ -152,8 +152,7 @@ def _through_equivalent(
     op: Builder, node: ir.Node, gradients: Sequence[ir.Value | None], wanted: Collection[ir.Value]
 ) -> list[tuple[ir.Value, ir.Value]]:
     """Differentiate the operators that the node can be written in. They compute again what the gradient needs."""
-    node = _decoded_late(op, node, gradients)
-    outputs = op.lower(node)
+    node, outputs = lowered_late(op, node, gradients[0], wanted)
     for inner in ancestors(filter(None, outputs), set(sources_of(node))):
         doubt = f"it is written with {operator_of(inner)}, which may draw other random numbers for the gradient"
         require(op.is_deterministic(inner), doubt)
@@ -161,18 +160,6 @@ def _through_equivalent(
         return list(backward_from(op, zip(outputs, gradients, strict=True), wanted, sources_of(node)).items())
     except NoDerivative as inner:
         raise NoDerivative(node, f"it is written with {operator_of(inner.node)}, where {inner.reason}") from None
-
-
-def _decoded_late(op: Builder, node: ir.Node, gradients: Sequence[ir.Value | None]) -> ir.Node:
-    """Quantized weights wait for a zero that is made of the gradient. Else the runtime would decode all as it loads."""
-    tensors = [op.fact(value).constant if value else None for value in node.inputs]
-    are_packed = [each is not None and each.dtype.bitwidth == 8 and each.size >= _FEWEST_PACKED for each in tensors]
-    if not any(are_packed) or not node.domain or gradients[0] is None:
-        return node
-    largest = op.ReduceMax(gradients[0], keepdims=0)
-    zero = op.Less(largest, largest)
-    pairs = zip(node.inputs, are_packed, strict=True)
-    return op.copy(node, *(op.Add(x, op.cast(zero, op.dtype(x))) if is_packed else x for x, is_packed in pairs))
 
 
 def backward_from(

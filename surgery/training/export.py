@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import logging
 import os
@@ -24,7 +23,6 @@ from ..runtime import Runner
 from ..verify import Verification
 from ..workers import GRADIENT, NEXT
 from .checkpoints import Progress, encode_checkpoint
-from .checks import check_gradient
 from .data import Data
 from .draws import POOL, draw_from_pool, pool
 from .embedded import OwnTraining, trains_itself
@@ -127,7 +125,7 @@ def _verify(
             feed = batch | {POOL: pool(0, 0)}
             try:
                 if np.isfinite(session.compute(0, feed)).all():
-                    return check_gradient(functools.partial(session.slopes, feed))
+                    return session.check_gradient(feed)
                 reason = "the loss or its gradient is not finite"
             except TrainingError as error:
                 reason = str(error)

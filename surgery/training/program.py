@@ -21,7 +21,7 @@ from ..runtime import Runner
 from ..words import some
 from ..workers import GRADIENT, NEXT, PIECE, SO_FAR
 from .data import DataForm
-from .draws import draw_from_pool
+from .draws import POOL, draw_from_pool
 from .objective import LOSS, Objective
 from .optimizers import STEP, TOTAL_STEPS, Optimizer, factors_in
 
@@ -53,6 +53,8 @@ class Program:
     form: DataForm
     frozen: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    forward: ir.Model | None = None
+    """The first stage's loss without its gradients, where that draws nothing."""
 
 
 def differentiate(
@@ -182,4 +184,5 @@ def build_program(objective: Objective, optimizer: Optimizer, runner: Runner, ac
         form=objective.form,
         frozen=objective.frozen,
         findings=objective.findings,
+        forward=None if POOL in builder.inputs else objective.builder.model,
     )

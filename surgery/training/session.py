@@ -13,11 +13,13 @@ import onnx_ir as ir
 from ..errors import TrainingError, UsageError
 from ..runtime import RunError, Runner, Worker, has_cuda_build, has_working_gpu, weight_bytes
 from ..signals import uninterrupted
+from ..verify import Verification
+from .checks import check_gradient
 from .objective import LOSS
 from .program import NORM, Program, Zeros
 
 _DEVICES = ("auto", "cpu", "cuda")
-_EVALUATION = "evaluation"
+_EVALUATION, _FORWARD = "evaluation", "forward"
 _LARGE_STATE = 1 << 22  # entries; from there the idle worker's memory counts for more than the time to restart it
 
 
@@ -101,6 +103,12 @@ class Session:
     def evaluate(self, feed: Mapping[str, Any]) -> float:
         return float(self._ask("compute", self._evaluation, feed, [LOSS])[0])
 
-    def slopes(self, feed: Mapping[str, Any], change: float) -> list[float]:
-        numbers: list[float] = self._ask("slopes", "0", feed, LOSS, self._program.gradients, change)
-        return numbers
+    def check_gradient(self, feed: Mapping[str, Any]) -> Verification:
+        """That of the last `compute`, which must have had this feed."""
+        forward, name = self._program.forward, "0"
+        if forward and weight_bytes(self._runner.stage.freeze(forward)) < self._entries:
+            self._load(name := _FORWARD, forward)  # a third of the work, but it holds the frozen weights again
+        verification = check_gradient(functools.partial(self._ask, "slopes", name, feed, LOSS, self._program.gradients))
+        if name == _FORWARD:
+            self._ask("unload", name)
+        return verification

@@ -27,7 +27,7 @@ from ..signals import uninterrupted
 from ..verify import Verdict, Verification
 from ..words import some
 from .checkpoints import Progress, read_checkpoint, write_checkpoint
-from .checks import check_gradient, explain_not_finite
+from .checks import explain_not_finite
 from .data import Arrays, Batch
 from .draws import POOL, pool
 from .embedded import OwnTraining, trains_itself
@@ -141,15 +141,18 @@ class Trainer:
         shares = terms / terms.sum() if terms.any() else np.full(len(terms), 1 / len(terms))
         if self._parts > 1:
             self._session.carry(starts=True)
+        known = None
         if self._is_check_due and self._program.gradients:
-            self._compute(0, feed := self._with_draws(batches[int(shares.argmax())][0]))
+            first = self._compute(0, feed := self._with_draws(batches[int(shares.argmax())][0]))
             self._check(feed)
+            known = first if self._parts == 1 else None  # the check leaves its gradient in the runtime
         with uninterrupted():
             loss = 0.0
             for part, (share, (batch, _)) in enumerate(zip(shares, batches, strict=True)):
                 if part:
                     self._session.carry()
-                loss += float(share) * self._compute(0, feed := self._with_draws(batch, part, share))
+                feed = self._with_draws(batch, part, share)
+                loss += float(share) * (self._compute(0, feed) if known is None else known)
             self._session.commit()
             for stage in range(1, len(self._program.stages)):
                 self._compute(stage, feed)
@@ -172,7 +175,7 @@ class Trainer:
         return loss
 
     def _check(self, feed: Batch) -> None:
-        self._verification = check_gradient(lambda change: self._session.slopes(feed, change))
+        self._verification = self._session.check_gradient(feed)
         if self._verification.verdict is Verdict.FAILED:
             raise TrainingError(self._verification.findings[0].message)
         self._is_check_due = False

@@ -1,5 +1,6 @@
-"""A cap on the worker's memory, so that a model which asks for all of it fails, and the machine goes on."""
+"""The memory of a process. With a cap, a model which asks for all of it fails, and the machine goes on."""
 
+import ctypes
 import os
 import sys
 
@@ -20,3 +21,9 @@ def limit_memory(weight_bytes: int | None) -> None:
             half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
             soft = max(half, _LEAST_BYTES) + _COPIES * weight_bytes
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def give_back_memory() -> None:
+    """glibc keeps what a load has freed, which for a large graph is as much as the session itself."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

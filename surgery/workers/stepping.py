@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from . import GRADIENT, NEXT, PIECE, SO_FAR
 from .inference import cuda_session, options_for
-from .memory import limit_memory
+from .memory import give_back_memory, limit_memory
 
 _LARGEST_MOVE = 1.0  # of a tensor's typical entry, for a change as large as the loss itself
 _SMALLEST_TYPICAL = 1e-2  # a fresh bias is all zeros
@@ -34,6 +34,7 @@ class Service:
         else:
             self._sessions[name] = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._device = device
+        give_back_memory()
 
     def put(self, name: str, array: Any) -> None:
         self._state[name] = self._on_device(np.array(array, order="C"))
@@ -106,18 +107,22 @@ class Service:
                 binding.bind_output(name + NEXT, *form, value.data_ptr() + offset)
             session.run_with_iobinding(binding)
 
+    def unload(self, name: str) -> None:
+        del self._sessions[name]
+
     def slopes(
         self, name: str, feed: dict[str, Any], loss: str, gradients: dict[str, str], change: float
     ) -> list[float]:
         """The loss here, a little behind and a little ahead along a random direction, and the rise that is predicted.
 
-        The gradient says that the loss moves by about `change` of its size each way.
+        It follows a `compute` of the gradient, whose results stay. That says that the loss moves by about `change` of
+        its size each way.
         """
-        (here,) = self.compute(name, feed, [loss])
+        start, results, moved = dict(self._state), self._results, {}
+        here = float(results[loss].numpy().item())
         share, rng, rise = change * abs(here) / len(gradients), np.random.default_rng(0), 0.0
-        start, moved = dict(self._state), {}
         for weight, output in gradients.items():
-            moved[weight], gain = _uphill(self.get(weight), self._results[output].numpy(), share, change, rng)
+            moved[weight], gain = _uphill(self.get(weight), results[output].numpy(), share, change, rng)
             rise += 2 * gain
         try:
             self._state |= {weight: self._on_device(array) for weight, array in moved.items()}
@@ -127,7 +132,7 @@ class Service:
                 self._state[weight] = self._on_device(np.subtract(start[weight].numpy(), array, out=array))
             (behind,) = self.compute(name, feed, [loss])
         finally:
-            self._state, self._results = start, {}
+            self._state, self._results = start, results
         return [here, behind, ahead, rise]
 
 
@@ -142,7 +147,7 @@ def _uphill(weight: Any, slope: Any, share: float, change: float, rng: np.random
     moved, rise = np.array(weight, order="C"), 0.0
     for new, old, gradient in zip(_pieces(moved), _pieces(weight), _pieces(slope), strict=True):
         amounts = rng.random(new.size, np.float32) * 2 * size
-        new += np.where(gradient < 0, -amounts, amounts)
+        new += np.copysign(amounts, gradient)
         rise += float(((new - old) * gradient).sum(dtype=np.float64))
     return moved, rise
 

@@ -135,3 +135,14 @@ def test_the_wrapper_of_an_export_is_no_part_of_the_names(wrapper, stays):
     model = floats()
     model.graph.node[0].name, model.graph.node[2].name = (f"/{wrapper}/{name}/MatMul" for name in ("up", "down"))
     assert surgery.grad(model, loss="mse", lora=1).trained[0].name == f"{wrapper}." * stays + "up.lora_A.weight"
+
+
+@pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
+def test_the_gradient_through_packed_weights(bits, has_zeros):
+    call = f"com.microsoft.MatMulNBits<K=96, N=100, bits={bits}, block_size=32>(h, w, s{', z' * has_zeros})"
+    model = parse(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[N,64] x) => (float[N,100] y) <float[64,96] first = ?> {{ h = MatMul(x, first)  y = {call} }}""")
+    stored = {"w": RNG.integers(256, size=(100, 3, 4 * bits), dtype=np.uint8), "s": RNG.random(300, np.float32) / 99}
+    stored["z"] = RNG.integers(256, size=100 * -(-3 * bits // 8), dtype=np.uint8)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in stored.items())
+    assert surgery.grad(model, loss="mse", train="first").verdict == "passed"
