@@ -47,7 +47,8 @@ def read_rows(path: Path) -> list[Row]:
         raise SampleError(f"{path} has no rows")
     kind = _kind_of(records[0].fields)
     if not kind:
-        raise SampleError(f"{records[0].place} has {', '.join(map(ascii, records[0].fields))}; it needs {_WANTED}")
+        columns = ", ".join(map(ascii, records[0].fields)) or "no keys"
+        raise SampleError(f"{records[0].place} has {columns}; it needs {_WANTED}")
     return [Row(each.place, {name: _field(each, name) for name in kind}) for each in records]
 
 
@@ -62,7 +63,7 @@ def _kind_of(fields: Mapping[str, Any] | list[str]) -> tuple[str, ...]:
 def _field(row: Row, name: str) -> Any:
     value = row.fields.get(name)
     if value is None or (name != "prompt" and not str(value).strip()):
-        raise SampleError(f"{row.place} has no {name}")
+        raise SampleError(f"{row.place} has no {name}{' sentence' * (name in ('first', 'second'))}")
     if not isinstance(value, str | int | float if name == "label" else str):
         raise SampleError(f"{row.place}: its {name} is {json.dumps(value)[:40]}, which is no text")
     return value
@@ -93,7 +94,9 @@ def _csv_lines(path: Path, text: str) -> Iterator[Row]:
         raise SampleError(f"{path} needs a header with these columns: {_WANTED}")
     if twice := [name for name in _kind_of(header) if header.count(name) > 1]:
         raise SampleError(f"{path}, line {start + 1}, has two columns for the {twice[0]}")
-    reader, place = csv.reader(lines[start + 1 :], delimiter=delimiter, strict=True), f"{path}, line {start + 2}"
+    is_spaced = f"{delimiter} " in lines[start]  # else a space may be meant, as before a completion
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
+    place = f"{path}, line {start + 2}"
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):

@@ -7,6 +7,7 @@ from paths import ROOT
 from prose import SENTENCES, ids_of, write_rows, write_tokenizer
 
 import surgery
+from surgery.text import read_rows
 
 DECODER = ROOT / "fixtures/exports/llama.dynamo.onnx"
 CLASSIFIER = """g (int64[N,T] input_ids, int64[N,T] attention_mask) => (float[N,2] logits)
@@ -136,3 +137,9 @@ def test_a_fused_and_converted_decoder_learns(precision, folder):
     training = surgery.train(model, data, steps=15, **settings)
     assert training.ok and (training.verdict == "passed" or precision == "float16")
     assert surgery.train(training.model, data, steps=1, **settings).losses[0] < training.losses[0] - 0.05
+
+
+@pytest.mark.parametrize(("header", "completion"), [("prompt,completion", " b"), ("prompt, completion", "b")])
+def test_a_space_after_a_comma_is_text_unless_the_header_has_one_too(header, completion, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(f"{header}\na, b\n")
+    assert read_rows(path)[0].fields == {"prompt": "a", "completion": completion}
