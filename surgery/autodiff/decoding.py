@@ -13,7 +13,7 @@ from ..engine.drafting.builder import Builder
 from ..graph import operator_of
 from ..runtime.install import series
 
-_FEWEST_PACKED = 1 << 12
+_FEWEST_PACKED, _MOST_AT_ONCE = 1 << 12, 1 << 20
 _DECODES_RIGHTLY = (1, 32)  # 1.23 does not
 
 
@@ -42,7 +42,10 @@ def _by_one_kernel(op: Builder, node: ir.Node) -> ir.Value | None:
     if not (is_usual and is_float and series(op.target.kernels.release) >= _DECODES_RIGHTLY):
         return None
     data, *others = (op.Reshape(each, [count, -1]) for each in (weights, scales, zeros) if each)
-    lookup = op.node(
-        "com.microsoft::GatherBlockQuantized", data, op.arange(count), *others, bits=bits, block_size=block
-    )
-    return op.MatMul(x, op.Transpose(op.Reshape(lookup.outputs[0], [count, depth]), perm=[1, 0]))
+    step, products = max(_MOST_AT_ONCE // depth, 1), []
+    for first in range(0, count, step):
+        rows = op.Range(op.constant(first), min(first + step, count), 1)
+        lookup = op.node("com.microsoft::GatherBlockQuantized", data, rows, *others, bits=bits, block_size=block)
+        decoded = op.Reshape(lookup.outputs[0], [min(step, count - first), depth])
+        products.append(op.MatMul(x, op.Transpose(decoded, perm=[1, 0])))
+    return op.Concat(*products, axis=-1) if products[1:] else products[0]

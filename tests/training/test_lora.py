@@ -138,7 +138,8 @@ def test_the_wrapper_of_an_export_is_no_part_of_the_names(wrapper, stays):
 
 
 @pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
-def test_the_gradient_through_packed_weights(bits, has_zeros):
+def test_the_gradient_through_packed_weights(bits, has_zeros, monkeypatch):
+    monkeypatch.setattr("surgery.autodiff.decoding._MOST_AT_ONCE", 96 * 40)
     call = f"com.microsoft.MatMulNBits<K=96, N=100, bits={bits}, block_size=32>(h, w, s{', z' * has_zeros})"
     model = parse(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
         g (float[N,64] x) => (float[N,100] y) <float[64,96] first = ?> {{ h = MatMul(x, first)  y = {call} }}""")
