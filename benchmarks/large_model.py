@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-CAP, DISK = 10**9, 16 * 10**9
+CAP, VERIFYING_CAP, DISK = 10**9, 3 * 10**9, 16 * 10**9
 WIDTH, WORDS, LAYERS = 4096, 66_000, 28
 ROWS_AT_ONCE = 1000
 
@@ -97,7 +97,7 @@ def main(parent=None):
         conversions = [(), *(("--precision", each) for each in ("float16", "int8", "int4"))]
         runs = [("--no-verify", *each) for each in conversions]
         held = [measure(f"{' '.join(options)}, capped", model.parent, *options, cap=CAP) for options in runs]
-        held.append(measure("verified", model.parent))
+        held.append(measure("verified, capped", model.parent, cap=VERIFYING_CAP))
     sys.exit(not all(held))
 
 

@@ -15,7 +15,7 @@ from .pipeline.options import Options, Progress
 from .pipeline.results import Comparison, Report, Result
 from .runtime import TIME_LIMIT
 from .targets import TargetSpec
-from .verify import Reference, ReferenceLike, SampleSet, answers_at_several_sizes, compare_models
+from .verify import ReferenceLike
 
 if TYPE_CHECKING:
     from .reporting import Page
@@ -97,6 +97,8 @@ def compare(
 ) -> Comparison:
     """Compare two models, or one with its samples, and name the first node that diverges or is not finite."""
     options = Options.among(locals())
+    from .verify import Reference, SampleSet, answers_at_several_sizes, compare_models  # `fix` may need none of them
+
     if max_error is not None and options.tolerance.is_users:
         raise UsageError("--max-error takes the place of --rtol and --atol; give one or the others")
     places = Places(vars(options), models=[first, second])

@@ -69,12 +69,20 @@ def common_subexpression(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     The later one is removed. Random operators and those of unknown domains are never merged, nor are two
     parameters that the exporter stored as one.
     """
+    alike: dict[Hashable, ir.Node] = {}
     seen: dict[Hashable, ir.Node] = {}
     contents = Contents()
+
+    def first_of(node: ir.Node) -> ir.Node:
+        return seen.setdefault((_signature(node, contents), *map(op.parameter_of, node.outputs)), node)
+
     for node in graph:
-        if not node.inputs or bodies_of(node):
+        # Few nodes share their operator and their inputs, and only those are looked at closely.
+        earlier = alike.setdefault((node.op_type, frozenset(node.inputs)), node)
+        if earlier is node or not node.inputs or bodies_of(node):
             continue
-        first = seen.setdefault((_signature(node, contents), *map(op.parameter_of, node.outputs)), node)
+        first_of(earlier)
+        first = first_of(node)
         if first is not node and op.is_deterministic(node):
             for old, new in zip(node.outputs, first.outputs, strict=True):
                 op.replace(old, new)

@@ -68,7 +68,7 @@ def tensor_of(value: ir.Value, op: Builder) -> ir.TensorProtocol | None:
     """What a constant holds, or what a ConstantOfShape is filled with."""
     producer = value.producer()
     if producer and operator_of(producer) == "ConstantOfShape" and (fill := producer.attributes.get("value")):
-        return None if fill.is_ref() else fill.as_tensor()
+        return None if fill.is_ref() else fill.value
     return op.fact(value).constant
 
 

@@ -17,7 +17,8 @@ from ..files import SampleSource, read_samples, sample_paths
 from ..parameters import Watch
 from ..pipeline.options import Options
 from ..targets import find_target
-from ..text import Encoded, TextReader, is_text
+from ..text.encoding import Encoded, TextReader
+from ..text.tables import is_text
 
 Models = Mapping[str, ir.Model]
 T = TypeVar("T")

@@ -14,7 +14,7 @@ _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
 
 def hasten() -> None:
     # A graph is a million small objects that all stay alive, so frequent collections find nothing; nor does the last.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(2_000_000, 20, 20)
     atexit.register(gc.freeze)
     # OpenBLAS starts a thread for each core, which spins beside the imports. onnxruntime does our arithmetic.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -25,7 +25,8 @@ class Dispatch:
         rules, screens, by_answers = self._by_operator[operator]
         if not screens or self._op is None:
             return rules
-        answers = tuple([self._op.passes(screen, node) for screen in screens])
+        known, ask = self._op._screened[node], self._op.passes
+        answers = tuple([known[screen] if screen in known else ask(screen, node) for screen in screens])
         if answers not in by_answers:
             by_answers[answers] = [rule for rule in rules if not rule.screen or answers[screens.index(rule.screen)]]
         return by_answers[answers]

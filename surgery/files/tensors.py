@@ -58,7 +58,10 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 class FileTensor(TensorBase):
-    """A byte range of a file. Each read is a plain one and nothing is cached: mapped pages would count as memory."""
+    """A byte range of a file. Each read is a plain one, since mapped pages would count as memory."""
+
+    _start = b""
+    """Its first bytes, which many rules ask for."""
 
     def __init__(self, described: onnx.TensorProto, file: DataFile, offset: int) -> None:
         super().__init__(
@@ -77,9 +80,13 @@ class FileTensor(TensorBase):
         file.tensors.add(self)
 
     def head(self, count: int) -> bytes:
-        with self.file.open() as file:
-            file.seek(self.offset)
-            return file.read(min(count, self.nbytes))
+        if count > len(self._start):
+            with self.file.open() as file:
+                file.seek(self.offset)
+                read = file.read(min(max(count, LARGE), self.nbytes))
+            self._start = read[:LARGE]
+            return read[:count]
+        return self._start[:count]
 
     def chunks(self) -> Iterator[bytes]:
         with self.file.open() as file:

@@ -18,8 +18,8 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
     """The node's subgraphs."""
     found: list[ir.Graph] = []
-    for attribute in node.attributes.data.values():  # this runs for every node of every walk, and the views are slow
-        kind = attribute.type
+    for attribute in node._attributes.data.values():  # this runs for every node of every walk, and the views are slow
+        kind = attribute._type
         if (kind is _GRAPH or kind is _GRAPHS) and attribute.value is not None:
             found.extend([attribute.value] if kind is _GRAPH else attribute.value)
     return found
@@ -29,8 +29,9 @@ def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, followed by the nodes inside it."""
     for node in nodes:
         yield node
-        for body in bodies_of(node):
-            yield from nested(body)
+        if node._attributes.data:
+            for body in bodies_of(node):
+                yield from nested(body)
 
 
 def roots_of(model: ir.Model) -> list[ir.Graph]:
@@ -43,7 +44,7 @@ def nodes_of(model: ir.Model) -> list[ir.Node]:
 
 def graphs_of(model: ir.Model) -> list[ir.Graph]:
     """Every graph, each before those inside it."""
-    return roots_of(model) + [body for node in nodes_of(model) for body in bodies_of(node)]
+    return roots_of(model) + [body for node in nodes_of(model) if node._attributes.data for body in bodies_of(node)]
 
 
 def defined_in(graph: ir.Graph) -> list[ir.Value]:

@@ -32,8 +32,12 @@ def is_uniform(tensor: ir.TensorProtocol, head: Array) -> bool:
 
 def is_mask(head: Array) -> bool:
     """Two different numbers and no more, or one that stands for infinity."""
-    levels = np.unique(head)
-    return bool((np.abs(levels) > 1e30).any()) or (head.size > 3 and levels.size == 2)
+    return bool((np.abs(head) > 1e30).any()) or (head.size > 3 and _levels(head) == 2)
+
+
+def _levels(head: Array) -> int:
+    """How many different numbers. `np.unique` would take 20 ms to import what it needs."""
+    return int(np.count_nonzero(np.diff(np.sort(head)))) + bool(head.size)
 
 
 def is_frequencies(head: Array) -> bool:
@@ -66,7 +70,7 @@ def is_sinusoidal(tensor: ir.TensorProtocol, head: Array) -> bool:
 
 def is_repetitive(head: Array) -> bool:
     """Most numbers occur several times, as in a small table that was looked up."""
-    return 2 < np.unique(head).size < head.size / 3
+    return 2 < _levels(head) < head.size / 3
 
 
 def are_transposes(first: ir.TensorProtocol, second: ir.TensorProtocol) -> bool:

@@ -134,6 +134,8 @@ def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
     if node is not None and not node.attributes.keys() & {"value", "value_float", "value_floats"}:
         return None
+    if node is not None and node.op_type == "Constant" and isinstance(held := node.attributes.get("value"), ir.Attr):
+        return held.value if held.type is ir.AttributeType.TENSOR else None  # onnx-ir's own check takes 0.2 ms
     return ir.convenience.get_const_tensor(value)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from .. import verify as verifying
 from ..engine import (
     Effect,
     Engine,
@@ -32,26 +33,11 @@ from ..graph import nodes_of, operator_of
 from ..parameters import Watch
 from ..runtime import Runner, clashing_builds
 from ..targets import TargetSpec, find_target, make_target
-from ..verify import (
-    Evidence,
-    Inquiry,
-    Reference,
-    SampleSet,
-    Seeds,
-    Snapshot,
-    StepVerifier,
-    Verdict,
-    Verification,
-    excess_of,
-    explain,
-    settle_unverified,
-)
-from ..verify.inputs.plans import Floats
-from ..verify.taps import peaks_of
+from ..verify import Verdict, Verification
 from .inlining import inline_calls
 from .options import MAX_ERRORS, Options
 from .results import REPAIRED, Report, Result
-from .speed import FAST, HIDDEN_ATTENTION, Stopwatch, is_fusable_by_others
+from .speed import FAST, HIDDEN_ATTENTION, is_fusable_by_others
 from .target_checks import check_for
 
 _FIRST_FOR_PRECISION = 13
@@ -82,7 +68,9 @@ class Job:
         self._target_check.start(self.engine, self.target, self._sample_set)
         with declared_as(model.graph, shapes):
             self.given = options.samples_for(document)
-        self._reference = Reference(options.reference) if options.reference is not None and options.verify else None
+        self._reference = (
+            verifying.Reference(options.reference) if options.reference is not None and options.verify else None
+        )
 
     @property
     def findings(self) -> list[Finding]:
@@ -105,7 +93,7 @@ class Job:
         runs_on_cpu = not original.load_failure or target_check.runs_on_cpu()
         self.apply_rules()
         target_check.guard()
-        if excess := excess_of(model, self.engine.facts):
+        if excess := verifying.excess_of(model, self.engine.facts):
             further = [Finding("excess", Severity.WARNING, "", f"The model is unlikely to run: {excess}.")]
         else:
             further = self._optimizer_faults(original)
@@ -118,57 +106,65 @@ class Job:
         findings += [*(self._unforeseen(original, findings) if runs_on_cpu else ()), *fields.pop("findings", ())]
         return Report(findings=for_report(findings), _strict=self.options.strict, **fields)
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> verifying.Snapshot:
         trace = self.engine.trace
-        return Snapshot(self.engine.model, self.runner, Seeds(), functools.partial(trace.go_to, trace.position))
+        return verifying.Snapshot(
+            self.engine.model, self.runner, verifying.Seeds(), functools.partial(trace.go_to, trace.position)
+        )
 
-    def _sample_set(self) -> SampleSet:
-        return SampleSet(self.engine.model, self.given, self.options.tolerance)
+    def _sample_set(self) -> verifying.SampleSet:
+        return verifying.SampleSet(self.engine.model, self.given, self.options.tolerance)
 
     def _peaks(self) -> dict[str, float]:
         """On the user's samples, and on the generated ones that are of a usual scale."""
         if not self.options.verify:
             return {}
-        snapshot = Snapshot(self.engine.model, self.runner, Seeds())
+        snapshot = verifying.Snapshot(self.engine.model, self.runner, verifying.Seeds())
         for samples in self._sample_set().rounds():
-            if peaks := peaks_of(snapshot, [sample for sample in samples if Floats.WIDE.value not in sample.label]):
+            if peaks := verifying.peaks_of(
+                snapshot, [sample for sample in samples if verifying.Floats.WIDE.value not in sample.label]
+            ):
                 return peaks
         return {}
 
-    def _optimizer_faults(self, original: Snapshot) -> list[Finding]:
+    def _optimizer_faults(self, original: verifying.Snapshot) -> list[Finding]:
         """Those that show on loading. One that a barrier cures becomes a step instead."""
         engine, progress = self.engine, self.options.progress
-        first = None if original.load_failure else Inquiry(original, progress=progress)
+        first = None if original.load_failure else verifying.Inquiry(original, progress=progress)
         if first and not first.symptom:
             return []
         count = len(engine.trace.steps)
-        last = first if first and not count else Inquiry(self._snapshot(), progress=progress)
+        last = first if first and not count else verifying.Inquiry(self._snapshot(), progress=progress)
         while last.shield(engine):
-            last = Inquiry(self._snapshot(), progress=progress)
+            last = verifying.Inquiry(self._snapshot(), progress=progress)
         finding = last.finding()
         if not finding and first and len(engine.trace.steps) == count and (finding := first.finding()):
             finding = replace(finding, message=f"{finding.message} {REPAIRED}")
         engine.trace.go_to(len(engine.trace.steps))
         return [finding] if finding else []
 
-    def _unforeseen(self, state: Snapshot, findings: list[Finding]) -> list[Finding]:
+    def _unforeseen(self, state: verifying.Snapshot, findings: list[Finding]) -> list[Finding]:
         """The runtime's own refusal, where no rule has explained it."""
         is_explained = any(each.severity is Severity.ERROR or each.rule == "custom-operator" for each in findings)
         if is_explained or not state.load_failure:
             return []
-        node, reason = explain(state.load_failure, state)
+        node, reason = verifying.explain(state.load_failure, state)
         self.engine.trace.go_to(len(self.engine.trace.steps))
         return [Finding("load", Severity.ERROR, node, f"onnxruntime does not load the model: {reason}")]
 
     def fix(self) -> Result:
+        is_timed = (self._is_fast or self.options.precision) and self._target_check.is_timed
+        early = self._early_verifier() if self.options.verify and not is_timed else None
         self.apply_rules()
         stopwatch = None
         if self.options.verify:
             self.weigh_evidence()
-            if (self._is_fast or self.options.precision) and self._target_check.is_timed:
+            if is_timed:
+                from .stopwatch import Stopwatch
+
                 stopwatch = Stopwatch(self.engine, self.runner, self.given, self.options.progress)
                 stopwatch.take_back_slow_rules()
-            verification, dropped = self._verify()
+            verification, dropped = self._verify(early)
         else:
             self.settle()
             verification, dropped = self.unverified(), []
@@ -218,13 +214,15 @@ class Job:
 
     def weigh_evidence(self) -> None:
         """Add the reference's answers to the samples, and fit the rules' guesses to all expected outputs."""
-        evidence = Evidence(self.engine, self.runner, self.given, self.options.tolerance, self.options.progress)
+        evidence = verifying.Evidence(
+            self.engine, self.runner, self.given, self.options.tolerance, self.options.progress
+        )
         evidence.settle(self._reference)
         self.given = evidence.samples
 
     def settle(self) -> None:
         """Take back what can be seen to be wrong without a run."""
-        settle_unverified(self.engine, self.options.progress)
+        verifying.settle_unverified(self.engine, self.options.progress)
         self._target_check.guard()
 
     def unverified(self) -> Verification:
@@ -242,12 +240,20 @@ class Job:
             self._target_check.check(final, verification)
         return verification
 
-    def _verify(self) -> tuple[Verification, list[str]]:
+    def _early_verifier(self) -> verifying.StepVerifier | None:
+        """One that runs the original beside the rules, unless they or a reference may change the samples."""
+        if self._reference or self.engine.sizing.wants_dynamic or self.engine.sizing.shapes:
+            return None
+        verifier = self._verifier(runs_on_cpu=True)
+        verifier.start_on_the_original()
+        return verifier
+
+    def _verify(self, early: verifying.StepVerifier | None) -> tuple[Verification, list[str]]:
         """On the CPU, and then where the target would run it. Also returns the rules that were dropped."""
         engine, target_check = self.engine, self._target_check
         target_check.guard()
         runs_on_cpu = target_check.runs_on_cpu()
-        verifier = self._verifier(runs_on_cpu)
+        verifier = early if early and runs_on_cpu else self._verifier(runs_on_cpu)
         with contextlib.ExitStack() as stack:
             step_check = target_check.step_check(stack)
             verification, final = verifier.verify(step_check)
@@ -259,9 +265,9 @@ class Job:
         target_check.check(final, verification)
         return verification, verifier.dropped
 
-    def _verifier(self, runs_on_cpu: bool) -> StepVerifier:
+    def _verifier(self, runs_on_cpu: bool) -> verifying.StepVerifier:
         given = self.given if runs_on_cpu else [Sample(sample.label, sample.inputs) for sample in self.given]
-        return StepVerifier(self.engine, self.runner, given, self.options.tolerance, self.options.progress)
+        return verifying.StepVerifier(self.engine, self.runner, given, self.options.tolerance, self.options.progress)
 
 
 def _opset_for(options: Options, model: ir.Model, spec: TargetSpec) -> int | None:

@@ -15,7 +15,7 @@ from ..errors import UsageError
 from ..files import Document, Sample, read_samples
 from ..runtime import TIME_LIMIT, Runner
 from ..targets import TargetSpec
-from ..text import TextReader, is_text, read_rows
+from ..text.tables import is_text, read_rows
 from ..verify import ReferenceLike, Tolerance
 
 logger = logging.getLogger("surgery")
@@ -106,6 +106,8 @@ class Options:
         """Each row of a text file is one."""
         sources, texts = [each for each in self.samples if not is_text(each)], list(filter(is_text, self.samples))
         if texts:
+            from ..text.encoding import TextReader  # only text pays for the import
+
             reader = TextReader(document.model, self.tokenizer, document.folder, _LONGEST_SAMPLE)
             rows = [row for path in texts for row in read_rows(Path(path))]
             chosen = [(row, reader.encode_row(row)) for row in rows[:: -(-len(rows) // _MOST_ROWS)]]

@@ -17,13 +17,13 @@ from ..engine import Finding, Severity, Step
 from ..errors import RejectedError
 from ..files import Document, write_folder
 from ..verify import Verdict
-from ..verify.timing import Timing
-from .target_checks.memcpy import Memcpy
 
 if TYPE_CHECKING:
     from ..precision.conversion import Precision
     from ..verify.lossy.errors import OutputError
     from ..verify.lossy.models import Source
+    from ..verify.timing import Timing
+    from .target_checks.memcpy import Memcpy
 
 REPAIRED = "`surgery fix` repairs it."
 

@@ -14,6 +14,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from .crew import before_asking
+
 # The package is found by its folder, which then leaves the path: a side environment must not see our other packages.
 _START = """
 import sys
@@ -69,7 +71,7 @@ class Worker:
         return self._process
 
     def ask(self, request: str, *arguments: Any, seconds: float) -> Any:
-        process = self.start()
+        before_asking(process := self.start())
         assert process.stdin and process.stdout
         expired = threading.Event()
 

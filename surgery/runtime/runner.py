@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import math
 import os
 import pickle
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,14 +19,17 @@ import onnx
 
 from ..errors import UsageError
 from ..files import Stage
+from .crew import Crew
 from .install import require_supported_release
-from .process import DEATH, OutOfTime, RunError, Worker, WorkerLost, borrow_worker, return_worker
+from .outcomes import Failure, Outcome
+from .pieces import MOST_AT_ONCE, run_in_pieces, weight_bytes
+from .process import OutOfTime, RunError, Worker, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
+_WORTH_A_WORKER, _FITS_TWICE = 1 << 22, 1 << 30  # bytes of weights
 _ONE_NODE = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
-_OUT_OF_MEMORY = re.compile(r"bad.alloc|failed to allocate|memory", re.IGNORECASE)
 _FOLDING_SECONDS, _FOLDED_BYTES_A_SECOND = 10, 1 << 20
 
 
@@ -38,6 +41,9 @@ class Backend(enum.Enum):
     SERVED = "onnxruntime with its default settings"
     CUDA = "the GPU with TF32 off"
     EVALUATOR = "onnx's reference evaluator"
+
+
+_IN_PIECES = Backend.PLAIN, Backend.OPTIMIZED, Backend.PACKED, Backend.SERVED
 
 
 @dataclass(frozen=True)
@@ -70,30 +76,6 @@ class OwnRuntime:
 ON_WEBGPU = OwnRuntime("the WebGPU provider", provider=WEBGPU)
 
 
-@dataclass(frozen=True)
-class Failure:
-    reason: str
-    at_load: bool = False
-    out_of_time: bool = False
-
-    @property
-    def lacks_kernel(self) -> bool:
-        return any(words in self.reason for words in ("find an implementation", "find kernel", "Kernel not found"))
-
-    @property
-    def is_death(self) -> bool:
-        return self.reason.startswith(DEATH)
-
-    @property
-    def is_ours(self) -> bool:
-        """The machine or the time limit is too small, which says nothing of the model."""
-        return self.out_of_time or bool(_OUT_OF_MEMORY.search(self.reason))
-
-
-Outputs = dict[str, Any]
-Outcome = Outputs | Failure
-
-
 class Runner:
     """Owns one worker and one scratch folder. Use it in a `with` block."""
 
@@ -109,6 +91,7 @@ class Runner:
         self.libraries = [str(Path(library).absolute()) for library in libraries]
         self._worker = borrow_worker(python=python)
         self._own_workers: dict[str, Worker] = {}
+        self._second: tuple[Crew, Runner] | None = None
         self._too_slow: Failure | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
         self.stage = Stage(Path(self._scratch.name))
@@ -123,6 +106,9 @@ class Runner:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
+        if self._second:
+            self._second[0].stop()
+            self._second[1]._worker.stop()
         if error_type or self.libraries:  # it may be in the middle of a run, or hold the user's code
             self._worker.stop()
         return_worker(self._worker)
@@ -245,7 +231,42 @@ class Runner:
         seconds: float = math.inf,
     ) -> list[Outcome]:
         """One outcome for each feed, from a fresh session. `seconds` shortens the time limit."""
-        return list(map(self.session(model, backend, threads, seconds), feeds))
+        return list(self.run_lazily(model, feeds, backend, threads, seconds))
+
+    def run_lazily(
+        self,
+        model: onnx.ModelProto,
+        feeds: Sequence[Mapping[str, Any]],
+        backend: Backend | Optimizing | OwnRuntime = Backend.PLAIN,
+        threads: int = 0,
+        seconds: float = math.inf,
+    ) -> Iterable[Outcome]:
+        """For a caller that may stop early, and loads nothing else meanwhile."""
+        if self.runs_in_pieces(model, backend):
+            return run_in_pieces(model, feeds, lambda piece: self.session(piece, backend, threads, seconds))
+        return map(self.session(model, backend, threads, seconds), feeds)
+
+    def runs_in_pieces(self, model: onnx.ModelProto, backend: object = Backend.PLAIN) -> bool:
+        return backend in _IN_PIECES and weight_bytes(model) > MOST_AT_ONCE
+
+    def run_ahead(
+        self, model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]], backend: Backend
+    ) -> Callable[[], list[Outcome]] | None:
+        """Start `run` on a second worker, and return what waits for it. `None` where that is not worth its cost."""
+        if not _WORTH_A_WORKER <= weight_bytes(model) <= _FITS_TWICE or (os.cpu_count() or 1) < 2:
+            return None
+        if not self._second:
+            self._second = Crew(1), copy.copy(self)
+            self._second[1]._worker = Worker("inference", self._worker.python)
+        crew, twin = self._second
+
+        def work() -> list[Outcome]:
+            outcomes = twin.run(model, feeds, backend)
+            with contextlib.suppress(RunError):
+                twin._worker.ask("unload", seconds=TIME_LIMIT)
+            return outcomes
+
+        return crew.start(work).result
 
     def session(
         self,
@@ -286,10 +307,3 @@ class Runner:
         if isinstance(outcome, Failure) and outcome.out_of_time:
             self._too_slow = Failure("computing constants took too long")
         return outcome
-
-
-def weight_bytes(model: onnx.ModelProto) -> int:
-    """Of a frozen model, as far as the main graph holds them."""
-    held = (each.t for node in model.graph.node if node.op_type == "Constant" for each in node.attribute)
-    entries = (entry for tensor in (*model.graph.initializer, *held) for entry in tensor.external_data)
-    return sum(int(entry.value) for entry in entries if entry.key == "length")

@@ -19,14 +19,10 @@ from ..errors import SampleError, UsageError
 from ..verify.inputs.hints import longest_sequence
 from ..verify.inputs.roles import Input, Role, describe
 from ..words import some
-from .tables import SUFFIXES, Row
+from .tables import Row
 
 _USUAL_LENGTH = 512
 _TYPES = re.compile("type|segment", re.IGNORECASE)
-
-
-def is_text(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in SUFFIXES
 
 
 @dataclass(frozen=True)

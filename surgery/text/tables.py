@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from ..errors import SampleError
 
-SUFFIXES = (".csv", ".jsonl", ".tsv")
+_SUFFIXES = (".csv", ".jsonl", ".tsv")
 # The longer kinds come first, since they may have the columns of the shorter.
 KINDS = (("first", "second", "label"), ("prompt", "completion"), ("text", "label"), ("first", "second"), ("text",))
 _COLUMNS = {
@@ -31,6 +32,10 @@ class Row:
     place: str
     """The file and the line."""
     fields: dict[str, Any]
+
+
+def is_text(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _SUFFIXES
 
 
 def read_rows(path: Path) -> list[Row]:

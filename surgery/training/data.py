@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..errors import SampleError, UsageError
 from ..files import read_samples
-from ..text import without_past
+from ..text.encoding import without_past
 from ..verify.inputs.roles import describe
 from .losses.form import TARGET, Loss, is_named
 

@@ -19,7 +19,8 @@ from ..files import ModelLike, Places
 from ..pipeline.job import for_report
 from ..pipeline.options import Progress
 from ..pipeline.results import Trained, Training
-from ..text import TextReader, is_text
+from ..text.encoding import TextReader
+from ..text.tables import is_text
 from ..words import some
 from .data import Arrays, Batch, Batches, Data, Table
 from .objective import TRAINING

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import SampleError
-from ..text import TextReader, read_rows
+from ..text.encoding import TextReader
+from ..text.tables import read_rows
 from ..words import counted
 from .data import Batch, DataForm
 from .losses.form import TARGET

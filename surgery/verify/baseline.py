@@ -131,6 +131,8 @@ class Baseline:
         tolerance = self.tolerance
         if self.backend is Backend.EVALUATOR:  # it rounds after every node, where the runtime keeps float32
             tolerance = tolerance.computed_in(dtype.numpy().name for dtype in self.snapshot.types.values())
+        if terms.final:
+            candidate.run_ahead(self.samples, Backend.OPTIMIZED)
         ruling.objection = self._plain_objection(candidate, terms, tolerance, ruling)
         if ruling.objection and terms.final and self.backend is Backend.EVALUATOR:
             alike = candidate.run(self.samples, Backend.EVALUATOR)

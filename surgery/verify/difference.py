@@ -118,15 +118,17 @@ def _widen(array: NDArray[Any]) -> NDArray[Any]:
 def _float_miss(
     got: NDArray[Any], wanted: NDArray[Any], rtol: float, atol: float, only_finite: bool
 ) -> tuple[float, str] | None:
+    size, error = np.abs(wanted), np.abs(got - wanted)
+    if size.max() < MASK_SIZE and error.max() <= atol + rtol * size.mean(dtype=np.float64):
+        return None  # the usual case, in a third of the passes; NaN fails both tests
     finite = np.isfinite(wanted)
     same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | (~finite & only_finite)
     broken = ~same & ~(finite & np.isfinite(got))
     if broken.any():
         return math.inf, _worst(got, wanted, broken, int(broken.sum()))
-    size = np.abs(wanted)
     telling = finite & (~same | (size < MASK_SIZE))
     typical = float(size.mean(where=telling, dtype=np.float64)) if telling.any() else 0.0
-    error = np.where(same, 0.0, np.abs(got - wanted))
+    error = np.where(same, 0.0, error)
     outside = ~same & (error > atol + rtol * (size + typical))
     if not outside.any():
         return None

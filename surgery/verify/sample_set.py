@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..engine import Narrowing
 from ..errors import SampleError
+from ..facts import Facts
 from ..files import Sample
 from ..runtime import Backend, Failure
 from .baseline import BEYOND_TELLING, Baseline, beyond_short_type, misses_of
@@ -32,7 +33,12 @@ def _has_run(baseline: Baseline) -> bool:
 
 class SampleSet:
     def __init__(
-        self, model: ir.Model, given: Sequence[Sample], tolerance: Tolerance, rewind: Callable[[], None] = lambda: None
+        self,
+        model: ir.Model,
+        given: Sequence[Sample],
+        tolerance: Tolerance,
+        rewind: Callable[[], None] = lambda: None,
+        facts: Facts | None = None,
     ) -> None:
         """`rewind` brings `model` to the state for whose inputs the samples are."""
         self.given, self.tolerance, self._rewind = list(given), tolerance, rewind
@@ -43,7 +49,7 @@ class SampleSet:
         self._model = model
         self._steered: list[Sample] | None = None
         """The samples that were found for branches, once that was tried."""
-        self._source = generate(model, given)
+        self._source = generate(model, given, facts)
         self._generate()
         self.padding = Padding(model)
 

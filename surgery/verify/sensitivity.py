@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ..files import Sample
 from ..graph import protos, traits
-from ..runtime import Backend, Failure, Outcome, Outputs
+from ..runtime import Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences
 from .snapshot import Snapshot, feeds_of
 from .splice import Splice, spliced
@@ -38,8 +38,10 @@ class Spread:
         self.by_output: defaultdict[str, float] = defaultdict(float)
         self._broken: set[str] = set()
 
-    def include(self, outcomes: Sequence[Outcome]) -> None:
-        for got, wanted in zip(outcomes, self._reference, strict=True):
+    def include(self, outcomes: Sequence[Outcome], places: Sequence[int] | None = None) -> None:
+        """`places` are those of their samples, if not all were run."""
+        reference = self._reference if places is None else [self._reference[at] for at in places]
+        for got, wanted in zip(outcomes, reference, strict=True):
             for miss in () if isinstance(got, Failure) else differences(got, wanted, Tolerance(0.0, 0.0)):
                 if miss.distance == math.inf:
                     self._broken.add(miss.output)
@@ -65,13 +67,19 @@ class Sensitivity:
     ) -> None:
         """The `narrowed` values get the noise of that type, whichever operator gives them."""
         self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed or {}
-        self._nudges = list(_NUDGES)
+        by_size = sorted(range(len(samples)), key=lambda at: sum(map(np.size, samples[at].inputs.values())))
+        self._due = {units: list(range(len(samples)) if snapshot.is_random else by_size) for units in _NUDGES}
         self.spread = Spread(reference)
 
     def explains(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
-        while self._nudges and not self.spread.covers(misses, even_broken):
-            proto = nudged(self._snapshot, self._nudges.pop(0), self._narrowed)
-            self.spread.include(self._snapshot.runner.run(proto, feeds_of(self._samples), Backend.PLAIN))
+        """The spread only grows, so the runs end once it is enough. Random draws need their whole list of runs."""
+        for units, places in self._due.items():
+            if places and not self.spread.covers(misses, even_broken):
+                proto = nudged(self._snapshot, units, self._narrowed)
+                for outcome in self._snapshot.runner.run_lazily(proto, feeds_of([self._samples[at] for at in places])):
+                    self.spread.include([outcome], [places.pop(0)])
+                    if not self._snapshot.is_random and self.spread.covers(misses, even_broken):
+                        break
         return self.spread.covers(misses, even_broken)
 
 

@@ -45,6 +45,7 @@ class Snapshot:
         """`rewind` brings `model` back to this state, for the facts that are needed only after a mismatch."""
         self.runner, self._model, self._rewind = runner, model, rewind
         self._outcomes: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], list[Outcome]]] = {}
+        self._ahead: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], Callable[[], list[Outcome]]]] = {}
         nodes = nodes_of(model)
         random = [node for node in nodes if draws(node)]
         self.is_random = bool(random)
@@ -67,7 +68,7 @@ class Snapshot:
     def variant(self, proto: onnx.ModelProto) -> Snapshot:
         """The same state with nodes spliced in. Its own values keep their names and types."""
         twin = copy.copy(self)
-        twin.proto, twin._outcomes = proto, {}
+        twin.proto, twin._outcomes, twin._ahead = proto, {}, {}
         for name in ("positions", "load_failure", "watch"):
             vars(twin).pop(name, None)
         return twin
@@ -116,8 +117,13 @@ class Snapshot:
     @functools.cached_property
     def all_types(self) -> dict[str, ir.DataType]:
         """The element type of each tensor in any graph, where it is known. Of namesakes, the main graph's counts."""
-        self._rewind()
-        facts = Facts(self._model)
+        return self._types_by(Facts(self.model))
+
+    def note_types(self, facts: Facts) -> None:
+        """While the model is in this state and its facts are at hand, which saves coming back for them."""
+        self.all_types = self._types_by(facts)
+
+    def _types_by(self, facts: Facts) -> dict[str, ir.DataType]:
         types: dict[str, ir.DataType | None] = {}
         for graph in graphs_of(self._model):
             made = (value for node in graph for value in node.outputs)
@@ -167,8 +173,17 @@ class Snapshot:
     def run(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
         key = backend, tuple(map(id, samples))
         if key not in self._outcomes:  # the samples are stored too, which keeps their ids from being used again
-            self._outcomes[key] = list(samples), self.runner.run(self.proto, feeds_of(samples), backend)
+            ahead = self._ahead.pop(key, None)
+            outcomes = ahead[1]() if ahead else self.runner.run(self.proto, feeds_of(samples), backend)
+            self._outcomes[key] = list(samples), outcomes
         return self._outcomes[key][1]
+
+    def run_ahead(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> None:
+        """Have another core start on a `run` that is likely to be asked for."""
+        key = backend, tuple(map(id, samples))
+        is_new = samples and key not in self._outcomes and key not in self._ahead
+        if is_new and (wait := self.runner.run_ahead(self.proto, feeds_of(samples), backend)):
+            self._ahead[key] = list(samples), wait
 
     def probe(self, names: Iterable[str], samples: Sequence[Sample], backend: Backend) -> list[Outcome]:
         """Run for inner values instead of the outputs."""

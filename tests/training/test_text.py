@@ -7,7 +7,7 @@ from paths import ROOT
 from prose import SENTENCES, ids_of, write_rows, write_tokenizer
 
 import surgery
-from surgery.text import read_rows
+from surgery.text.tables import read_rows
 
 DECODER = ROOT / "fixtures/exports/llama.dynamo.onnx"
 CLASSIFIER = """g (int64[N,T] input_ids, int64[N,T] attention_mask) => (float[N,2] logits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -13,9 +13,10 @@ from ...errors import UsageError
 from ...files import Document
 from ...runtime import Backend, OwnRuntime, Runner
 from ...targets import Target
-from ...verify import SampleSet, Verification
-from ...verify.snapshot import Snapshot
 from ..options import Options
+
+if TYPE_CHECKING:
+    from ...verify import SampleSet, Snapshot, Verification
 
 
 class TargetCheck:

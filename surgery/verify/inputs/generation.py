@@ -25,16 +25,17 @@ from .values import Draw, make
 MAX_DECLARED = 2**26
 MAX_OPTIONAL = 2**23
 TRACED_GUESSES = 6
+_MANY_WEIGHTS, _LARGE_ROW = 2**22, 2**17
 
 
-def generate(model: ir.Model, given: Sequence[Sample] = ()) -> Iterator[list[Sample]]:
+def generate(model: ir.Model, given: Sequence[Sample] = (), facts: Facts | None = None) -> Iterator[list[Sample]]:
     """Yield rounds of samples: the best guess first, then fallbacks for a model that runs on too few of them.
 
     `given` holds the user's samples, which serve as hints and are not returned. No round is empty, and no sample
-    comes twice. Raises `SampleError` if an input cannot be generated.
+    comes twice. Raises `SampleError` if an input cannot be generated. `facts` save inferring them again.
     """
     sampler = Sampler(model, given)
-    if not given and (excess := excess_of(model, Facts(model))):  # with samples, the user insists
+    if not given and (excess := excess_of(model, facts or Facts(model))):  # with samples, the user insists
         raise SampleError(f"{excess}, so the model was not run")
     seen: set[bytes] = set()
     for candidates in sampler.rounds():
@@ -71,7 +72,7 @@ class Sampler:
         known = [Plan(1, 1, exact=sizes) for sizes in map(self.sizes_in, self.given) if sizes]
         known = sorted(known, key=lambda plan: math.prod(plan.exact.values()))[:1]
         yield [
-            *plans.BEST_GUESS,
+            *self._best_guess(),
             *(plans.FOR_MASKS if self.roles & set(MASKS) else ()),
             *plans.FOR_DEFAULTS[: self._overrides_wanted()],
             *(replace(plan, padding=plans.Padding.SOME) for plan in known),
@@ -82,6 +83,16 @@ class Sampler:
         is_signal = lengths == 1 and not self.roles & {Role.INDEX, *MASKS}
         yield plans.varied(self._distinct([*plans.IMAGE_SIZES, *(plans.AUDIO_SIZES if is_signal else ())]))
         yield plans.TAME_VALUES
+
+    def _best_guess(self) -> list[Plan]:
+        row = self.axes.shapes(self.axes.sizes(Plan(1, 1, step=0)))
+        is_fixed = row == self.axes.shapes(self.axes.sizes(Plan(1, 8, past=4)))
+        weights = sum(x.const_value.size for x in self.model.graph.initializers.values() if x.const_value is not None)
+        if weights < _MANY_WEIGHTS:
+            return plans.BEST_GUESS
+        if is_fixed and self.roles == {Role.DATA} and _elements(row) >= _LARGE_ROW:
+            return plans.FOR_LARGE_ROWS
+        return plans.LEANER if self.roles & set(MASKS) else plans.BEST_GUESS
 
     def sample(self, plan: Plan, turn: int) -> Sample | None:
         sizes = self.axes.sizes(plan)

@@ -49,6 +49,10 @@ BEST_GUESS = [
     Plan(2, 8, past=4, padding=Padding.SOME, floats=Floats.ZERO),
     Plan(4, 5, past=2, padding=Padding.ONE, floats=Floats.WIDE),
 ]
+# For a model with many weights, the long sample has only its heavily padded row and its full one.
+LEANER = [replace(plan, batch=2) if plan.masked_length else plan for plan in BEST_GUESS]
+# For large inputs of which only the batch can vary. A row is costly there, and holds values enough.
+FOR_LARGE_ROWS = [Plan(1, 1, floats=Floats.WIDE), Plan(2, 1), Plan(1, 1, floats=Floats.ZERO)]
 FOR_MASKS = [Plan(2, 9, past=6, padding=Padding.EMPTY)]
 FOR_DEFAULTS = [Plan(2, 6, past=3, override=Override.FLOATS), Plan(3, 4, past=2, override=Override.ALL)]
 

@@ -66,6 +66,11 @@ class StepVerifier:
         self._optimizer_is_cleared = False
         self.dropped: list[str] = []
 
+    def start_on_the_original(self) -> None:
+        """Before the first step, so that the original runs while the rules do."""
+        self._state(0).run_ahead(next(self._sample_set.rounds()))
+        self._state(0).note_types(self._engine.facts)
+
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
         """Leaves the model after its last step, and returns that state with the verdict on it.
 
@@ -148,7 +153,8 @@ class StepVerifier:
         since = max((step.number for step in self._trace.steps[:position] if step.changes_inputs), default=0)
         if since not in self._sample_sets:
             rewind = functools.partial(self._trace.go_to, position if since else 0)
-            self._sample_sets[since] = SampleSet(self._engine.model, self._given, self._tolerance, rewind)
+            facts = None if self._trace.steps else self._engine.facts
+            self._sample_sets[since] = SampleSet(self._engine.model, self._given, self._tolerance, rewind, facts)
         return self._sample_sets[since]
 
     def _drop(self, step: Step, objection: str) -> None:
@@ -292,6 +298,8 @@ class StepVerifier:
             verification.cannot_check(f"only {Backend.EVALUATOR.value} runs the result: {failures[0].reason}")
         else:
             verification.checked.append("Ran the result on onnxruntime with optimizations off and on.")
+            if self._runner.runs_in_pieces(self._state(len(self._trace.steps)).proto):
+                verification.checked.append("For its size it ran in pieces, so nothing was fused across their ends.")
             if failures:
                 verification.warn(f"onnxruntime fails on inputs that ONNX allows: {failures[0].reason}")
 

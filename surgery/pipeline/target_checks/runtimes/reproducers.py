@@ -13,7 +13,7 @@ import platformdirs
 from ....errors import WriteError
 from ....files import Stage, write_whole
 from ....graph import operator_of
-from ....runtime.runner import weight_bytes
+from ....runtime import weight_bytes
 from ....words import counted
 from .culprits import Culprit
 
