@@ -155,7 +155,8 @@ def run_check(model: ModelLike, options: Options) -> Report:
     return report
 
 
-def run_fix(model: ModelLike | Document, options: Options) -> Result:
+def run_fix(model: ModelLike | Document, options: Options, part_of: Page | None = None) -> Result:
+    """`part_of` is the page of a command that is made of several such runs."""
     places = Places(vars(options), model=model)
     page = page_at(options.report, [model], options.progress, places)
     with options.runner() as runner:
@@ -165,6 +166,8 @@ def run_fix(model: ModelLike | Document, options: Options) -> Result:
         result = job.fix()
         if page:
             page.of_fix(result, job)
+        if part_of:
+            part_of.take_in(job)
         return result
 
 

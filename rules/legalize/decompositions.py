@@ -4,7 +4,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from surgery.rulekit import CORRECTIVE, ERROR, EXACT, ROUNDING, WARNING, Builder, Cause, Keeps, require, rule, traits
+from surgery.rulekit import CORRECTIVE, ERROR, EXACT, ROUNDING, WARNING, Builder, Cause, Keeps, require, rule
 
 from ..lowering.operators import attention, pools, quantization, recurrent, reductions
 from ..lowering.registry import GENERAL, TYPE, Decomposition, Outputs, decomposable, decompose
@@ -106,7 +106,7 @@ def rejected_attributes(node: ir.Node, op: Builder) -> Outputs:
 
 @rule(
     "miscomputed-attributes",
-    root=("Attention", "Conv", *_POOLS, *sorted(traits.REDUCTIONS)),
+    root=("Attention", "Conv", *_POOLS, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"),
     effect=CORRECTIVE,
     keeps=Keeps.MEANING,
     severity=WARNING,

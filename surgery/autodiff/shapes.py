@@ -78,6 +78,5 @@ def unbroadcast(op: Builder, gradient: ir.Value, value: ir.Value, stretched: tup
 def _unbroadcast_at_run_time(op: Builder, gradient: ir.Value, value: ir.Value) -> ir.Value:
     full, own = op.Shape(gradient), shape_of(op, value)
     padded = op.Concat(op.Expand([1], op.Sub(op.Shape(full), op.Shape(own))), own, axis=0)
-    # With an added axis the list is never empty, at which onnxruntime 1.23 sums all of an empty tensor.
-    axes = op.Reshape(op.NonZero(op.Concat([1], op.Sub(full, padded), axis=0)), [-1])
-    return reshape(op, op.ReduceSum(op.Unsqueeze(gradient, axes=[0]), axes, keepdims=1), own)
+    axes = op.Reshape(op.NonZero(op.Sub(full, padded)), [-1])
+    return reshape(op, op.ReduceSum(gradient, axes, keepdims=1, noop_with_empty_axes=1), own)

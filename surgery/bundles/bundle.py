@@ -58,6 +58,9 @@ class Bundle(Generic[R]):
                 document.save(stage / name, data_name=self._data_name(name, document), is_staged=True)
             for name, path in others.items():
                 shutil.copyfile(path, stage / name)
+        for name, result in self.results.items():
+            if isinstance(result, Product) and result._on_written:
+                result._on_written(Path(folder, name))
         return list(others)
 
     def _data_name(self, name: str, document: Document) -> str | None:

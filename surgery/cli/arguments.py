@@ -198,7 +198,13 @@ def parser() -> argparse.ArgumentParser:
     choosing = (option for option in _CHOOSING if option != "--dynamic")
     writing = (*_RUNNING, "--no-verify", "--strict", "--force")
     merge = command(
-        "merge", "join traces of one module into one dynamic model", "--when", *choosing, "--reference", *writing
+        "merge",
+        "join traces of one module into one dynamic model",
+        "--when",
+        *choosing,
+        "--reference",
+        *writing,
+        "--report",
     )
     merge.add_argument("traces", metavar="TRACE", nargs="+")
     merge.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write; may be one of the traces")
@@ -224,7 +230,8 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("model", metavar="MODEL")
         sub.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write")
 
-    debug = command("debug", "step through the rules at a prompt", *_CHOOSING, *_RUNNING, *_VERIFYING, as_json=False)
+    options = (*_CHOOSING, *_RUNNING, *_VERIFYING, "--report")
+    debug = command("debug", "step through the rules at a prompt", *options, as_json=False)
     debug.add_argument("model", metavar="MODEL")
     debug.add_argument("-o", "--output", metavar="OUT", help="where `save` writes")
     debug.add_argument(
@@ -240,5 +247,5 @@ def parser() -> argparse.ArgumentParser:
     )
 
     rules = command("rules", "list the rules, or explain one")
-    rules.add_argument("name", metavar="ID", nargs="?", help="a rule or a group")
+    rules.add_argument("name", metavar="ID", nargs="?", help="a rule, a group, or the id of another finding")
     return root

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from .. import commands
 from ..errors import SurgeryError, TrainingError
 from ..files import Places
+from ..pipeline.other_ids import OTHER_IDS
 from ..pipeline.results import Gradients, Product, state_path
 from . import summary
 from .terminal import Terminal
@@ -154,6 +155,8 @@ def _debug(terminal: Terminal, **options: Any) -> int:
 
 
 def _rules(terminal: Terminal, **options: Any) -> Answer:
+    if meaning := OTHER_IDS.get(name := options.get("name", "")):
+        return {"rules": [], "meaning": meaning}, summary.of_other_id(name, meaning)
     rules = commands.rules(**options)
     fields = ("id", "group", "effect", "severity", "default", "roots", "doc")
     document = {"rules": [{field: getattr(rule, field) for field in fields} for rule in rules]}

@@ -90,9 +90,8 @@ def of_steps(result: Result) -> Lines:
     yield from _precision(result.precision) if result.precision else ()
     if result.timing:
         yield text(str(result.timing))
-    if gone := result._missed_in_training:
-        folded = f"Folded {counted(len(gone), 'parameter')}: {some(gone, 2)}."
-        yield text(f"{folded} If you will train the result, add --train '*' to keep them.")
+    if result._hint_on_training:
+        yield text(result._hint_on_training)
 
 
 def _precision(precision: Precision) -> Lines:
@@ -150,6 +149,13 @@ def of_rule(rule: Rule) -> Lines:
     for paragraph in rule.doc.split("\n\n"):
         yield text("")
         yield text(" ".join(paragraph.split()))
+
+
+def of_other_id(name: str, meaning: str) -> Lines:
+    yield text(name, "bold cyan")
+    yield text("This is no rule, so --rule and --skip do not take it.", "dim")
+    yield text("")
+    yield text(meaning)
 
 
 def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:

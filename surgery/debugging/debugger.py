@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import onnx_ir as ir
 
+from ..commands import page_at
 from ..engine import (
     Engine,
     Finding,
@@ -34,7 +35,7 @@ from ..files import ModelLike, Places, Sample, load
 from ..graph import by_name, defined_in, label_of, nodes_of, origin_of
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options
-from ..pipeline.results import Comparison, Product
+from ..pipeline.results import Comparison, Product, Report
 from ..verify import Verification, WrongStep
 from . import extracts, lookup, nodes, reasons, values
 
@@ -42,7 +43,7 @@ from . import extracts, lookup, nodes, reasons, values
 def debug(model: ModelLike, **options: Any) -> Debugger:
     """Apply the rules, and stand before the first step. Use it in a `with` block.
 
-    It takes the keywords of `fix`, but for `report`.
+    It takes the keywords of `fix`. The page of `report` is written anew whenever the rules have run again.
     """
     return Debugger(model, **options)
 
@@ -54,10 +55,9 @@ class Debugger:
         self.position = 0
         """How many steps have been taken."""
         self.breakpoints: list[str] = []
-        if "report" in options:
-            raise TypeError("debug() got an unexpected keyword argument 'report'")
         self._source, self._given = model, Options(**options)
         self._places = Places(vars(self._given), model=model)
+        self._page = page_at(self._given.report, [model], self._given.progress, self._places)
         self._facts: tuple[Job, int, Facts] | None = None
         with contextlib.ExitStack() as stack:
             self._runner = stack.enter_context(self._given.runner())
@@ -89,6 +89,8 @@ class Debugger:
             job.weigh_evidence()
         job.settle()
         self._findings, self._place = job.findings, place
+        if self._page:
+            self._page.of_debug(Report(findings=for_report(job.findings), _strict=options.strict), job)
         files = (str(Path(each).absolute()) for each in options.rule_files)
         self._code = {file: linecache.getlines(file) for file in files}  # the user goes on editing them
         self._job, self._skipped, self._is_whole = job, skipped, True

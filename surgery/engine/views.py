@@ -15,6 +15,8 @@ from .trace import Step, Trace
 
 _MOST_NUMBERS = 8
 _LONGEST_TEXT = 80
+_NAME_TYPES = ("dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to")
+_TYPES = {dtype.value: dtype.name.lower() for dtype in ir.DataType if dtype}
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ def _setting(attribute: ir.Attr) -> str:
         return f"graph of {len(value)} nodes"
     if attribute.type is ir.AttributeType.TENSOR:
         return tensor_text(value)
+    if attribute.name in _NAME_TYPES and attribute.type is ir.AttributeType.INT and value in _TYPES:
+        return _TYPES[value]
     if attribute.type is ir.AttributeType.FLOAT:
         return str(np.float32(value))
     return _short(f"[{','.join(map(str, value))}]" if isinstance(value, tuple | list) else value)

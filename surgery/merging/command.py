@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ..commands import page_at
 from ..engine import declared_as, read_shapes
-from ..files import ModelLike, SampleSource, read_samples
+from ..files import ModelLike, Places, SampleSource, read_samples
 from ..pipeline.options import Options, listed
 from ..pipeline.results import Result
 from .by_condition import merge_by_condition
@@ -27,17 +29,22 @@ def merge(
     Without `when`, the traces were taken at different sizes. With it there are two, and the first is right where the
     condition holds.
     """
-    chosen = Options(**options)
-    files = read_traces([each for given in traces for each in (given if isinstance(given, list) else [given])])
-    model, samples = files[0].model, listed(samples)
+    chosen, samples, axes = Options(**options), listed(samples), listed(shapes)
+    sources = [each for given in traces for each in (given if isinstance(given, list) else [given])]
+    page = page_at(chosen.report, sources, chosen.progress, Places(vars(chosen), samples=samples, traces=traces))
+    files = read_traces(sources)
+    model = files[0].model
     for trace in files:
         trace.document.places.add(vars(chosen), samples=samples, traces=traces)
-    dimensions = dimensions_of(files, read_shapes(listed(shapes), model.graph))
+    dimensions = dimensions_of(files, read_shapes(axes, model.graph))
     with declared_as(model.graph, freed_shapes(files[0], dimensions)):
         given = read_samples(samples, model)
     with chosen.runner() as runner:
-        job = Job(files, dimensions, given, runner, chosen)
+        job = Job(files, dimensions, given, runner, replace(chosen, report=None), page)
         try:
-            return merge_by_size(job) if when is None else merge_by_condition(job, when)
+            result = merge_by_size(job) if when is None else merge_by_condition(job, when)
         except MergeRefusal as refusal:
-            return job.refused(str(refusal))
+            result = job.refused(str(refusal))
+    if page:
+        page.of_merge(result, [*replace(chosen, shapes=axes).flags(), *[("--when", when or "")] * bool(when)])
+    return result

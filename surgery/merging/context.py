@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import commands
 from ..engine import Finding, Rule, Severity
@@ -16,6 +16,9 @@ from ..pipeline.results import Result
 from ..runtime import Runner
 from ..verify import Verdict
 from .traces import Dimension, TraceFile, remark
+
+if TYPE_CHECKING:
+    from ..reporting import Page
 
 _FOR_RUNNING = ("ops_libraries", "verify", "rtol", "atol", "time_limit", "progress")
 
@@ -28,6 +31,7 @@ class Job:
     runner: Runner
     options: Options
     """Without `shapes` and `samples`."""
+    page: Page | None = None
 
     @property
     def verifies(self) -> bool:
@@ -38,12 +42,13 @@ class Job:
         for trace in self.traces:
             base.document.adopt(trace.document)
         rules, samples = [*own, *self.options.rules], [*references, *self.given]
-        return commands.run_fix(base.document, replace(self.options, rules=rules, samples=samples, **more))
+        return commands.run_fix(base.document, replace(self.options, rules=rules, samples=samples, **more), self.page)
 
     def prepare(self, trace: TraceFile, rules: Sequence[str | Rule], **more: Any) -> Result:
         """Apply only these rules to a trace, in place."""
         kept = {name: getattr(self.options, name) for name in _FOR_RUNNING}
-        return commands.run_fix(trace.document, Options(**kept | more, rules=rules, skip=["all", *self.options.skip]))
+        options = Options(**kept | more, rules=rules, skip=["all", *self.options.skip])
+        return commands.run_fix(trace.document, options, self.page)
 
     def refused(self, why: str, findings: Sequence[Finding] = ()) -> Result:
         operators = Counter(map(operator_of, nodes_of(self.traces[0].model)))

@@ -17,6 +17,7 @@ from ..engine import Finding, Severity, Step
 from ..errors import RejectedError
 from ..files import Document, write_folder
 from ..verify import Verdict
+from ..words import counted, some
 
 if TYPE_CHECKING:
     from ..precision.conversion import Precision
@@ -114,6 +115,8 @@ class Product(Comparison):
     """A verdict with a model."""
 
     _document: Document = field(repr=False)
+    _on_written: Callable[[str | os.PathLike[str]], None] | None = field(default=None, repr=False, compare=False)
+    """Brings the page up to date."""
 
     @functools.cached_property
     def model(self) -> Any:
@@ -125,6 +128,8 @@ class Product(Comparison):
         if not self.ok and not force:
             raise RejectedError(f"{path} was not written. {self._objections[0].message}")
         self._write(path)
+        if self._on_written:
+            self._on_written(path)
 
     def _write(self, path: str | os.PathLike[str]) -> None:
         self._document.save(path)
@@ -149,6 +154,12 @@ class Result(Product):
     precision: Precision | None = None
     _missed_in_training: list[str] = field(default_factory=list, repr=False)
     """The parameters that can no longer train, if the model looks as if it will be trained."""
+
+    @property
+    def _hint_on_training(self) -> str:
+        gone = self._missed_in_training
+        folded = f"Folded {counted(len(gone), 'parameter')}: {some(gone, 2)}."
+        return f"{folded} If you will train the result, add --train '*' to keep them." if gone else ""
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {

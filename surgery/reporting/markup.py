@@ -11,7 +11,7 @@ from typing import Any
 
 from ..words import printable
 
-_SCRIPTS = ("dagre.min.js", "elements.js", "drawing.js", "charts.js", "steps.js", "page.js")
+_SCRIPTS = ("dagre.min.js", "elements.js", "names.js", "drawing.js", "charts.js", "steps.js", "search.js", "page.js")
 _FRAME = """<!doctype html>
 <html lang="en">
 <head>

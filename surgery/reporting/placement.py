@@ -14,7 +14,7 @@ from ..engine.drafting.calls import expansion
 from ..facts import Facts
 from ..graph import label_of, nodes_of, operator_of
 from ..targets import Copy, Placement, Target, place
-from .drawings import drawing
+from .drawings import drawing, names_in
 
 _MOST_NEIGHBOURS = 8
 
@@ -47,17 +47,17 @@ def _copy(copy: Copy, placement: Placement) -> dict[str, Any]:
         return "cpu" if node in placement.on_cpu else "gpu"
 
     def reading_copy(view: NodeView) -> NodeView:
-        return replace(view, inputs=(Operand(copied), *(each for each in view.inputs if each.name != tensor)))
+        return replace(view, inputs=tuple(Operand(copied) if each.name == tensor else each for each in view.inputs))
 
     nodes = [
         *((view_node(node), side(node)) for node in reversed(behind[:_MOST_NEIGHBOURS])),
         (memcpy, "copy"),
         *((reading_copy(view_node(node)), side(node)) for node in readers),
     ]
-    omitted = len(behind) + 1 + len(copy.readers) - len(nodes)
+    left_out = [*behind[_MOST_NEIGHBOURS:], *copy.readers[_MOST_NEIGHBOURS:]]
     return {
         "tensor": tensor,
         "toHost": copy.to_host,
         "why": copy.why.name.lower().replace("_", " "),
-        "drawing": drawing(nodes) | {"omitted": omitted},
+        "drawing": drawing(nodes) | {"omitted": len(left_out), "others": names_in(map(view_node, left_out))},
     }

@@ -102,7 +102,8 @@ class _Cutter:
         fixed = (node for node in whole.node if any(x in needed and x in self._fixed for x in node.output))
         graph.node.extend([*fixed, *nodes])
         graph.initializer.extend(self._stored[name] for name in needed if name in self._stored)
-        for name in (name for name in needed if name in declared or name in runs[0]):
+        handed = runs[0].keys() - self._fixed.keys() - self._stored.keys()
+        for name in (name for name in needed if name in declared or name in handed):
             graph.input.append(declared.get(name) or helper.make_value_info(name, _type_of([x[name] for x in runs])))
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return piece

@@ -27,7 +27,7 @@ def visit(browser, report):
     page.set_default_timeout(20_000)
     for kind in ("console", "pageerror", "dialog"):
         page.on(kind, lambda event: events.append(str(event)))
-    page.on("request", lambda request: request.url == report.as_uri() or events.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0] == report.as_uri() or events.append(request.url))
 
     def visit():
         page.goto(report.as_uri())

@@ -20,6 +20,8 @@ OLDER_RELEASES = {
     "gets operators on empty tensors wrong": (
         "test_shape[y = ReduceSum",
         "test_slice[a=",
+        "test_slice_with_",
+        "test_control_flow.py::test_loop[",
         "test_pad_by_amounts_from_run_time",
         "test_einsum_agrees_with_numpy[abc,cde",
         "test_einsum_agrees_with_numpy[...ab,...bc",

@@ -87,8 +87,8 @@ def test_a_second_worker_changes_no_result(monkeypatch, loads):
 def test_leaving_the_runner_ends_a_run_that_nobody_waits_for(monkeypatch):
     monkeypatch.setattr(runner, "_WORTH_A_WORKER", 0)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    endless = """g (bool go) => (bool y) { y = Loop("", go, go) <body = b (int64 i, bool c, bool v) => (bool d, bool w) {
-        d = Identity(c)  w = Not(v) }> }"""
+    endless = """g (bool go) => (bool y) { y = Loop("", go, go) <
+        body = b (int64 i, bool c, bool v) => (bool d, bool w) { d = Identity(c)  w = Not(v) }> }"""
     before = threading.active_count()
     with Runner(time_limit=1e5) as own:
         assert own.run_ahead(own.stage.freeze(load(parse(endless)).model), [{"go": np.array(True)}] * 2, Backend.PLAIN)

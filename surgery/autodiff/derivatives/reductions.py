@@ -31,7 +31,9 @@ def _stretched(op: Builder, s: Site, reduced: ir.Value) -> ir.Value:
 def _reduced_again(op: Builder, s: Site, operator: str, value: ir.Value) -> ir.Value:
     """Another reduction over the same axes, which are kept."""
     skips = op.attr(s.node, "noop_with_empty_axes") or None
-    return op.node(operator, value, axes=_axes(op, s), keepdims=1, noop_with_empty_axes=skips).outputs[0]
+    if (axes := _axes(op, s)) is None and skips:  # onnxruntime 1.23 would fail on it
+        return value
+    return op.node(operator, value, axes=axes, keepdims=1, noop_with_empty_axes=skips).outputs[0]
 
 
 @derivative("ReduceSum", since=8)

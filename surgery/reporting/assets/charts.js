@@ -1,6 +1,6 @@
 // Curves over steps or tensors.
 
-const CHART = { width: 1100, height: 250, left: 64, right: 1088, top: 12, bottom: 222 };
+const CHART = { height: 250, left: 52, top: 12, bottom: 222 };
 
 function roundTicks(low, high, least = 0) {
   const rough = (high - low) / 5 || Math.abs(high) || 1, unit = 10 ** Math.floor(Math.log10(rough));
@@ -35,40 +35,56 @@ function thinned(points) {
   });
 }
 
-/** Each of `series` is {kind, points, hasLine, hasDots}. `describe(x)` gives the line under the pointer. */
+/**
+ * Each of `series` is {kind, points, hasLine, hasDots}. `describe(x)` gives the line under the chart: for the pointer's
+ * place, or else for the one that a click or `pin(x)` has pinned.
+ */
 function chart(label, series, axis, describe) {
   const [first, last] = range(series.flatMap(({ points }) => points.map(([x]) => x)));
-  const across = linear(first, last, CHART.left + 8, CHART.right - 8);
-  const marks = series.flatMap(({ kind, points, hasLine, hasDots }) => {
-    const places = thinned(points.map(([x, y]) => [across(x), axis.place(y)])).map((xy) => xy.map((n) => n.toFixed(1)).join(" "));
-    return [
-      hasLine && svg("path", { class: `line ${kind}`, d: `M${places.join("L")}` }),
-      hasDots && svg("path", { class: `dots ${kind}`, d: places.map((place) => `M${place}h0`).join("") }),
-    ];
-  });
-  const cursor = svg("line", { class: "cursor", y1: CHART.top, y2: CHART.bottom, visibility: "hidden" });
-  const readout = html("p.readout", "Point at the chart for the values.");
-  function point(event) {
-    const { left, width } = picture.getBoundingClientRect();
-    const at = linear(CHART.left + 8, CHART.right - 8, first, last)(((event.clientX - left) / width) * CHART.width);
-    const x = Math.min(last, Math.max(first, Math.round(at)));
-    fill(cursor, { x1: across(x), x2: across(x), visibility: "visible" }, []);
-    readout.textContent = describe(x);
+  const HINT = "Point at the chart for the values, and click to pin a point.", readout = html("p.readout", HINT);
+  const [cursor, needle] = ["cursor", "pinned"].map((kind) => svg("line", { class: kind, y1: CHART.top, y2: CHART.bottom, visibility: "hidden" }));
+  let across, pinned;
+  function put(line, x) {
+    if (across) fill(line, x === undefined ? { visibility: "hidden" } : { x1: across(x), x2: across(x), visibility: "visible" }, []);
   }
-  const picture = svg(
-    "svg",
-    { class: "chart", viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": label, pointermove: point },
-    axis.ticks.flatMap(([y, text]) => [
-      svg("line", { class: "grid", x1: CHART.left, x2: CHART.right, y1: y, y2: y }),
-      svg("text", { class: "end", x: CHART.left - 8, y: y + 4 }, text),
-    ]),
-    roundTicks(first, last, 1)
-      .filter((x) => first <= x && x <= last)
-      .map((x) => svg("text", { x: across(x), y: CHART.bottom + 20 }, whole(x))),
-    marks,
-    cursor,
-  );
-  return html("div", picture, readout);
+  function pin(x) {
+    put(needle, (pinned = x));
+    readout.textContent = x === undefined ? HINT : `Pinned: ${describe(x)}`;
+  }
+  function draw(width) {
+    const ends = [CHART.left + 8, width - 14];
+    across = linear(first, last, ...ends);
+    const under = (event) => Math.min(last, Math.max(first, Math.round(linear(...ends, first, last)(event.clientX - picture.getBoundingClientRect().left))));
+    const marks = series.flatMap(({ kind, points, hasLine, hasDots }) => {
+      const places = thinned(points.map(([x, y]) => [across(x), axis.place(y)])).map((xy) => xy.map((n) => n.toFixed(1)).join(" "));
+      return [
+        hasLine && svg("path", { class: `line ${kind}`, d: `M${places.join("L")}` }),
+        hasDots && svg("path", { class: `dots ${kind}`, d: places.map((place) => `M${place}h0`).join("") }),
+      ];
+    });
+    const listeners = {
+      pointermove: (event) => (put(cursor, under(event)), pinned === undefined && (readout.textContent = describe(under(event)))),
+      pointerleave: () => put(cursor),
+      click: (event) => pin(under(event) === pinned ? undefined : under(event)),
+    };
+    const picture = svg(
+      "svg",
+      { class: "chart", width, height: CHART.height, role: "img", "aria-label": label, ...listeners },
+      axis.ticks.flatMap(([y, text]) => [
+        svg("line", { class: "grid", x1: CHART.left, x2: width, y1: y, y2: y }),
+        svg("text", { class: "end", x: CHART.left - 6, y: y + 4 }, text),
+      ]),
+      roundTicks(first, last, 1)
+        .filter((x) => first <= x && x <= last)
+        .map((x) => svg("text", { x: across(x), y: CHART.bottom + 20 }, whole(x))),
+      marks,
+      cursor,
+      needle,
+    );
+    put(needle, pinned);
+    return picture;
+  }
+  return { element: html("div.plot", fitted(draw), readout), pin };
 }
 
 function growthSection({ sample, points, obstacle }) {
@@ -77,20 +93,27 @@ function growthSection({ sample, points, obstacle }) {
   const scope = `${counted(points.length, "tensor")} that both models compute`, input = `on the input [${sample}]. ${obstacle}`;
   if (distances.every((distance) => distance === 0)) return section("Error growth", `No difference in the ${scope}, ${input}`);
   const account = (point) => `${point.tensor} ${point.description || "is equal"}`;
+  const summary = (point) => `${point.operator}, relative error ${real(point.distance)}: ${account(point)}`;
   const series = { kind: "main", points: distances.map((distance, index) => [index + 1, distance]), hasDots: true };
-  const picture = chart("Error growth", [series], logarithmicAxis(distances), (x) => {
-    const point = points[x - 1];
-    return `${point.operator}, relative error ${real(point.distance)}: ${account(point)}`;
-  });
-  const row = (point) => html("div.rise", html("b", real(point.distance)), html("span", point.operator), html("span.name", account(point)));
-  const rises = [html("h3", "Where it first appears, and each tenfold rise"), paged(risesOf(points), row, 10)];
-  return section("Error growth", `The relative error of the ${scope}, in graph order, ${input}`, picture, rises);
+  const { element, pin } = chart("Error growth", [series], logarithmicAxis(distances), (x) => summary(points[x - 1]));
+  const show = (point) => (pin(points.indexOf(point) + 1), reveal(element));
+  const row = (figure) => (point) =>
+    html("button.rise", { click: () => show(point) }, html("b", figure(point)), html("span", point.operator), html("span.name", account(point)));
+  const list = (title, items, figure) => (items.length ? [html("h3", title), paged(items, row(figure), 8)] : []);
+  const adding = points.filter((point) => point.added).toSorted((one, other) => other.added - one.added), peak = peakOf(points);
+  searchable("Errors", points, (point) => ({ terms: [point.tensor, point.node, point.operator], label: summary(point), open: () => show(point) }));
+  return section(
+    "Error growth",
+    `The relative error of the ${scope}, in graph order, ${input}`,
+    peak?.distance ? html("p.peak", `The error peaks at ${real(peak.distance)}, after the ${peak.operator} `, html("span.name", peak.node), ".") : "",
+    element,
+    list("Nodes by the error that they add", adding, (point) => `+${real(point.added)}`),
+    list("Tensors that differ in shape, type or NaN", points.filter((point) => point.distance === null), () => "∞"),
+  );
 }
 
-function risesOf(points) {
-  let level = 0;
-  return points.filter(({ distance }) => (distance ?? Infinity) > 10 * level && (level = distance ?? Infinity));
-}
+/** The first with the largest error that has a size. */
+const peakOf = (points) => points.reduce((peak, point) => (point.distance > (peak?.distance ?? -1) && point.distance !== null ? point : peak), undefined);
 
 function lossSection({ steps, device, losses, validation }) {
   const start = steps - losses.length + 1, isKnown = ([, loss]) => loss !== null;
@@ -101,11 +124,11 @@ function lossSection({ steps, device, losses, validation }) {
   if (!series.length) return section("Loss", "No step was taken.");
   const values = series.flatMap(({ points }) => points.map(([, loss]) => loss)), [low, high] = range(values);
   const isWide = low > 0 && high > 100 * low, validated = new Map(validation);
-  const picture = chart("Loss", series, (isWide ? logarithmicAxis : linearAxis)(values), (step) =>
+  const { element } = chart("Loss", series, (isWide ? logarithmicAxis : linearAxis)(values), (step) =>
     [`Step ${whole(step)}`, step >= start && `loss ${real(losses[step - start])}`, validated.has(step) && `validation ${real(validated.get(step))}`]
       .filter(Boolean)
       .join(", "),
   );
   const kinds = validation.length ? legend({ main: "training", second: "validation" }) : "";
-  return section("Loss", `Of each step's batch, before its update. Trained on ${device}.`, kinds, picture);
+  return section("Loss", `Of each step's batch, before its update. Trained on ${device}.`, kinds, element);
 }

@@ -1,43 +1,49 @@
 // A neighbourhood as boxes and arrows. dagre places them, when the drawing is asked for.
 
-const LINE = 15, MARGIN = 9, LONGEST_LINE = 30, MOST_DETAILS = 3, SMALLEST_SCALE = 0.7, PADDING = 10;
-const FONTS = { operator: "600 13px system-ui, sans-serif", detail: "11px system-ui, sans-serif" };
+const LINE = 15, MARGIN = 9, MOST_DETAILS = 4, SMALLEST_SCALE = 0.7, PADDING = 10;
+const FONTS = { operator: "600 13px system-ui, sans-serif", detail: "11px system-ui, sans-serif", differs: "600 11px system-ui, sans-serif" };
 const ruler = document.createElement("canvas").getContext("2d");
 
-/** The end of a name tells more than its start. */
-const tail = (name) => (name.length > LONGEST_LINE ? `…${name.slice(1 - LONGEST_LINE).toWellFormed()}` : name);
-const head = (line) => (line.length > LONGEST_LINE ? `${line.slice(0, LONGEST_LINE - 1).toWellFormed()}…` : line);
+const head = (line) => (line.length > SHORT_NAME ? `${line.slice(0, SHORT_NAME - 1).toWellFormed()}…` : line);
 
 function box(kind, lines, tooltip) {
   const widths = lines.map(([font, text]) => ((ruler.font = FONTS[font]), ruler.measureText(text).width));
   return { kind, lines, tooltip, width: Math.max(...widths) + 2 * MARGIN, height: lines.length * LINE + MARGIN };
 }
 
-function nodeBox({ kind, operator, name, reads, makes, details }) {
-  const shown = details.length > MOST_DETAILS ? [...details.slice(0, MOST_DETAILS - 1), "…"] : details;
-  const small = [tail(name), ...shown.map(head)].filter(Boolean).map((line) => ["detail", line]);
-  const tooltip = [name, `${makes.join(", ")} = ${operator}(${reads.join(", ")})`, ...details].join("\n").trim();
-  return box(`node ${kind}`, [["operator", tail(operator)], ...small], tooltip);
+/** A constant that was swapped for an equal one shows its name, since nothing else tells the two apart. */
+function nodeBox(node, short) {
+  const constants = node.inputs.filter(([, , constant]) => constant).flatMap(([index, name, constant, differs]) =>
+    differs ? [["differs", `input ${index}: ${short(name)}`], ["differs", `= ${head(constant)}`]] : [["detail", head(`input ${index} = ${constant}`)]],
+  );
+  const details = [...node.attributes.map(([text, differs]) => (differs ? ["differs", text] : ["detail", head(text)])), ...constants];
+  let room = MOST_DETAILS - details.filter(([font]) => font === "differs").length;
+  const shown = details.filter(([font]) => font === "differs" || room-- > 0);
+  const more = details.length - shown.length + node.unseen.length;
+  const lines = [["operator", node.operator], ["detail", short(node.name)], ...shown, ["detail", more ? `${whole(more)} more` : ""]];
+  return box(`node ${node.kind}`, lines.filter(([, text]) => text), `${node.name}\n${formula(node)}`.trim());
 }
 
 /** Boxes have numbers for keys, because dagre keeps them in plain objects, where `__proto__` is no safe key. */
-function graphOf(nodes) {
-  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 14, ranksep: 26, marginx: 4, marginy: 4 });
+function graphOf(nodes, short) {
+  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 14, ranksep: 30, marginx: 4, marginy: 4 });
   const add = (label) => {
     const key = String(graph.nodeCount());
     graph.setNode(key, label);
     return key;
   };
-  const tensor = (name) => add(box("tensor", [["detail", tail(name)]], name));
-  const keys = nodes.map((node) => add(nodeBox(node)));
-  const sources = new Map(nodes.flatMap((node, index) => node.makes.map((name) => [name, keys[index]])));
-  const read = new Set(nodes.flatMap((node) => node.reads));
+  const tensor = (name) => add(box("tensor", [["detail", short(name)]], name));
+  const computed = (node) => node.inputs.filter(([, , constant]) => !constant);
+  const keys = nodes.map((node) => add(nodeBox(node, short)));
+  const sources = new Map(nodes.flatMap((node, index) => node.outputs.map((name) => [name, keys[index]])));
+  const read = new Set(nodes.flatMap((node) => computed(node).map(([, name]) => name)));
   nodes.forEach((node, index) => {
-    for (const name of node.reads) {
+    for (const [slot, name] of computed(node)) {
       if (!sources.has(name)) sources.set(name, tensor(name));
-      graph.setEdge(sources.get(name), keys[index], { name });
+      const slots = [...(graph.edge(sources.get(name), keys[index])?.slots ?? []), slot];
+      graph.setEdge(sources.get(name), keys[index], { name, slots, isNumbered: node.inputs.length > 1 || slot > 0 });
     }
-    for (const name of node.makes) if (!read.has(name)) graph.setEdge(keys[index], tensor(name), { name });
+    for (const name of node.outputs) if (!read.has(name)) graph.setEdge(keys[index], tensor(name), { name });
   });
   return graph;
 }
@@ -52,7 +58,7 @@ function drawBox({ kind, lines, tooltip, x, y, width, height }) {
   );
 }
 
-function drawEdge({ points, name }) {
+function drawEdge({ points, name, slots, isNumbered }) {
   const bends = points.slice(1, -1).map((point, index) => {
     const next = points[index + 2], share = index + 3 === points.length ? 1 : 0.5;
     return `Q${point.x} ${point.y} ${point.x + (next.x - point.x) * share} ${point.y + (next.y - point.y) * share}`;
@@ -65,13 +71,15 @@ function drawEdge({ points, name }) {
     svg("title", {}, name),
     svg("path", { d: `M${points[0].x} ${points[0].y}${bends.join("")}` }),
     svg("polygon", { points: "0,0 -6,-3 -6,3", transform: `translate(${end.x} ${end.y}) rotate(${angle})` }),
+    isNumbered && svg("text", { class: "slot", x: end.x + (before.x > end.x ? -7 : 7) + 2 * (slots.length - 1), y: end.y - 5 }, slots.join(",")),
   );
 }
 
-function drawing(caption, { nodes, omitted }) {
+/** `short` shortens names. Give a pair of drawings the same one. */
+function drawing(caption, { nodes, omitted }, short = shortener(nodes.flatMap(namesOf))) {
   const figure = html("figure", html("figcaption", caption, omitted ? ` · ${counted(omitted, "more node")} not drawn` : ""));
   if (!nodes.length) return fill(figure, {}, [html("p.empty", "No nodes")]);
-  const graph = graphOf(nodes);
+  const graph = graphOf(nodes, short);
   dagre.layout(graph);
   const { width, height } = graph.graph();
   const picture = svg(
@@ -82,5 +90,16 @@ function drawing(caption, { nodes, omitted }) {
   );
   picture.style.minWidth = `${width * SMALLEST_SCALE}px`; // below that it scrolls
   figure.style.flex = `${width} 1 ${width * SMALLEST_SCALE + 2 * PADDING}px`; // a pair shares one scale, or wraps
-  return fill(figure, {}, [html("div.canvas", picture)]);
+  const canvas = html("div.canvas", picture), top = graph.nodes().map((key) => graph.node(key)).reduce((a, b) => (b.y < a.y ? b : a));
+  requestAnimationFrame(() => (canvas.scrollLeft = (top.x / width) * canvas.scrollWidth - canvas.clientWidth / 2)); // a corner may be empty
+  return fill(figure, {}, [canvas]);
+}
+
+const SIGNS = { removed: "−", added: "+" };
+
+/** The nodes in full, to read and to copy. Each comes with its sign, unless its kind has one. */
+function listing(signed) {
+  const row = ([node, sign]) =>
+    html(`div.listed.${node.kind}`, html("span.sign", SIGNS[node.kind] ?? sign), html("div.name", html("div.label", node.name), formula(node)));
+  return signed.length && paged(signed, row, 6);
 }

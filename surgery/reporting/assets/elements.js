@@ -49,26 +49,36 @@ function folded(summary, body, isOpen) {
   return group;
 }
 
-/** A list beside a pane that shows the chosen item. `button` makes the list's rows. */
-function chooser(show) {
-  const pane = html("div.pane");
-  let chosen, marked;
-  function mark(button) {
-    marked?.removeAttribute("aria-current");
-    marked = button;
-    marked?.setAttribute("aria-current", "true");
-  }
-  function choose(item, button) {
-    chosen = item;
-    mark(button);
+/** A list beside a pane that shows the chosen item. `button` makes the list's rows, and `onPick` hears of clicks on them. */
+function chooser(show, onPick = () => {}) {
+  const pane = html("div.pane"), rows = new Map();
+  let chosen;
+  function choose(item) {
+    rows.get(chosen)?.removeAttribute("aria-current");
+    rows.get((chosen = item))?.setAttribute("aria-current", "true");
     pane.replaceChildren(...show(item).filter(Boolean));
   }
   function button(item, ...children) {
-    const row = html("button.choice", { click: () => choose(item, row) }, ...children);
-    if (item === chosen) mark(row);
+    const row = html("button.choice", { click: () => (choose(item), onPick(item)) }, ...children);
+    if (item === chosen) row.setAttribute("aria-current", "true");
+    rows.set(item, row);
     return row;
   }
-  return { pane, choose, button };
+  return { pane, choose, button, chosen: () => chosen };
+}
+
+/** A picture that is drawn anew at each width, so that its text keeps its size. */
+function fitted(draw) {
+  const holder = html("div.fitted");
+  let width;
+  new ResizeObserver(() => {
+    if (holder.clientWidth && holder.clientWidth !== width) requestAnimationFrame(() => holder.replaceChildren(draw((width = holder.clientWidth))));
+  }).observe(holder);
+  return holder;
+}
+
+function reveal(element) {
+  element.scrollIntoView({ block: "start" });
 }
 
 const section = (title, remark, ...children) =>

@@ -9,7 +9,6 @@ from typing import Any
 import onnx_ir as ir
 
 from ...facts import Fact, Facts, Size, attribute, bounds
-from ...graph import traits
 from ...runtime.install import series
 from ..objections import Cause
 
@@ -128,6 +127,7 @@ def _reduces_no_axis(use: Use) -> bool:
 
 _REJECTED, _MISCOMPUTED = Cause.REJECTED, Cause.MISCOMPUTED
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
+_CHANGE_EACH_ENTRY = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
 
 # The first entry that applies is the objection.
 QUIRKS = {
@@ -165,6 +165,6 @@ QUIRKS = {
         ("AveragePool",), _MISCOMPUTED, "uneven padding that counts", _counts_uneven_pads, mended_in=(1, 26)
     ),
     "idle-reduction": Quirk(
-        (*traits.REDUCTIONS,), _MISCOMPUTED, "an empty list of axes", _reduces_no_axis, mended_in=(1, 24)
+        _CHANGE_EACH_ENTRY, _MISCOMPUTED, "an empty list of axes", _reduces_no_axis, mended_in=(1, 24)
     ),
 }
