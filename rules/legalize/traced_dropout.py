@@ -34,7 +34,19 @@ def empty_like(p: Terms, x: Term) -> Term:
     return p.shared(p.ConstantOfShape(p.Shape(x), ...))
 
 
-@rule("traced-dropout", root=("Mul", "Div"), effect=CORRECTIVE, severity=WARNING, default=False, for_training=True)
+def _may_scale_a_mask(node: ir.Node, op: Builder) -> bool:
+    return any(each.op_type in ("Mul", "Where") for each in node.predecessors())
+
+
+@rule(
+    "traced-dropout",
+    root=("Mul", "Div"),
+    effect=CORRECTIVE,
+    severity=WARNING,
+    default=False,
+    for_training=True,
+    screen=_may_scale_a_mask,
+)
 def traced_dropout(node: ir.Node, op: Builder) -> ir.Value:
     """This is dropout in training mode, traced as a random mask, so identical inputs give different outputs.
 

@@ -303,7 +303,7 @@ class Engine:
         self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
-            if made_by(node) == BARRIER and rule.group in ("clean", "fold"):
+            if rule.group in ("clean", "fold") and made_by(node) == BARRIER:
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
             if rule.group in ("clean", "fast") and self._shields_a_detour(node):
                 raise Refusal("it is part of a way around a fault of the target's runtime")
