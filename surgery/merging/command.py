@@ -46,5 +46,6 @@ def merge(
         except MergeRefusal as refusal:
             result = job.refused(str(refusal))
     if page:
-        page.of_merge(result, [*replace(chosen, shapes=axes).flags(), *[("--when", when or "")] * bool(when)])
+        asked = replace(chosen, shapes=axes, samples=samples)
+        page.of_merge(result, [*asked.flags(), *asked.checking_flags(), *[("--when", when or "")] * bool(when)])
     return result

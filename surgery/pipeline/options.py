@@ -102,6 +102,21 @@ class Options:
         valued = [(option, str(each)) for option, given in settings.items() for each in given]
         return [*valued, *[("--dynamic",)] * self.dynamic, *[("--fast",)] * self.fast]
 
+    def checking_flags(self) -> list[tuple[str, ...]]:
+        """In the same way those that decide the verdict, as far as they are paths or numbers."""
+        settings = [
+            *(("--samples", each) for each in self.samples),
+            *(("--ops-library", each) for each in self.ops_libraries),
+            ("--tokenizer", self.tokenizer),
+            ("--reference", self.reference),
+            ("--training-python", self.training_python),
+            ("--rtol", self.rtol),
+            ("--atol", self.atol),
+            ("--time-limit", None if self.time_limit == TIME_LIMIT else self.time_limit),
+        ]
+        valued = [(option, str(each)) for option, each in settings if isinstance(each, str | float | int | os.PathLike)]
+        return [*valued, *[("--strict",)] * self.strict]
+
     def samples_for(self, document: Document) -> list[Sample]:
         """Each row of a text file is one."""
         sources, texts = [each for each in self.samples if not is_text(each)], list(filter(is_text, self.samples))

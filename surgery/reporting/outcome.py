@@ -42,7 +42,7 @@ def _sentence(report: Report, run: Run, written: str | None) -> str:
     faults = " and ".join(counted(counts[each], each) for each in (Severity.ERROR, Severity.WARNING) if counts[each])
     if not isinstance(report, Comparison):
         if run.command == "debug":
-            return f"The rules leave {faults or 'no fault'}. Their steps were not verified."
+            return f"The rules leave {faults or 'no fault'}. This page shows no verification."
         return f"Found {faults or 'nothing wrong'}."
     if not isinstance(report, Product):
         subject = "The models agree" if run.models[1:] else "The model gives the expected outputs"
@@ -64,11 +64,13 @@ def _next(report: Report, run: Run, written: str | None) -> tuple[str, list[str]
     if isinstance(report, Training):
         if report.interrupted and report.checkpoint:
             return "To go on, add --resume to your command:", ["train", *models, f"--resume={report.checkpoint}"]
-        return "To make it ready for serving:", ["fix", written or "trained.onnx", "-o", "served.onnx", "--fast"]
+        if not written:
+            return "To look for faults in the model:", ["check", *models]
+        return "To make it ready for serving:", ["fix", written, "-o", "served.onnx", "--fast"]
     if run.switches:
         return "To repair what was only reported:", [*fixing, *(word for each in run.switches for word in each)]
     if isinstance(report, Result):
-        return _after_fixing(report, run, fixing, flags)
+        return _after_fixing(report, run, fixing, flags, written)
     if isinstance(report, Comparison):
         if run.suspect and report.verdict is not Verdict.PASSED:
             return "To look at the worst tensor:", ["edit", models[-1], f"--expose={run.suspect}", "-o", "probe.onnx"]
@@ -83,15 +85,17 @@ def _next(report: Report, run: Run, written: str | None) -> tuple[str, list[str]
     )
 
 
-def _after_fixing(result: Result, run: Run, fixing: list[str], flags: list[str]) -> tuple[str, list[str]]:
-    original, output = fixing[1], fixing[len(run.models) + 2]
+def _after_fixing(
+    result: Result, run: Run, fixing: list[str], flags: list[str], written: str | None
+) -> tuple[str, list[str]]:
+    original = fixing[1]
     if result.verdict is Verdict.UNCHECKED:
         if any(finding.rule == "guess" for finding in result.findings):
             return "To settle the guesses, name your module:", [*fixing, "--reference", "model.py:module"]
         return "To verify it on inputs and outputs of your own:", [*fixing, "--samples", "samples.npz"]
     if result.verdict is Verdict.PASSED:
-        return "To see where its time goes:", ["info", output, "--profile"]
+        return ("To see where its time goes:", ["info", written, "--profile"]) if written else ("To write it:", fixing)
     if run.command == "merge":
         return "To see what is wrong with a trace:", ["check", original, "--dynamic"]
-    stepwise = [flag for flag in flags if not flag.startswith(("--precision", "--max-error"))]
+    stepwise = [flag for flag in flags if not flag.startswith(("--precision", "--max-error", "--tokenizer"))]
     return "To step through the repair:", ["debug", original, *stepwise]

@@ -96,7 +96,11 @@ class Page:
         idle = {rule.id: rule.switch for rule in job.engine.rules if not rule.default}
         faults = (finding for finding in report.findings if finding.severity is not Severity.INFO)
         switches = dict.fromkeys(idle[finding.rule] for finding in faults if finding.rule in idle)
-        return replace(run, flags=job.options.flags(), switches=[each.split() for each in switches])
+        return replace(
+            run,
+            flags=[*job.options.flags(), *job.options.checking_flags()],
+            switches=[each.split() for each in switches],
+        )
 
     def _fixing(self, job: Job) -> Data:
         engine, data = job.engine, self._rewrites(job, ("before", "after"))

@@ -33,6 +33,10 @@ class Crew:
         self._pool.shutdown(cancel_futures=True)
 
 
+def is_in_crew() -> bool:
+    return hasattr(_own, "crew")
+
+
 def before_asking(process: subprocess.Popen[bytes]) -> None:
     if crew := getattr(_own, "crew", None):
         with crew._lock:

@@ -14,6 +14,11 @@ from ..graph import dependency_order, protos, reachable, traits
 from .outcomes import Failure, Outcome
 
 MOST_AT_ONCE, _PIECE = 1 << 31, 1 << 29  # bytes of weights
+_CONTAINERS = (
+    *("Optional", "SplitToSequence", "ZipMap"),
+    *(f"Sequence{kind}" for kind in ("Construct", "Empty", "Erase", "Insert", "Map")),
+)
+_HAND_ON = ("Identity", "If", "Loop", "OptionalGetElement")
 Feed = Mapping[str, Any]
 
 
@@ -78,11 +83,24 @@ class _Cutter:
         held = _held_by(self._fixed[name] for name in names if name in self._fixed)
         return _bytes_in([*(self._stored[name] for name in names if name in self._stored), *held])
 
+    def _beside_containers(self) -> set[int]:
+        """The places at which a sequence or an optional may be live. Its value would not tell its type."""
+        ports = self._model.graph.input
+        made: dict[str, int | None] = {x.name: None for x in ports if not x.type.HasField("tensor_type")}
+        in_functions, closed = any(_makes_containers(each.node) for each in self._model.functions), set[int]()
+        made |= {name: None for name, node in self._fixed.items() if _makes_containers([node])}
+        for at, node in enumerate(self._moving):
+            read = [name for name in _read_by([node]) if name in made]
+            closed.update(place for name in read if (first := made[name]) is not None for place in range(first, at + 1))
+            if _makes_containers([node]) or (read and node.op_type in _HAND_ON) or (node.domain and in_functions):
+                made |= dict.fromkeys(node.output, at + 1)
+        return closed
+
     def pieces(self) -> Iterator[tuple[list[onnx.NodeProto], set[str]]]:
         """The nodes of each, and the names that are needed after it. A cut comes just before a node with weights."""
-        starts, held = [0], 0
+        starts, held, closed = [0], 0, self._beside_containers()
         for at, size in enumerate(map(self._weights_of, self._moving)):
-            if held and size > _PIECE >> 10 and held + size > _PIECE:
+            if held and size > _PIECE >> 10 and held + size > _PIECE and at not in closed:
                 starts, held = [*starts, at], 0
             held += size
         outputs = {value.name for value in self._model.graph.output}
@@ -105,7 +123,8 @@ class _Cutter:
         handed = runs[0].keys() - self._fixed.keys() - self._stored.keys()
         for name in (name for name in needed if name in declared or name in handed):
             graph.input.append(declared.get(name) or helper.make_value_info(name, _type_of([x[name] for x in runs])))
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        typed = {value.name: value for value in whole.output}  # the runtime must hold them to their declared types
+        graph.output.extend(typed.get(name) or onnx.ValueInfoProto(name=name) for name in outputs)
         return piece
 
 
@@ -113,11 +132,15 @@ def _read_by(nodes: Iterable[onnx.NodeProto]) -> list[str]:
     return [name for node in nodes for name in protos.sources_of(node) if name]
 
 
+def _makes_containers(nodes: Iterable[onnx.NodeProto]) -> bool:
+    return any(
+        node.op_type in _CONTAINERS or any(_makes_containers(body.node) for body in protos.bodies_of(node))
+        for node in nodes
+    )
+
+
 def _type_of(values: Sequence[Any]) -> onnx.TypeProto:
     """With the sizes on which all runs agree, so that the optimizer knows at least what it would in the whole."""
-    if isinstance(values[0], list):
-        items = [item for each in values for item in each] or [np.zeros(0, np.float32)]
-        return helper.make_sequence_type_proto(_type_of(items))
     shapes = {np.shape(value) for value in values}
     sizes = [each[0] if len(set(each)) == 1 else None for each in zip(*shapes, strict=False)]
     dtype = helper.np_dtype_to_tensor_dtype(np.asarray(values[0]).dtype)

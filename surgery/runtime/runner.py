@@ -19,7 +19,7 @@ import onnx
 
 from ..errors import UsageError
 from ..files import Stage
-from .crew import Crew
+from .crew import Crew, is_in_crew
 from .install import require_supported_release
 from .outcomes import Failure, Outcome
 from .pieces import MOST_AT_ONCE, run_in_pieces, weight_bytes
@@ -253,7 +253,8 @@ class Runner:
         self, model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]], backend: Backend
     ) -> Callable[[], list[Outcome]] | None:
         """Start `run` on a second worker, and return what waits for it. `None` where that is not worth its cost."""
-        if not _WORTH_A_WORKER <= weight_bytes(model) <= _FITS_TWICE or (os.cpu_count() or 1) < 2:
+        has_core = (os.cpu_count() or 1) > 1 and not is_in_crew()  # the models of a folder have taken them all
+        if not (has_core and _WORTH_A_WORKER <= weight_bytes(model) <= _FITS_TWICE):
             return None
         if not self._second:
             self._second = Crew(1), copy.copy(self)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..files import Sample
 from ..runtime import Outputs
 
 # Several hundred times each type's spacing, except for the short types, where that would allow anything.
@@ -148,6 +149,10 @@ def arrays_in(value: Any) -> list[NDArray[Any]]:
         parts = value.values() if isinstance(value, Mapping) else value
         return [array for part in parts for array in arrays_in(part)]
     return [] if value is None else [np.asarray(value)]
+
+
+def size_of(sample: Sample) -> int:
+    return sum(array.size for array in arrays_in(sample.inputs))
 
 
 def is_finite(outputs: Any) -> bool:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..files import Sample
 from ..graph import protos, traits
 from ..runtime import Failure, Outcome, Outputs
-from .difference import Difference, Tolerance, differences
+from .difference import Difference, Tolerance, differences, size_of
 from .snapshot import Snapshot, feeds_of
 from .splice import Splice, spliced
 
@@ -67,7 +67,7 @@ class Sensitivity:
     ) -> None:
         """The `narrowed` values get the noise of that type, whichever operator gives them."""
         self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed or {}
-        by_size = sorted(range(len(samples)), key=lambda at: sum(map(np.size, samples[at].inputs.values())))
+        by_size = sorted(range(len(samples)), key=lambda at: size_of(samples[at]))
         self._due = {units: list(range(len(samples)) if snapshot.is_random else by_size) for units in _NUDGES}
         self.spread = Spread(reference)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ..errors import SampleError
 from ..files import Sample
 from ..runtime import Failure, Runner
+from .difference import size_of
 from .inputs.generation import Sampler, generate
 from .inputs.plans import Plan
 
@@ -48,7 +49,7 @@ class Timing:
 
 def samples_to_time(model: ir.Model, given: Sequence[Sample]) -> Iterator[Sample]:
     """The user's, the largest first. Else one of a usual size, and then some that the model is likelier to take."""
-    yield from sorted(given, key=lambda sample: -sum(map(np.size, sample.inputs.values())))[:_MOST_TRIED]
+    yield from sorted(given, key=lambda sample: -size_of(sample))[:_MOST_TRIED]
     try:
         rounds = [] if given else [samples[0] for samples in generate(model)]
         usual = Sampler(model, ()).sample(_USUAL_SIZES, 0) if rounds else None

@@ -49,6 +49,7 @@ def test_a_click_on_a_step_draws_it_before_and_after(visit, report):
     page = visit()
     assert texts(page, ".verdict") == ["passed"]
     assert texts(page, ".checked li") == result.checked
+    assert page.inner_text(".next") == "To write it: surgery fix model.onnx -o fixed.onnx"
     groups = zip(texts(page, "#steps summary .rule"), map(int, texts(page, "#steps .count")), strict=True)
     assert dict(groups) == Counter(step.rule for step in result.steps)
     assert texts(page, "div.operator:has-text('Transpose') .figure") == ["3 → 2", "\N{MINUS SIGN}1"]
@@ -136,6 +137,7 @@ def test_a_failed_fix_has_a_page_and_no_model(visit, report, tmp_path, capsys):
     page = visit()
     assert not output.exists()
     assert page.title() == "surgery fix model.onnx"
+    assert shlex.split(page.inner_text(".next code")) == ["surgery", "debug", f"{model}", f"--samples={samples}"]
     assert texts(page, ".verdict") == ["failed"]
     assert texts(page, ".finding > p") == [each["message"] for each in json.loads(capsys.readouterr().out)["findings"]]
 

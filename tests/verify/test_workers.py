@@ -14,15 +14,15 @@ from surgery.runtime import Backend, Failure, Runner, pieces, runner, weight_byt
 
 LAYERS = """g (float[N,32] x, bool c) => (float[N,32] y, float[N,32] a, float[32,32] t)
     <float[32,32] u = ?, float[32,32] v = ?, float[32,32] w = ?, int64 zero = {0}> {
-    t = Transpose(w)  i = Identity(x)  a = MatMul(i, u)  s = SequenceConstruct(a, x)  r = Relu(a)  b = MatMul(r, v)
-    e = SequenceAt(s, zero)  d = MatMul(b, t)
+    t = Transpose(w)  i = Identity(x)  a = MatMul(i, u)  s = SequenceConstruct(a, x)  e = SequenceAt(s, zero)
+    r = Relu(a)  b = MatMul(r, v)  d = MatMul(b, t)
     y = If(c) <then_branch = p () => (float[N,32] o) { o = Add(d, a) },
                else_branch = q () => (float[N,32] n) { n = Sub(d, e) }> }"""
 FEEDS = [{"x": np.ones((rows, 32), np.float32), "c": np.array(rows > 1)} for rows in (1, 3)]
 
 
-def layers():
-    model = parse(LAYERS)
+def layers(text=LAYERS):
+    model = parse(text)
     for tensor in model.graph.initializer:  # only raw data is kept out of a frozen model
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
     return model
@@ -74,6 +74,38 @@ def test_a_model_is_verified_in_pieces_and_a_wrong_rule_still_goes(monkeypatch):
     assert any("ran in pieces" in line for line in result.checked)
 
 
+WEIGHTS = "<float[32,32] u = ?, float[32,32] v = ?, float[32,32] w = ?>"
+PRODUCTS = "a = MatMul(x, u)  b = MatMul(a, v)  y = MatMul(b, w)"
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes"),
+    [
+        ("int64[N,32] y", PRODUCTS),
+        ("float[N,32] y, float[N,32] z", f"o = Optional(x)  {PRODUCTS}  z = OptionalGetElement(o)"),
+        (
+            "float[N,32] y, seq(int64[2]) z",
+            f"n = Shape(x)  s = SequenceConstruct(n)  e = SequenceErase(s)  {PRODUCTS}  z = SequenceInsert(e, n)",
+        ),
+    ],
+)
+def test_types_hold_in_pieces_as_in_the_whole(outputs, nodes, monkeypatch):
+    model = layers(f"g (float[N,32] x) => ({outputs}) {WEIGHTS} {{ {nodes} }}")
+    whole = surgery.fix(model, skip="fold")
+    in_pieces(monkeypatch)
+    cut = surgery.fix(model, skip="fold")
+    assert (cut.verdict, cut.dropped, cut.model) == (whole.verdict, [], whole.model) and cut.ok
+
+
+def test_a_sequence_of_unequal_items_is_a_sample_like_any():
+    first, second = (
+        parse(f"g (seq(float[N]) s) => (y) {{ c = ConcatFromSequence<axis=0>(s)  y = {name}(c) }}")
+        for name in ("Relu", "Abs")
+    )
+    sample = {"s": [-np.ones(2, np.float32), np.ones(3, np.float32)]}
+    assert surgery.compare(first, second, samples=[sample]).verdict == "failed"
+
+
 def test_a_second_worker_changes_no_result(monkeypatch, loads):
     alone = surgery.fix(layers(), rules=[wrong])
     assert all(is_main for is_main, _ in loads)
@@ -106,7 +138,7 @@ def test_the_models_of_a_folder_are_fixed_side_by_side_with_the_same_results(tmp
 
 
 @pytest.mark.parametrize(
-    ("inputs", "rows"), [("float[N,3,224,224] x", [1, 2, 1]), ("float[N,3,H,W] x", [1, 3, 1, 2, 4])]
+    ("inputs", "rows"), [("float[N,3,224,224] x", [3, 1, 1]), ("float[N,3,H,W] x", [1, 3, 1, 2, 4])]
 )
 def test_a_heavy_model_with_large_fixed_rows_gets_few_of_them(inputs, rows):
     model = parse(f"g ({inputs}) => (y) {{ y = Conv(x, w) }}")

@@ -52,7 +52,7 @@ BEST_GUESS = [
 # For a model with many weights, the long sample has only its heavily padded row and its full one.
 LEANER = [replace(plan, batch=2) if plan.masked_length else plan for plan in BEST_GUESS]
 # For large inputs of which only the batch can vary. A row is costly there, and holds values enough.
-FOR_LARGE_ROWS = [Plan(1, 1, floats=Floats.WIDE), Plan(2, 1), Plan(1, 1, floats=Floats.ZERO)]
+FOR_LARGE_ROWS = [Plan(3, 1), Plan(1, 1, floats=Floats.ZERO), Plan(1, 1, floats=Floats.WIDE)]
 FOR_MASKS = [Plan(2, 9, past=6, padding=Padding.EMPTY)]
 FOR_DEFAULTS = [Plan(2, 6, past=3, override=Override.FLOATS), Plan(3, 4, past=2, override=Override.ALL)]
 

@@ -17,7 +17,7 @@ from ....graph import nodes_of, traits
 from ....runtime import Failure, Outcome, OwnRuntime, Runner
 from ....verify import SampleSet, Snapshot
 from ....verify.baseline import Baseline
-from ....verify.difference import differences
+from ....verify.difference import differences, size_of
 from ....verify.inputs.generation import Sampler, digest_of
 from ....verify.inputs.plans import Padding, Plan
 from ....verify.inputs.roles import Input, Role
@@ -108,7 +108,7 @@ class Bench:
 
 def _cost(sample: Sample) -> tuple[bool, int]:
     """The user's come first."""
-    return sample.is_generated, sum(map(np.size, sample.inputs.values()))
+    return sample.is_generated, size_of(sample)
 
 
 def _wide_levels(dtype: np.dtype[Any]) -> list[float]:
