@@ -53,7 +53,7 @@ def main(report):
             page = browser.new_page()
             loads.append(timed(page, page.goto, report.as_uri()))
         clicks = [timed(page, button.evaluate, CLICK) for button in page.locator("#steps .choice").element_handles()]
-        page.fill("#steps input", "wide")
+        page.fill("nav input", "wide")
         wide = [timed(page, page.query_selector("#steps .choice").evaluate, CLICK) for _ in range(5)]
     for name, times in (("load", loads), ("click", clicks), (f"click, {WIDE} readers", wide)):
         clock, busy = (1000 * statistics.median(each) for each in zip(*times, strict=True))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ..graph import label_of, nested, operator_of
 from .journal import Change, put, store
+from .sizing import Sizing
 from .trace import Step, Trace
 
 _MOST_NUMBERS = 8
@@ -85,6 +86,10 @@ def _notes(changes: list[Change], added: set[ir.Node], has_nodes: bool) -> Itera
             yield f"{name}: removed" if after is None else f"{name}: {_short(before or 'none')} -> {_short(after)}"
         elif action is store and not has_nodes:
             yield f"{subject[1].name}: {'stored' if after else 'removed'}"
+        elif action is setattr and isinstance(subject[0], Sizing) and subject[1] in ("traced", "right_at"):
+            for (name, axis), size in after.items():
+                if before.get((name, axis)) != size:
+                    yield f"The original is right where axis {axis} of {name} is {size}."
         elif action is setattr and repr(before) != repr(after):
             target, name = subject
             if not (isinstance(target, ir.Value) and target.producer() in added):

@@ -252,6 +252,22 @@ def test_an_input_keeps_its_number_behind_a_copy_and_a_type_has_its_name(visit, 
     assert "to = double" in texts(page, "#steps text")
 
 
+def test_no_box_covers_the_number_of_an_input(visit, report):
+    text = """g (float[2] a_condition_far_away, float[2] the_middle_of_the_three, float[2] a_third_far_away)
+        => (float[2] y) { i = Identity(a_third_far_away) y = Sum(a_condition_far_away, the_middle_of_the_three, i) }"""
+    surgery.fix(parse(text), verify=False, report=report)
+    page = visit()
+    numbers, boxes = ([x.bounding_box() for x in page.locator(f"#steps {kind}").all()] for kind in (".slot", "rect"))
+    middles = [(each["x"] + each["width"] / 2, each["y"] + each["height"] / 2) for each in numbers]
+    assert len(middles) == 6
+    assert not any(0 < x - b["x"] < b["width"] and 0 < y - b["y"] < b["height"] for x, y in middles for b in boxes)
+
+
+def test_a_traced_size_is_told_in_words(visit, report):
+    surgery.fix(parse("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"), shapes={"x": ["n", 3]}, report=report)
+    assert "The original is right where axis 0 of x is 2." in visit().inner_text("#steps")
+
+
 def test_before_and_after_differ_in_every_step_of_a_real_export(visit, report):
     result = surgery.fix(ROOT / "fixtures/exports/t5_eager_op14.onnx", verify=False, report=report)
     alike = visit().evaluate(

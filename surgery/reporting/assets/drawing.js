@@ -64,14 +64,16 @@ function drawEdge({ points, name, slots, isNumbered }) {
     return `Q${point.x} ${point.y} ${point.x + (next.x - point.x) * share} ${point.y + (next.y - point.y) * share}`;
   });
   const [before, end] = points.slice(-2);
-  const angle = (Math.atan2(end.y - before.y, end.x - before.x) * 180) / Math.PI;
+  const angle = Math.atan2(end.y - before.y, end.x - before.x);
+  // Behind the arrow's tip: an edge may end at the side of a box, which would cover a number at its end.
+  const number = { x: end.x - 13 * Math.cos(angle) + (before.x > end.x ? -2 : 5), y: end.y - 8 * Math.sin(angle) - 3 };
   return svg(
     "g",
     { class: "edge" },
     svg("title", {}, name),
     svg("path", { d: `M${points[0].x} ${points[0].y}${bends.join("")}` }),
-    svg("polygon", { points: "0,0 -6,-3 -6,3", transform: `translate(${end.x} ${end.y}) rotate(${angle})` }),
-    isNumbered && svg("text", { class: "slot", x: end.x + (before.x > end.x ? -7 : 7) + 2 * (slots.length - 1), y: end.y - 5 }, slots.join(",")),
+    svg("polygon", { points: "0,0 -6,-3 -6,3", transform: `translate(${end.x} ${end.y}) rotate(${(angle * 180) / Math.PI})` }),
+    isNumbered && svg("text", { class: "slot", x: number.x + 2 * (slots.length - 1), y: number.y }, slots.join(",")),
   );
 }
 
