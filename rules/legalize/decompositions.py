@@ -18,6 +18,7 @@ _PLAIN_ON_INTEGERS = ("Ceil", "Floor", "IsInf", "IsNaN", "Relu", "Round")
 # By the target's name for the quirk.
 WORKAROUNDS: dict[str, Decomposition] = {
     "attention-capped-mask": attention.attention,
+    "attention-grouped-heads": attention.attention,
     "attention-mask-shape": attention.whole_mask,
     "attention-masked-scores": attention.attention,
     "attention-single-query": attention.attention,

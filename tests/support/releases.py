@@ -59,6 +59,7 @@ OLDER_RELEASES = {
         "test_onnxs_operator_keeps_a_row_of_the_lowest_float",
         "test_a_real_export[gemma2",
     ),
+    "has no Attention that shares heads as ONNX does": ("test_fires[attention-groups-0]",),
     "lacks the opset": (
         "test_a_standard_operator_is_replaced[Mod]",
         "test_fires[convert-opset-34]",

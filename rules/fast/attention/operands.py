@@ -24,7 +24,7 @@ def attention_groups(node: ir.Node, op: Builder) -> ir.Node:
     require(not optional(node, 4) and not any(each.name for each in node.outputs[1:3]), "it keeps the cache itself")
     k, v = (require(unrepeated(operand(node, index), op), "no heads are repeated") for index in (1, 2))
     require(op.declared_shape(k)[1] == op.declared_shape(v)[1], "keys and values have different heads")
-    return op.copy(node, node.inputs[0], k, v, *node.inputs[3:], kv_num_heads=None, q_num_heads=None)
+    return taken(op.copy(node, node.inputs[0], k, v, *node.inputs[3:], kv_num_heads=None, q_num_heads=None), op)
 
 
 @fast_rule("attention-cache", root=MULTI_HEAD, effect=EXACT)

@@ -117,6 +117,13 @@ def _caps_masked_scores(use: Use) -> bool:
     return bool(_has_attention_kernel(use) and use.attr("softcap") and is_masked)
 
 
+def _shares_several_heads(use: Use) -> bool:
+    """The kernel takes the keys' heads in turns, where ONNX gives each to neighbouring queries."""
+    is_split = len(use.input(0).shape or ()) == 4
+    queries, keys = (use.size(0, 1), use.size(1, 1)) if is_split else map(use.attr, ("q_num_heads", "kv_num_heads"))
+    return _has_attention_kernel(use) and isinstance(keys, int) and keys not in (1, queries)
+
+
 def _counts_uneven_pads(use: Use) -> bool:
     return bool(use.opset >= 19 and use.attr("count_include_pad") and len(set(use.attr("pads") or ())) > 1)
 
@@ -160,6 +167,9 @@ QUIRKS = {
     ),
     "attention-capped-mask": Quirk(
         ("Attention",), _MISCOMPUTED, "a mask with a soft cap", _caps_masked_scores, mended_in=(1, 28)
+    ),
+    "attention-grouped-heads": Quirk(
+        ("Attention",), _MISCOMPUTED, "queries that share several heads", _shares_several_heads, mended_in=(1, 24)
     ),
     "pool-uneven-pads": Quirk(
         ("AveragePool",), _MISCOMPUTED, "uneven padding that counts", _counts_uneven_pads, mended_in=(1, 26)

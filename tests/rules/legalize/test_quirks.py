@@ -71,6 +71,10 @@ FAULTS = {
     "attention-single-query": [
         ("float[2,2,1,4] q, float[2,2,3,4] k", 'y, a, b = Attention<is_causal=1>(q, k, k, "", k, k)', "a", "b")
     ],
+    "attention-grouped-heads": [
+        ("float[1,4,2,4] q, float[1,2,3,4] k", "y = Attention(q, k, k)"),
+        ("float[1,2,16] q, float[1,3,8] k", "y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, k)"),
+    ],
     "attention-capped-mask": [(f"{HEADS}, float[3,5] m", "y = Attention<softcap=0.5>(q, k, k, m)")],
     "pool-uneven-pads": [(IMAGE, "y = AveragePool<kernel_shape=[3,1], pads=[1,0,1,0], count_include_pad=1>(x)")],
     "idle-reduction": [
@@ -87,6 +91,7 @@ NEAR_MISSES = [
     (IMAGE, f"y = MaxPool<{UPPER}, kernel_shape=[1,2], strides=[2,2]>(x)"),
     (IMAGE, "y = MaxPool<kernel_shape=[3,3], pads=[2,2,2,2]>(x)"),
     ("bool[0,2] x", "a = Constant<value_ints=[1]>() y = ReduceMax(x, a)"),
+    ("float[2,4,2,4] q, float[2,1,3,4] k", "y = Attention(q, k, k)"),
     (f"{HEADS}, bool[2,3,5] m", "y = Attention(q, k, k, m)"),
     (f"{HEADS}, float[3,5] m", 'y, "", "", s = Attention<qk_matmul_output_mode=2>(q, k, k, m)', "s"),
     ("float[2,2,1,4] q, float[2,2,3,4] p", 'y, a, b = Attention<is_causal=1>(q, q, q, "", p, p)', "a", "b"),
