@@ -2,13 +2,12 @@
 
 import onnxruntime
 import pytest
-from releases import IS_OLDER, OLDER_RELEASES
+from releases import IS_OLDER, reason_to_skip
 
 
 def pytest_runtest_setup(item):
-    for reason, parts in OLDER_RELEASES.items() if IS_OLDER else ():
-        if any(part in item.nodeid for part in parts):
-            pytest.skip(f"onnxruntime {onnxruntime.__version__} {reason}")
+    if reason := reason_to_skip(item.nodeid):
+        pytest.skip(f"onnxruntime {onnxruntime.__version__} {reason}")
 
 
 @pytest.hookimpl(wrapper=True)

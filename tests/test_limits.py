@@ -8,6 +8,7 @@ import sys
 import pytest
 from extreme_models import MODELS
 from paths import ROOT
+from releases import reason_to_skip
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on mapped memory")
 
@@ -56,6 +57,7 @@ ANSWERS = {
 # These meet the ten seconds that folding may take, unless `--time-limit` is shorter.
 SLOW_TO_FOLD = ("slow product", "slow pool")
 RUNS = [*ANSWERS, *(f"dynamic:{name}" for name in MODELS if name not in SLOW_TO_FOLD)]
+RUNS = [run for run in RUNS if not reason_to_skip(f"[{run}]")]  # one process does them all, also for skipped tests
 
 
 def python(*arguments):

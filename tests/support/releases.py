@@ -84,3 +84,8 @@ OLDER_RELEASES = {
     ),
     "takes minutes to load deeply nested graphs": (":30 nested Ifs]", ":25 nested Loops]"),
 }
+
+
+def reason_to_skip(test):
+    reasons = (reason for reason, parts in OLDER_RELEASES.items() if any(part in test for part in parts))
+    return next(reasons, None) if IS_OLDER else None
