@@ -92,7 +92,7 @@ def is_smooth(case):
     return not has_closed_rows and len(case) < 4 and case[0].startswith("float") and "Quantize" not in case[1]
 
 
-@pytest.mark.parametrize("case", filter(is_smooth, CONTRIB), ids=lambda case: operator_in(case[1]))
+@pytest.mark.parametrize("case", list(filter(is_smooth, CONTRIB)), ids=lambda case: operator_in(case[1]))
 def test_gradients_pass_through_an_operator_of_onnxruntime(case):
     model = model_of(*case[:2], 21)
     for output in model.graph.output:
