@@ -22,6 +22,7 @@ from surgery.rulekit import (
 
 Stored = tuple[ir.Value, ir.TensorProtocol]
 _LEAST_GAIN, _LEAST_SHARE = 1 << 20, 0.1
+_HEAD = 64  # bytes
 
 
 @rule("duplicate-constant", root=GRAPH, effect=EXACT)
@@ -36,17 +37,26 @@ def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     stored = [(value, tensor) for value in values if (tensor := op.fact(value).constant) is not None]
     groups = [[pair for pair in stored if not pair[0].is_graph_output() and pair[1].dtype != ir.DataType.STRING]]
     # From the cheapest test to the dearest, so that a weight is read only if its twin is all but certain.
-    for key in (lambda tensor: (tensor.dtype, *tensor.shape), lambda tensor: tensor_head(tensor, 64), tensor_digest):
+    for key in (_layout, lambda tensor: tensor_head(tensor, _HEAD), _rest):
         groups = [alike for group in groups for alike in _alike(group, key)]
-    gain = sum(tensor.nbytes for _, *rest in groups for _, tensor in rest if not _is_fresh(tensor))
+    gain = sum(group[0][1].nbytes * (len(group) - 1) for group in groups if not _is_fresh(group[0][1]))
     pays = gain >= _LEAST_GAIN and gain >= _LEAST_SHARE * sum(tensor.nbytes for _, tensor in stored)
     for group in groups:
         firsts: dict[str | None, ir.Value] = {}
-        for value, tensor in group:
-            first = firsts.setdefault(None if pays and not _is_fresh(tensor) else op.parameter_of(value), value)
+        merges_all = pays and not _is_fresh(group[0][1])
+        for value, _ in group:
+            first = firsts.setdefault(None if merges_all else op.parameter_of(value), value)
             if first is not value:
                 op.replace(value, first)
                 yield value
+
+
+def _layout(tensor: ir.TensorProtocol) -> Hashable:
+    return tensor.dtype, tensor.shape.dims
+
+
+def _rest(tensor: ir.TensorProtocol) -> Hashable:
+    return tensor.nbytes > _HEAD and tensor_digest(tensor)
 
 
 def _is_fresh(tensor: ir.TensorProtocol) -> bool:

@@ -9,6 +9,10 @@ from ..common.nodes import is_in_training_mode, permutation
 Operand = ir.Value | None
 
 
+def _keeps_shape(node: ir.Node, op: Builder) -> bool:
+    return op.shape(node.inputs[0]) == op.shape(node.outputs[0])
+
+
 @rule("identity", root=("Identity", "Concat", "Max", "Mean", "Min", "Sum"), effect=EXACT)
 def identity(node: ir.Node, op: Builder) -> Operand:
     """This node only passes on its one input.
@@ -30,7 +34,7 @@ def no_op_cast(node: ir.Node, op: Builder) -> Operand:
     return x
 
 
-@rule("no-op-reshape", root=("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), effect=EXACT)
+@rule("no-op-reshape", root=("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), effect=EXACT, screen=_keeps_shape)
 def no_op_reshape(node: ir.Node, op: Builder) -> Operand:
     """This node gives its input the shape that it already has.
 
@@ -41,7 +45,7 @@ def no_op_reshape(node: ir.Node, op: Builder) -> Operand:
     return x
 
 
-@rule("no-op-slice", root=("Slice", "Split"), effect=EXACT)
+@rule("no-op-slice", root=("Slice", "Split"), effect=EXACT, screen=_keeps_shape)
 def no_op_slice(node: ir.Node, op: Builder) -> Operand:
     """This node takes the whole of its input, in order."""
     x = node.inputs[0]

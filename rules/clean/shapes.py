@@ -10,7 +10,11 @@ from ..common.nodes import holds_numbers, known_branch
 
 
 def _gives_numbers(node: ir.Node, op: Builder) -> bool:
-    return any(not fact.fixed and holds_numbers(fact) for fact in map(op.fact, node.outputs))
+    return len(node.outputs) == 1 and not (fact := op.fact(node.outputs[0])).fixed and holds_numbers(fact)
+
+
+def _computes_target(node: ir.Node, op: Builder) -> bool:
+    return not op.fact(op.input(node, "shape")).fixed
 
 
 @rule("known-size", root=ANY, effect=EXACT, screen=_gives_numbers)
@@ -49,7 +53,7 @@ def same_size(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
                 seen[key] = value
 
 
-@rule("constant-reshape-target", root="Reshape", effect=EXACT)
+@rule("constant-reshape-target", root="Reshape", effect=EXACT, screen=_computes_target)
 def constant_reshape_target(node: ir.Node, op: Builder) -> ir.Value:
     """This Reshape computes a target that a constant can express.
 

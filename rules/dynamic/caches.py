@@ -10,7 +10,7 @@ from surgery.rulekit import Builder, Refusal, Size, axes_in, exact_quotient, req
 from .analysis.contents import traced_contents
 from .analysis.traced_dims import TracedDims, is_from_the_trace
 from .constants.regrowing import along
-from .declaration import dynamic_rule
+from .declaration import dynamic_rule, has_traced_sizes
 
 _NEAR = 60
 _KEEP_AXES = traits.ELEMENTWISE | {"Expand", "Slice", "Unsqueeze"}
@@ -56,7 +56,7 @@ def baked_step(node: ir.Node, op: Builder) -> ir.Node:
     return op.copy(node, other, op.cast(positions, op.dtype(position)))
 
 
-@dynamic_rule("grouped-queries", root=("Add", "Where"))
+@dynamic_rule("grouped-queries", root=("Add", "Where"), screen=has_traced_sizes)
 def grouped_queries(node: ir.Node, op: Builder) -> ir.Node:
     """With one new token, the query heads that share a key were laid along the tokens' axis, and the mask broadcast.
 

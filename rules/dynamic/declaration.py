@@ -8,6 +8,10 @@ import onnx_ir as ir
 from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, Rule, rule
 
 
+def has_traced_sizes(node: ir.Node, op: Builder) -> bool:
+    return bool(op.traced)
+
+
 def dynamic_rule(
     id: str,
     root: str | Iterable[str],

@@ -6,12 +6,12 @@ import onnx_ir as ir
 from surgery.rulekit import ROUNDING, Builder, require, rule
 
 from ..common.nodes import is_in_training_mode
-from .layers import layer_of, per_channel, rebuild, split_constant
+from .layers import layer_of, per_channel, reads_constant, rebuild, split_constant
 
 _STEPS = ("Ceil", "Equal", "Floor", "Mod")
 
 
-@rule("bias-into-layer", root=("Add", "Sub"), effect=ROUNDING)
+@rule("bias-into-layer", root=("Add", "Sub"), effect=ROUNDING, screen=reads_constant)
 def bias_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     """This constant is added to each channel of a Conv, ConvTranspose, Gemm or MatMul+Add.
 
@@ -25,7 +25,7 @@ def bias_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     return rebuild(layer, op, shift=shift if node.op_type == "Add" else -shift)
 
 
-@rule("scale-into-layer", root=("Mul", "Div"), effect=ROUNDING)
+@rule("scale-into-layer", root=("Mul", "Div"), effect=ROUNDING, screen=reads_constant)
 def scale_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     """This constant scales each channel of a Conv, ConvTranspose, Gemm or MatMul+Add.
 
@@ -58,7 +58,7 @@ def batchnorm_into_layer(node: ir.Node, op: Builder) -> ir.Value:
     return rebuild(layer, op, scale, bias - mean * scale)
 
 
-@rule("matmul-add-to-gemm", root="Add", effect=ROUNDING)
+@rule("matmul-add-to-gemm", root="Add", effect=ROUNDING, screen=reads_constant)
 def matmul_add_to_gemm(node: ir.Node, op: Builder) -> ir.Value:
     """This constant bias follows the product of a matrix and constant weights.
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from surgery.rulekit import ROUNDING, Builder, Refusal, operator_of, require, rule
 
 from ..common.nodes import permutation, slice_ranges
-from .layers import layer_of, rebuild, split_constant
+from .layers import layer_of, reads_constant, rebuild, split_constant
 
 # For each element of a tensor, the projection's channel that it holds. Batch and sequence axes have size 1.
 Channels = NDArray[Any]
@@ -17,7 +17,7 @@ _MOVERS = ("Reshape", "Slice", "Split", "Transpose")
 _MOST_MOVERS = 16
 
 
-@rule("head-bias-into-projection", root="Add", effect=ROUNDING)
+@rule("head-bias-into-projection", root="Add", effect=ROUNDING, screen=reads_constant)
 def head_bias_into_projection(node: ir.Node, op: Builder) -> None:
     """This constant is added to a projection after a Reshape, Transpose, Split or Slice, as DeBERTa's q_bias is.
 

@@ -33,6 +33,10 @@ def is_stored(value: ir.Value, op: Builder) -> bool:
     return op.fact(value).constant is not None and (producer is None or producer.op_type == "Constant")
 
 
+def reads_constant(node: ir.Node, op: Builder) -> bool:
+    return any(op.fact(value).constant is not None for value in node.inputs)
+
+
 def split_constant(node: ir.Node, op: Builder) -> tuple[ir.Value, ir.Value]:
     """A binary node's varying operand and its constant one, which is on the right unless the two commute."""
     require(not node.attributes, "it broadcasts in the way of opset 6")

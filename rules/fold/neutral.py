@@ -8,7 +8,15 @@ from surgery.rulekit import EXACT, Builder, Refusal, require, rule, tensor_chunk
 from ..common.nodes import operand_orders
 
 
-@rule("zero-bias", root=("Add", "Sub", "Conv", "ConvTranspose", "Gemm"), effect=EXACT)
+def _reads_zeros(node: ir.Node, op: Builder) -> bool:
+    return any(_is_all(value, op, 0) for value in (node.inputs if node.op_type in ("Add", "Sub") else node.inputs[2:]))
+
+
+def _reads_ones(node: ir.Node, op: Builder) -> bool:
+    return any(_is_all(value, op, 1) for value in node.inputs)
+
+
+@rule("zero-bias", root=("Add", "Sub", "Conv", "ConvTranspose", "Gemm"), effect=EXACT, screen=_reads_zeros)
 def zero_bias(node: ir.Node, op: Builder) -> ir.Value | ir.Node | None:
     """This bias is exactly zero.
 
@@ -22,7 +30,7 @@ def zero_bias(node: ir.Node, op: Builder) -> ir.Value | ir.Node | None:
     return op.copy(node, *node.inputs[:2])
 
 
-@rule("unit-scale", root=("Mul", "Div", "Pow"), effect=EXACT)
+@rule("unit-scale", root=("Mul", "Div", "Pow"), effect=EXACT, screen=_reads_ones)
 def unit_scale(node: ir.Node, op: Builder) -> ir.Value | None:
     """This factor, divisor or exponent is exactly one.
 

@@ -35,7 +35,7 @@ WORKAROUNDS: dict[str, Decomposition] = {
 }
 
 
-@rule("decompose", root=decomposable(GENERAL, EXACT), effect=EXACT, severity=ERROR)
+@rule("decompose", root=decomposable(GENERAL, EXACT), effect=EXACT, severity=ERROR, screen=objection)
 def decompose_exactly(node: ir.Node, op: Builder) -> Outputs:
     """This operator is forbidden, is missing from the opset, or has no kernel.
 
@@ -60,7 +60,7 @@ def decompose_saturating(node: ir.Node, op: Builder) -> Outputs:
     return _decomposed(node, op, EXACT)
 
 
-@rule("decompose-arithmetic", root=decomposable(GENERAL, ROUNDING), effect=ROUNDING, severity=ERROR)
+@rule("decompose-arithmetic", root=decomposable(GENERAL, ROUNDING), effect=ROUNDING, severity=ERROR, screen=objection)
 def decompose_arithmetic(node: ir.Node, op: Builder) -> Outputs:
     """This arithmetic operator is forbidden, is missing from the opset, or has no kernel.
 
@@ -70,7 +70,7 @@ def decompose_arithmetic(node: ir.Node, op: Builder) -> Outputs:
     return _decomposed(node, op, ROUNDING)
 
 
-@rule("rewrite-for-type", root=decomposable(TYPE), effect=EXACT, severity=ERROR)
+@rule("rewrite-for-type", root=decomposable(TYPE), effect=EXACT, severity=ERROR, screen=objection)
 def rewrite_for_type(node: ir.Node, op: Builder) -> Outputs:
     """The target has no kernel for this operator in this type, but other operators give the same result.
 
@@ -95,6 +95,7 @@ def _has_kernel(node: ir.Node, draft: ir.Node, op: Builder) -> bool:
     root=(*_CONVOLUTIONS, *_POOLS, "Attention", "GRU", "LSTM", "MaxUnpool", "ReduceMax", "ReduceMin", "RNN"),
     effect=ROUNDING,
     severity=ERROR,
+    screen=objection,
 )
 def rejected_attributes(node: ir.Node, op: Builder) -> Outputs:
     """ONNX allows this node, but onnxruntime's kernel rejects its attributes or the shapes of its inputs.
@@ -111,6 +112,7 @@ def rejected_attributes(node: ir.Node, op: Builder) -> Outputs:
     effect=CORRECTIVE,
     keeps=Keeps.MEANING,
     severity=WARNING,
+    screen=objection,
 )
 def miscomputed_attributes(node: ir.Node, op: Builder) -> Outputs:
     """onnxruntime runs this node, but its result is not the one that ONNX defines.

@@ -14,7 +14,7 @@ NEEDS_OTHER_OPERATORS = (Cause.FORBIDDEN, Cause.UNKNOWN, Cause.NO_KERNEL, Cause.
 def objection(node: ir.Node, op: Builder) -> Objection | None:
     """A node that has no spelling in the goal's opset is at fault too, so that rules replace it beforehand."""
     own = op.objection(node)
-    if node.domain or (goal := op.target.opset_for(op.opset_of(node))) == op.opset_of(node):
+    if node.domain or (goal := op.target.opset_for(opset := op.opset_of(node))) == opset:
         return own
     is_early = own and own.cause is Cause.UNKNOWN and revision_of(node.op_type, goal) and written_in(node, op)
     if own and not is_early:

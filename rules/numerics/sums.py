@@ -53,12 +53,17 @@ Region = dict[ir.Node, Kind]
 """Nodes, each with what its output holds."""
 
 
+def _may_sum_halves(node: ir.Node, op: Builder) -> bool:
+    return node.op_type not in _SUMMING or op.dtype(node.outputs[0]) == DataType.FLOAT16
+
+
 @rule(
     "float16-sum",
     root=("ReduceL1", "ReduceMean", "ReduceSum", *_SQUARING, *_SUMMING),
     effect=CORRECTIVE,
     keeps=Keeps.IN_RANGE,
     severity=WARNING,
+    screen=_may_sum_halves,
 )
 def float16_sum(node: ir.Node, op: Builder) -> None:
     """This norm or mean is computed in float16, where a square overflows from 256 up, and a long sum soon after.

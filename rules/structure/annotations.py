@@ -12,6 +12,7 @@ from ..common.annotations import Claim, annotated, claims_of
 # Their output sizes depend on the data, so no two of them are bound to agree.
 _DATA_DEPENDENT = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "Tile", "TopK")
+_MAY_FOLLOW_DATA = {*_DATA_DEPENDENT, *_SIZED}
 
 
 @rule("stale-shape", root=GRAPH, effect=EXACT, severity=WARNING)
@@ -26,7 +27,7 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     is_broken = functools.cache(lambda: any(each and each.cause is Cause.TYPES for each in objections))
     for value in annotated(graph, op):
         sizes, claims = op.fact(value).shape, claims_of(value)
-        if sizes is None or value.shape is None:
+        if sizes is None or value.shape is None or tuple(claims) == sizes:
             continue
         if len(claims) == len(sizes):
             pairs = zip(claims, sizes, strict=True)
@@ -44,9 +45,10 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
 def _sizes_from_data(graph: ir.Graph, op: Builder) -> set[Size]:
     """Sizes that the inputs' values set, so that no number can be declared for them."""
     sizes: set[Size] = set()
-    for node in graph:
+    inputs = set(op.model.graph.inputs)
+    for node in [node for node in graph if node.op_type in _MAY_FOLLOW_DATA]:
         settings = node.inputs[node.op_type not in ("ConstantOfShape", "Range") :] if node.op_type in _SIZED else ()
-        is_set_by_caller = any(value in op.model.graph.inputs for value in settings)
+        is_set_by_caller = not inputs.isdisjoint(settings)
         if node.op_type in _DATA_DEPENDENT or (is_set_by_caller and not node.outputs[0].is_graph_output()):
             facts = [op.fact(value) for value in node.outputs]
             sizes.update(size for fact in facts if not fact.fixed for size in fact.shape or () if not is_derived(size))

@@ -1,5 +1,6 @@
 """Operands that have the right elements, and too many or too few axes for their operator."""
 
+import functools
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -33,7 +34,20 @@ def _ranks_wanted(node: ir.Node, op: Builder) -> dict[int, tuple[int, ...]]:
     if node.op_type == "Loop":  # the runtime takes any condition that agrees with what the body declares
         declared = next((value.shape for value in op.attr(node, "body").inputs[1:2]), None)
         return {1: (len(declared),)} if declared is not None and len(declared) < 2 else {}
-    return {index: ranks for table, ranks in _RANKS for index in table.get(node.op_type, ())}
+    return _ranks_of(node.op_type)
+
+
+@functools.cache
+def _ranks_of(op_type: str) -> dict[int, tuple[int, ...]]:
+    return {index: ranks for table, ranks in _RANKS for index in table.get(op_type, ())}
+
+
+def _has_other_rank(node: ir.Node, op: Builder) -> bool:
+    shapes = [op.fact(value).shape if value else None for value in node.inputs]
+    wanted = _ranks_wanted(node, op)
+    return node.op_type == "Loop" or any(
+        shape is not None and index in wanted and len(shape) not in wanted[index] for index, shape in enumerate(shapes)
+    )
 
 
 @rule(
@@ -42,6 +56,7 @@ def _ranks_wanted(node: ir.Node, op: Builder) -> dict[int, tuple[int, ...]]:
     effect=CORRECTIVE,
     keeps=Keeps.FINITE,
     severity=ERROR,
+    screen=_has_other_rank,
 )
 def operand_rank(node: ir.Node, op: Builder) -> ir.Node:
     """An operand that must be a scalar or a vector has another rank, as a Range's limit of shape [1] has.

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +14,14 @@ import onnx_ir as ir
 
 from ..errors import Refusal, WriteError
 from ..facts import Facts
-from ..graph import label_of, nested, nodes_of, origin_of
+from ..graph import is_node, label_of, nested, origin_of
 from ..runtime import Runner
 from ..signals import Stopped
 from ..targets import Target
 from .dispatch import Dispatch
 from .drafting.builder import Builder
 from .drafting.guesses import Guesses, Reading
-from .editor import Editor, made_by
+from .editor import STAMP, Editor
 from .groups import BUILT_IN, in_phase_order
 from .limits import Limit
 from .rehearsal import rehearse
@@ -179,7 +179,7 @@ class Engine:
         """Forget the later steps, and keep what the rules have found."""
         self.trace.cut(position)
         self.facts = self._op._facts = Facts(self.model, self.kept)
-        self._op._screened.clear()
+        self._op._screening.forget()
         self._op._move_on()
 
     @contextlib.contextmanager
@@ -256,17 +256,23 @@ class Engine:
             # The groups that have just fired are the likely ones to fire again; the last resorts wait for all others.
             usual = [rule for rule in due if not rule.last]
             turn, start = [rule for rule in usual if rule.group in busy] or usual or due, len(steps)
-            yield from self._sweep(turn)
-            if len(steps) > start:
-                due, busy = active, {group, *(step._rule.group for step in steps[start:])}
-            else:
-                due = [rule for rule in due if rule not in turn]
+            quiet = yield from self._sweep(turn)
+            if len(steps) > start:  # most steps leave something to tidy
+                due, busy = active, {group, "clean", *(step._rule.group for step in steps[start:])}
+            due = [rule for rule in due if rule not in quiet]
 
-    def _sweep(self, rules: list[Rule]) -> Iterator[Step]:
-        for rule in rules:
-            if rule.is_pass and not (rule.once and self._has_had_its_turn(rule)):
-                yield from self._run_pass(rule)
-        yield from self._work_through([rule for rule in rules if not rule.is_pass])
+    def _sweep(self, rules: list[Rule]) -> Generator[Step, None, set[Rule]]:
+        """Returns the rules that have gone over the whole model since the last step."""
+        steps, quiet = self.trace.steps, set[Rule]()
+        passes, others = ([rule for rule in rules if rule.is_pass is kind] for kind in (True, False))
+        for turn in filter(None, [*([rule] for rule in passes), others]):
+            start, first = len(steps), turn[0]
+            if not first.is_pass:
+                yield from self._work_through(turn)
+            elif not (first.once and self._has_had_its_turn(first)):
+                yield from self._run_pass(first)
+            quiet = quiet.union(turn) if len(steps) == start else set()
+        return quiet
 
     def _has_had_its_turn(self, rule: Rule) -> bool:
         was_tried = rule.id in self._spent
@@ -274,8 +280,8 @@ class Engine:
         return was_tried or any(step.rule == rule.id for step in self.trace.steps)
 
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
-        dispatch = Dispatch(rules, None if self._explains else self._op)
-        worklist = deque(nodes_of(self.model) if rules else ())
+        dispatch = Dispatch(rules, None if self._explains else self._op._screening)
+        worklist = deque(self._op._nodes)
         waiting = set(worklist)
         while worklist:
             node = worklist.popleft()
@@ -303,9 +309,10 @@ class Engine:
         self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
-            if rule.group in ("clean", "fold") and made_by(node) == BARRIER:
+            maker = node.metadata_props.get(STAMP)
+            if maker == BARRIER and rule.group in ("clean", "fold"):
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
-            if rule.group in ("clean", "fast") and self._shields_a_detour(node):
+            if maker == DETOUR and rule.group in ("clean", "fast") and self._shields_a_detour(node):
                 raise Refusal("it is part of a way around a fault of the target's runtime")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
@@ -321,7 +328,7 @@ class Engine:
 
     def _shields_a_detour(self, node: ir.Node) -> bool:
         """Without it, a node that the runtime takes would be in the form again in which it failed."""
-        if not self.target.observed or made_by(node) != DETOUR or self.facts[node.outputs[0]].items is not None:
+        if not self.target.observed or self.facts[node.outputs[0]].items is not None:
             return False
         return node.op_type in ("Cast", "Expand", "Reshape") and any(
             map(self.target.observed.concern, node.successors())
@@ -369,7 +376,7 @@ class Engine:
             op.found(fault, op._severity)
             raise Refusal(f"that needs `{rule.switch}`")
         require(not self.is_skipped(rule.id, subject), "that step was skipped")
-        root = subject if isinstance(subject, ir.Node) else None
+        root = subject if is_node(subject) else None
         drafts = [node for plan in plans for node in plan.nodes]
         if self.target.observed and not rule._phase.repairs:
             fault_there = next(filter(None, (self.target.observed.fault_of(each, self.facts) for each in drafts)), None)
@@ -382,13 +389,14 @@ class Engine:
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self.kept)
-            op._screened.clear()
+            op._screening.forget()
             op._as_declared = None
+        elif any(target is self.sizing for plan in plans for target, _, _ in plan.assignments):
+            op._screening.forget()
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
-        for node in (*self._touched, *edit.removed):
-            op._screened.pop(node, None)
+        op._screening.forget([*self._touched, *edit.removed])
         step = self.trace.record(rule, subject, label, fault, op._severity or rule.severity, edit, self.facts)
         if step.makes_dynamic:
             self.guesses.forget(root, nested(edit.removed), nested(edit.added))

@@ -15,6 +15,7 @@ from ..graph import (
     defined_in,
     graphs_of,
     in_order,
+    is_node,
     is_used,
     label_of,
     nested,
@@ -32,7 +33,7 @@ STAMP = "surgery.rule"
 
 def made_by(node: ir.Node | ir.Value) -> str | None:
     """The id of the rule that made this node, or that drafted this constant in this run."""
-    stamp: str | None = (node.metadata_props if isinstance(node, ir.Node) else node.meta).get(STAMP)
+    stamp: str | None = (node.metadata_props if is_node(node) else node.meta).get(STAMP)
     return stamp
 
 
@@ -95,15 +96,18 @@ class Editor:
                 self.journal.set_input(node, index, value)
 
     def _substitute(self, plan: Plan, root: ir.Node | None, stamp: str, edit: Edit) -> None:
-        anchor = self._anchor(plan, root)
-        suspects = [each for each in (*plan.removals, *plan.replacements) if not isinstance(each, ir.Function)]
+        replaced = list(plan.replacements)
+        suspects = [each for each in (*plan.removals, *plan.replacements) if type(each) is not ir.Function]
         pairs = plan.replacements.items()
         plan.replacements = {old: new for old, new in pairs if new is not old and self._is_needed(old)}
-        plan.drop_unused_drafts()
-        self._plan_imports(plan)
-        fresh = {*plan.constants, *(value for node in plan.nodes for value in node.outputs)}
+        fresh: set[ir.Value] = set()
+        if plan.nodes or plan.constants:  # most steps only put one value of the model in the place of another
+            plan.drop_unused_drafts()
+            self._plan_imports(plan)
+            fresh.update(plan.constants, *(node.outputs for node in plan.nodes))
         heirs = self._find_heirs(plan, plan.replacements, fresh)
-        self._add(plan, anchor, heirs, stamp)
+        if plan.nodes or plan.constants:
+            self._add(plan, self._anchor(plan, root, replaced), heirs, stamp)
         drafted = set(nested(plan.nodes))
         rewired = [node for old, new in plan.replacements.items() for node in self._rewire(old, new, drafted, plan)]
         rewired += [node for node, _ in plan.interface.rewirings] if plan.interface else []
@@ -142,7 +146,7 @@ class Editor:
 
     def _remove_functions(self, plan: Plan, edit: Edit) -> None:
         for function in plan.removals:
-            if isinstance(function, ir.Function):
+            if type(function) is ir.Function:
                 key = function.identifier()
                 if not any(node.op_identifier() == key for node in self.journal.live):
                     for node in reversed(function):
@@ -185,12 +189,12 @@ class Editor:
         is_inner = value.producer() is not None and not value.is_graph_output()
         return is_inner and value.graph is graph and value not in self.kept
 
-    def _anchor(self, plan: Plan, root: ir.Node | None) -> ir.Node | None:
+    def _anchor(self, plan: Plan, root: ir.Node | None, replaced: Iterable[ir.Value]) -> ir.Node | None:
         """The node before which the new ones go. Those that compute new outputs go last."""
         if plan.interface and not {*plan.interface.outputs}.isdisjoint(node.outputs[0] for node in plan.nodes):
             return None
-        replaced = [root, *(old.producer() for old in plan.replacements)]
-        here = [node for node in replaced if node is not None and node.graph is plan.graph]
+        places = [root, *(old.producer() for old in replaced)]
+        here = [node for node in places if node is not None and node.graph is plan.graph]
         return min(here, key=self.journal.ranks.__getitem__) if here else next(iter(plan.graph), None)
 
     def _add(self, plan: Plan, anchor: ir.Node | None, heirs: dict[ir.Value, ir.Value], stamp: str) -> None:
@@ -280,7 +284,7 @@ class Editor:
         stack = list(suspects)
         while stack:
             item = stack.pop()
-            if isinstance(item, ir.Node):
+            if is_node(item):
                 if item in self.journal.live and not any(map(self._is_needed, item.outputs)):
                     stack.extend(sources_of(item))
                     self.journal.remove(item)

@@ -29,13 +29,14 @@ class Facts:
     def __init__(self, model: ir.Model, variables: Collection[ir.Value] = ()) -> None:
         self._model = model
         self._inference = Inference(model, frozenset(variables))
+        self._known = self._inference.known
         self._inference.run_model()
 
     def __getitem__(self, value: ir.Value) -> Fact:
-        inference = self._inference
-        fact = inference.known.get(value)
+        fact = self._known.get(value)
         if fact is not None:
             return fact
+        inference = self._inference
         if (producer := value.producer()) is not None:
             inference.catch_up([producer])
         return inference.fact(value)
@@ -88,6 +89,7 @@ class Facts:
             node = pending.pop()
             inference.levels.pop(node, None)
             inference.symbols.pop(node, None)
+            inference.premises.pop(node, None)
             for value in node.outputs:
                 if value.producer() is node:
                     inference.known.pop(value, None)
@@ -98,8 +100,11 @@ class Facts:
 
     def _changed_by(self, node: ir.Node, gives_up: bool) -> list[ir.Value]:
         inference = self._inference
+        if not gives_up and inference.still_holds(node):
+            return []
         previous = inference.previous = {}
         if gives_up:
+            inference.premises.pop(node, None)
             inference.assign(node, ())
         else:
             inference.catch_up([node])

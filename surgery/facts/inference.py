@@ -45,6 +45,8 @@ class Inference:
     levels: dict[ir.Node, int] = field(default_factory=dict)
     """For each inferred node a number that was above those of its producers and its bodies' results at the time."""
     symbols: dict[ir.Node, Symbols] = field(default_factory=dict)
+    premises: dict[ir.Node, Sequence[Fact]] = field(default_factory=dict)
+    """The facts of each plain node's inputs when it was last inferred."""
     calls: dict[ir.Function, dict[ir.Node, None]] = field(default_factory=dict)
     previous: dict[ir.Value, Fact | None] | None = None
     """While set, collects the earlier fact of each value that gets another."""
@@ -89,6 +91,18 @@ class Inference:
         """Infers one node, trusting the facts inside the branches that it already had."""
         self.infer(node, opsets(self.model, self.scope(node).function), keep_branches=True)
 
+    def still_holds(self, node: ir.Node) -> bool:
+        """Whether its inputs, which may be other values by now, tell what they told when it was inferred."""
+        inputs, premises = node.inputs, self.premises.get(node)
+        if premises is None or len(premises) != len(inputs):
+            return False
+        for value, old in zip(inputs, premises, strict=True):
+            new = UNKNOWN if value is None else self.known.get(value)
+            if new is not old and (new is None or not _tell_the_same(old, new)):
+                return False
+        self.levels[node] = self._level_above(inputs)
+        return True
+
     def infer(self, node: ir.Node, versions: Mapping[str, int], keep_branches: bool = False) -> None:
         site = self.site(node, versions)
         self.levels[node] = self._level_above(node.inputs)
@@ -97,7 +111,7 @@ class Inference:
             facts = self._infer_owner(site, bodies, keep_branches)
             self.levels[node] = self._level_above([*node.inputs, *(v for body in bodies for v in body.outputs)])
         elif function is None:
-            facts = infer_operator(site)
+            facts, self.premises[node] = infer_operator(site), site.inputs
         else:
             facts = self._infer_call(site, function)
         if site.symbols:
@@ -175,6 +189,13 @@ class Inference:
 
 
 _OUTERMOST = Scope()
+
+
+def _tell_the_same(old: Fact, new: Fact) -> bool:
+    """Small integer constants are known by their contents, whichever tensor holds them."""
+    if old.constant is None or new.constant is None or old.items is None:
+        return old == new
+    return (old.dtype, old.shape, old.items) == (new.dtype, new.shape, new.items)
 
 
 def _untrusted(fact: Fact) -> Fact:

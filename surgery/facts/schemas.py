@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
+_TENSOR_TYPES = {f"tensor({name.lower()})": dtype for name, dtype in ir.DataType.__members__.items()}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Revision:
     """Whether ONNX defines it as a function of other operators."""
     _defaults: Mapping[str, Any]
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {slot.name: index for index, slot in enumerate(self.inputs)}
+
     def input(self, index: int) -> Slot:
         return self.inputs[min(index, len(self.inputs) - 1)]
 
@@ -49,21 +54,22 @@ def attribute(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
 
     A reference to an attribute of the enclosing function has no one value, and gives None.
     """
-    given = node.attributes.get(name)
+    given = node.attributes.data.get(name)
     if given is not None:
         return given.value
     found = latest_revision(node.op_type, opset, node.domain)
     return found._defaults.get(name, default) if found else default
 
 
-def opsets(model: ir.Model, function: ir.Function | None = None) -> dict[str, int]:
+def opsets(model: ir.Model, function: ir.Function | None = None) -> Mapping[str, int]:
+    if function is None and "ai.onnx" not in model.opset_imports:
+        return model.opset_imports
     imports = [*model.opset_imports.items(), *(function.opset_imports.items() if function is not None else ())]
     return {_plain(domain): version for domain, version in imports}
 
 
 def dtypes_in(type_names: Sequence[str]) -> frozenset[ir.DataType]:
-    names = (name.removeprefix("tensor(").removesuffix(")").upper() for name in type_names)
-    return frozenset(ir.DataType[name] for name in names if name in ir.DataType.__members__)
+    return frozenset(_TENSOR_TYPES[name] for name in type_names if name in _TENSOR_TYPES)
 
 
 @cache

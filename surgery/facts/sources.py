@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -37,11 +38,11 @@ def input_fact(value: ir.Value, serials: Iterator[int], trusts_shape: bool = Tru
 
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
-    shape = tuple(tensor.shape.numpy())
-    if any(size < 0 for size in shape):
+    dtype, shape = tensor.dtype, tuple(tensor.shape.numpy())
+    if min(shape, default=0) < 0:
         return UNKNOWN
-    items = attempt(_read_items, tensor) if tensor.dtype in RANGES and tensor.size <= MAX_ITEMS else None
-    return Fact(tensor.dtype or None, shape, items, tensor, fixed=True)
+    items = attempt(_read_items, tensor) if dtype in RANGES and math.prod(shape) <= MAX_ITEMS else None
+    return Fact(dtype or None, shape, items, tensor, fixed=True)
 
 
 def constant_fact(site: Site) -> Fact:

@@ -1,12 +1,15 @@
 """Tensors whose bytes stay in a file, and streamed access to the bytes of any tensor."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
+import math
 import os
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast, final
 
 import numpy as np
 import numpy.typing as npt
@@ -57,9 +60,29 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+@final
+class InlineTensor(ir.serde.TensorProtoTensor):
+    """Numbers that stay in their proto. onnx-ir would work out their type and size anew at each question."""
+
+    dtype = shape = size = nbytes = cast(Any, None)
+
+    def __init__(self, proto: onnx.TensorProto) -> None:
+        super().__init__(proto)
+        _measure(self, proto)
+
+
+def _measure(tensor: InlineTensor | FileTensor, proto: onnx.TensorProto) -> None:
+    dims = proto.dims[:]
+    tensor.dtype, tensor.shape = ir.DataType(proto.data_type), ir.Shape(dims, frozen=True)
+    tensor.size = math.prod(dims)
+    tensor.nbytes = (tensor.size * tensor.dtype.bitwidth + 7) // 8
+
+
+@final
 class FileTensor(TensorBase):
     """A byte range of a file. Each read is a plain one, since mapped pages would count as memory."""
 
+    size = nbytes = cast(Any, None)
     _start = b""
     """Its first bytes, which many rules ask for."""
 
@@ -67,8 +90,7 @@ class FileTensor(TensorBase):
         super().__init__(
             described.name, described.doc_string, ir.serde.deserialize_metadata_props(described.metadata_props)
         )
-        self.dtype = ir.DataType(described.data_type)
-        self.shape = ir.Shape(described.dims, frozen=True)
+        _measure(self, described)
         self.raw = None
         self.file = file
         self.move(file, offset)
@@ -124,8 +146,10 @@ def is_large(tensor: ir.TensorProtocol) -> bool:
 
 def tensor_chunks(tensor: ir.TensorProtocol) -> Iterator[bytes]:
     """A tensor's contents in pieces: as in `raw_data`, or for strings each one after its length."""
-    if isinstance(tensor, FileTensor):
+    if type(tensor) is FileTensor:  # on onnx-ir's classes, `isinstance` is slow to say no
         yield from tensor.chunks()
+    elif type(tensor) is InlineTensor:
+        yield tensor.tobytes()
     elif tensor.dtype == ir.DataType.STRING:
         for string in _strings(tensor):
             yield len(string).to_bytes(8, "little") + string
@@ -163,8 +187,10 @@ def matrix_part(tensor: ir.TensorProtocol, axis: int, start: int, stop: int) -> 
 
 def tensor_head(tensor: ir.TensorProtocol, count: int) -> bytes:
     """The first `count` bytes of a tensor's contents."""
-    if isinstance(tensor, FileTensor):
+    if type(tensor) is FileTensor:
         return tensor.head(count)
+    if type(tensor) is InlineTensor:
+        return tensor.tobytes()[:count]
     head = bytearray()
     for chunk in tensor_chunks(tensor):
         head += chunk[: count - len(head)]

@@ -14,7 +14,7 @@ from .copying import (
     origin_of,
     stand_in,
 )
-from .names import Names, by_name, label_of, operator_of
+from .names import Names, by_name, is_node, label_of, operator_of
 from .order import ancestors, dependency_order, in_order
 from .traverse import (
     IMPLIED,

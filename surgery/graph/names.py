@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import TypeGuard
 
 import onnx_ir as ir
 
@@ -35,8 +36,13 @@ def operator_of(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
+def is_node(subject: object) -> TypeGuard[ir.Node]:
+    """onnx-ir's classes are protocols, for which `isinstance` takes 10 µs to say no."""
+    return ir.Node in type(subject).__mro__
+
+
 def label_of(subject: ir.Node | ir.Value | ir.Graph | ir.Model) -> str:
     """The name by which a user finds it in a viewer."""
-    if isinstance(subject, ir.Node):
+    if is_node(subject):
         return subject.name or next((value.name for value in subject.outputs if value.name), subject.op_type)
-    return "" if isinstance(subject, ir.Model) else subject.name or "graph"
+    return getattr(subject, "name", "") or ("graph" if hasattr(subject, "name") else "")

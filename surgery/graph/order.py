@@ -43,7 +43,14 @@ def in_order(graph: ir.Graph, *, allows_cycles: bool = False) -> list[ir.Node]:
     def producers(node: ir.Node) -> list[ir.Node]:
         return [each for value in sources_of(node) if (each := value.producer()) is not None and each.graph is graph]
 
-    return list(dependency_order(graph, producers, None if allows_cycles else _refuse_cycle))
+    nodes = list(graph)
+    later = set(nodes)
+    for node in nodes:
+        for value in sources_of(node):
+            if value.producer() in later:
+                return list(dependency_order(nodes, producers, None if allows_cycles else _refuse_cycle))
+        later.remove(node)
+    return nodes
 
 
 def ancestors(values: Iterable[ir.Value], known: Collection[ir.Value] = ()) -> list[ir.Node]:

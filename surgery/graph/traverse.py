@@ -29,9 +29,8 @@ def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, followed by the nodes inside it."""
     for node in nodes:
         yield node
-        if node._attributes.data:
-            for body in bodies_of(node):
-                yield from nested(body)
+        for body in bodies_of(node):
+            yield from nested(body)
 
 
 def roots_of(model: ir.Model) -> list[ir.Graph]:
@@ -42,9 +41,9 @@ def nodes_of(model: ir.Model) -> list[ir.Node]:
     return [node for graph in roots_of(model) for node in nested(graph)]
 
 
-def graphs_of(model: ir.Model) -> list[ir.Graph]:
-    """Every graph, each before those inside it."""
-    return roots_of(model) + [body for node in nodes_of(model) if node._attributes.data for body in bodies_of(node)]
+def graphs_of(model: ir.Model, nodes: Iterable[ir.Node] | None = None) -> list[ir.Graph]:
+    """Every graph, each before those inside it. `nodes` are the model's, if the caller has them."""
+    return roots_of(model) + [body for node in nodes or nodes_of(model) for body in bodies_of(node)]
 
 
 def defined_in(graph: ir.Graph) -> list[ir.Value]:

@@ -118,7 +118,7 @@ def _is_channelwise(weight: Weight) -> bool:
 
 
 def _is_mask(weight: Weight) -> bool:
-    if not contents.is_mask(weight.head):
+    if not contents.is_mask(weight.tensor):
         return False
     # A layer may start as the identity, and an LSTM's bias as ones among zeros.
     layers = (roles.slot_of(read) and (weight.named or read.node.op_type in roles.RECURRENT) for read in weight.reads)
@@ -133,7 +133,7 @@ def _is_frequencies(weight: Weight) -> bool:
 
 
 def _is_sinusoidal(weight: Weight) -> bool:
-    return contents.is_sinusoidal(weight.tensor, weight.head)
+    return contents.is_sinusoidal(weight.tensor)
 
 
 def _is_counted(weight: Weight) -> bool:

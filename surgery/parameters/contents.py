@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..files import tensor_chunks, tensor_head
 
 Array = npt.NDArray[Any]
 _HEAD = 8192  # numbers
+START = 64  # numbers that take no further read of the file
 _ROWS = 8
 _TILE = 512
 
@@ -23,16 +26,32 @@ def head_of(tensor: ir.TensorProtocol, count: int = _HEAD) -> Array:
     return np.frombuffer(data, tensor.dtype.numpy()).astype(np.float64)
 
 
-def is_uniform(tensor: ir.TensorProtocol, head: Array) -> bool:
-    if not head.size or (head != head[0]).any():
+def _remembered(test: Callable[[ir.TensorProtocol], bool]) -> Callable[[ir.TensorProtocol], bool]:
+    """`fix` asks before and after its steps, and most tensors stay."""
+    answers: weakref.WeakKeyDictionary[ir.TensorProtocol, bool] = weakref.WeakKeyDictionary()
+
+    def answer(tensor: ir.TensorProtocol) -> bool:
+        if (known := answers.get(tensor)) is None:
+            known = answers[tensor] = test(tensor)
+        return known
+
+    return answer
+
+
+@_remembered
+def is_uniform(tensor: ir.TensorProtocol) -> bool:
+    start = head_of(tensor, START)
+    if not start.size or (start != start[0]).any():
         return False
-    chunks = tensor_chunks(tensor) if head.size < tensor.size else ()
-    return all((np.frombuffer(chunk, tensor.dtype.numpy()) == head[0]).all() for chunk in chunks)
+    chunks = tensor_chunks(tensor) if start.size < tensor.size else ()
+    return all((np.frombuffer(chunk, tensor.dtype.numpy()) == start[0]).all() for chunk in chunks)
 
 
-def is_mask(head: Array) -> bool:
+@_remembered
+def is_mask(tensor: ir.TensorProtocol) -> bool:
     """Two different numbers and no more, or one that stands for infinity."""
-    return bool((np.abs(head) > 1e30).any()) or (head.size > 3 and _levels(head) == 2)
+    head = head_of(tensor)
+    return bool((np.abs(head) > 1e30).any()) or (len({*head[:8].tolist()}) < 3 < head.size and _levels(head) == 2)
 
 
 def _levels(head: Array) -> int:
@@ -53,13 +72,16 @@ def is_counted(head: Array) -> bool:
     return bool((head == head.round()).all() or (head.size > 3 and np.ptp(np.diff(head)) < 1e-5 * np.ptp(head)))
 
 
-def is_sinusoidal(tensor: ir.TensorProtocol, head: Array) -> bool:
+@_remembered
+def is_sinusoidal(tensor: ir.TensorProtocol) -> bool:
     """A table with a row for each position, of sines and cosines."""
     sizes = [size for size in tensor.shape.numpy() if size != 1]
-    if len(sizes) != 2 or sizes[0] < 5 or not head.size or not np.abs(head).max() <= 1:
+    if len(sizes) != 2 or sizes[0] < 5 or not (head := head_of(tensor, max(_HEAD, _ROWS * sizes[1]))).size:
         return False
     # The first rows may be blank for padding or a class token.
-    rows = head_of(tensor, _ROWS * sizes[1]).reshape(-1, sizes[1])[2:]
+    rows = head[: _ROWS * sizes[1]].reshape(-1, sizes[1])[2:]
+    if not np.abs(head[:_HEAD]).max() <= 1 or np.abs(rows).max() < 0.25:
+        return False
     if np.allclose((rows**2).sum(1), sizes[1] / 2, rtol=2e-3) and np.ptp(np.abs(rows)) > 0.5:
         return True  # each sine has its cosine
     # In any one wave, a point is a fixed multiple of the sum of its neighbours.

@@ -136,7 +136,7 @@ def _is_matrix(weight: Weight) -> bool:
 
 
 def _start(weight: Weight) -> Hashable:
-    return weight.shape, weight.head[:64].tobytes()
+    return weight.shape, weight.start
 
 
 def _first_read(use: Usage) -> Usage:

@@ -40,7 +40,7 @@ def families_of(weights: list[Weight], is_quick: bool = False) -> list[Family]:
     """In the order of `weights`. With `is_quick`, transposes, fresh tensors and large crowds are taken for several."""
     candidates = [weight for weight in weights if not weight.reason]
     if is_quick:
-        starts = {weight: (weight.shape, weight.head[:4].tobytes()) for weight in candidates if not weight.uniform}
+        starts = {weight: (weight.shape, weight.start[:32]) for weight in candidates if not weight.uniform}
         crowds = Counter(starts.values())
         candidates = [weight for weight, start in starts.items() if 1 < crowds[start] <= _LARGEST_CROWD]
     judge, judged = _Judge(weights, candidates), set(candidates)

@@ -108,15 +108,16 @@ class Watch:
         spoiled, idle, derived = set(), set(), set(self._owners)
         by_read = {read: each for each in self._before for read in each.reads}
         once_read = defaultdict(set)
-        for node, old, _ in (change for step in steps for change in step._edit.rewirings):
+        by_step = [(step, step._edit.rewirings) for step in steps]
+        for node, old, _ in (change for _, rewirings in by_step for change in rewirings):
             once_read[node].add(old)
-        for step in steps:
-            changes = [change for change in step._edit.rewirings if change[1] and change[1].name in derived]
+        for step, rewirings in by_step:
+            changes = [change for change in rewirings if change[1] and change[1].name in derived]
             if not changes:
                 continue
             added = list(nested(step._edit.added))
             still_read = {value for node in added for value in (*node.inputs, *once_read[node])}
-            still_read.update(new for *_, new in step._edit.rewirings)
+            still_read.update(new for *_, new in rewirings)
             for node, old, new in changes:
                 assert old is not None
                 owner = by_read.get((node, old.name or "")) or self._owners.get(old.name or "")

@@ -46,9 +46,13 @@ class Weight:
         return contents.head_of(self.tensor)
 
     @cached_property
+    def start(self) -> bytes:
+        return contents.head_of(self.tensor, contents.START).tobytes()
+
+    @property
     def uniform(self) -> bool:
         """All its numbers are equal, as in a fresh bias. Then being equal to another weight means nothing."""
-        return contents.is_uniform(self.tensor, self.head)
+        return contents.is_uniform(self.tensor)
 
     @cached_property
     def named(self) -> bool:
@@ -132,10 +136,12 @@ def in_reading_order(weights: list[Weight], model: ir.Model) -> list[Weight]:
 
 def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
-    if node is not None and not node.attributes.keys() & {"value", "value_float", "value_floats"}:
-        return None
-    if node is not None and node.op_type == "Constant" and isinstance(held := node.attributes.get("value"), ir.Attr):
+    if node is None:
+        return value.const_value
+    if held := node.attributes.data.get("value"):
         return held.value if held.type is ir.AttributeType.TENSOR else None  # onnx-ir's own check takes 0.2 ms
+    if not node.attributes.keys() & {"value_float", "value_floats"}:
+        return None
     return ir.convenience.get_const_tensor(value)
 
 

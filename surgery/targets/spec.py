@@ -16,8 +16,8 @@ Types = Sequence[ir.DataType | None]
 
 def types_of(node: ir.Node, facts: Facts) -> tuple[Types, Types]:
     """The element types of the node's inputs and of its outputs."""
-    inputs = tuple(facts[value].dtype if value else None for value in node.inputs)
-    return inputs, tuple(facts[value].dtype if value.name != "" else None for value in node.outputs)
+    inputs = tuple([facts[value].dtype if value else None for value in node.inputs])
+    return inputs, tuple([facts[value].dtype if value.name != "" else None for value in node.outputs])
 
 
 @functools.cache

@@ -155,18 +155,23 @@ def _may_clash(op_type: str, shapes: tuple[Shape | None, ...]) -> bool:
     return any(len({isinstance(size, int) for size in column if size != 1}) > 1 for column in columns)
 
 
+def unequal_ties(node: ir.Node, op: Builder) -> list[Tie]:
+    """Those whose sizes are not proved equal."""
+    shapes = tuple(op.fact(value).shape if value else None for value in node.inputs)
+    return [
+        tie
+        for tie in (ties_of(node, op) if _may_clash(node.op_type, shapes) else ())
+        if len({(shapes[index] or ())[axis] for index, axis in tie.members} - ({1} if tie.broadcasts else set())) > 1
+    ]
+
+
 def clashes(node: ir.Node, dims: TracedDims) -> list[Clash]:
-    shapes = tuple(dims.op.fact(value).shape if value else None for value in node.inputs)
-    if not _may_clash(node.op_type, shapes):
-        return []
     found = []
-    for tie in ties_of(node, dims.op):
-        if len({(shapes[index] or ())[axis] for index, axis in tie.members} - ({1} if tie.broadcasts else set())) < 2:
-            continue
+    for tie in unequal_ties(node, dims.op):
         members = {(index, axis): dims.shape(node.inputs[index])[axis] for index, axis in tie.members}
         dynamic = [size for size in members.values() if axes_in(size) and is_formula(size)]
         for (index, axis), number in members.items() if dynamic else ():
-            if isinstance(number, int) and number > tie.broadcasts and 0 not in (shapes[index] or ()):
+            if isinstance(number, int) and number > tie.broadcasts and 0 not in dims.op.shape(node.inputs[index]):
                 size = next((size for size in dynamic if dims.was(size, number)), dynamic[0])
                 if not (tie.broadcasts and dims.was(size, 1)):
                     found.append(Clash(index, axis, tie, Condition(size, number)))
@@ -204,11 +209,17 @@ _CONDITIONS: dict[str, Callable[[ir.Node, TracedDims], Iterable[Condition | None
 }
 
 
+def _may_demand(node: ir.Node, op: Builder) -> bool:
+    if node.op_type == "Reshape":
+        return not is_open_to_any_size(node, op)
+    return node.op_type not in MEETINGS or op.passes(unequal_ties, node)
+
+
 def demands(model: ir.Model, dims: TracedDims, traced: bool) -> dict[ir.Node, list[Condition]]:
     """The conditions on axes whose traced size is known, or unknown. Those in a branch may be what it is for."""
     found: dict[ir.Node, list[Condition]] = {}
     for node in model.graph:
-        if conditions_at := _CONDITIONS.get(operator_of(node)):
+        if (conditions_at := _CONDITIONS.get(operator_of(node))) and dims.op.passes(_may_demand, node):
             with contextlib.suppress(Refusal):
                 for condition in conditions_at(node, dims):
                     if condition and dims.is_traced(condition.size) == traced:

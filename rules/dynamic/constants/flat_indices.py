@@ -8,11 +8,11 @@ from surgery.rulekit import Builder, Size, require
 from ...common.nodes import operand
 from ..analysis.contents import traced_contents
 from ..analysis.traced_dims import TracedDims, is_from_the_trace
-from ..declaration import dynamic_rule
+from ..declaration import dynamic_rule, has_traced_sizes
 from .regrowing import along
 
 
-@dynamic_rule("baked-flat-index", root="Add")
+@dynamic_rule("baked-flat-index", root="Add", screen=has_traced_sizes)
 def baked_flat_index(node: ir.Node, op: Builder) -> ir.Value:
     """This sum indexes several flattened axes at once, with lists that count through their traced sizes.
 

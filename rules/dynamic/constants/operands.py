@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.rulekit import Builder, Size, made_by, reachable, require, traits
 
-from ..analysis.conditions import Clash, clashes, expand_conditions, may_be_meant, require_unguarded
+from ..analysis.conditions import Clash, clashes, expand_conditions, may_be_meant, require_unguarded, unequal_ties
 from ..analysis.contents import traced_contents
 from ..analysis.ties import MEETINGS, ties_at
 from ..analysis.traced_dims import TracedDims, Wanted, is_from_the_trace, with_sizes
@@ -20,7 +20,7 @@ _FEW_COPIES = 4
 _PRODUCTS = traits.PRODUCTS | {"MatMulInteger"}
 
 
-@dynamic_rule("baked-operand", root=MEETINGS)
+@dynamic_rule("baked-operand", root=MEETINGS, screen=unequal_ties)
 def baked_operand(node: ir.Node, op: Builder) -> ir.Node:
     """This node combines a dynamic axis with a tensor that has the traced size there.
 

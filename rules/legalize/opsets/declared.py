@@ -63,7 +63,7 @@ def _is_asked_for(op: Builder) -> bool:
 
 def _misfit(node: ir.Node, op: Builder) -> bool:
     written = require(written_in(node, op), "it fits no revision of a standard operator")
-    return require(written != op.opset or revision_of(node.op_type, written) is None, "it fits the declared opset")
+    return written != op.opset or revision_of(node.op_type, written) is None
 
 
 @rule("other-revision", root=ANY, effect=ROUNDING, severity=ERROR, screen=_misfit)
@@ -72,5 +72,5 @@ def other_revision(node: ir.Node, op: Builder) -> list[ir.Value]:
 
     It is read as the nearest revision that it fits, an older one first, and written for the declared opset.
     """
-    _misfit(node, op)
+    require(_misfit(node, op), "it fits the declared opset")
     return list(require(respell(node, op, op.opset), "the declared opset has no other spelling of it"))

@@ -85,7 +85,11 @@ def operand_types(node: ir.Node, op: Builder) -> list[ir.Value]:
     return results(retyped(node, computed, op), returned, op)
 
 
-@rule("float-result", root=("Div", "Pow"), effect=EXACT, severity=ERROR)
+def _gives_integer(node: ir.Node, op: Builder) -> bool:
+    return op.dtype(node.outputs[0]).is_integer()
+
+
+@rule("float-result", root=("Div", "Pow"), effect=EXACT, severity=ERROR, screen=_gives_integer)
 def float_result(node: ir.Node, op: Builder) -> list[ir.Value]:
     """This Div or Pow of integers truncates, though the graph takes its result for a float, as in `d ** -0.5`.
 

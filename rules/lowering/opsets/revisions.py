@@ -1,5 +1,6 @@
 """Write one node for another opset, with the same meaning."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -46,14 +47,19 @@ def respell(node: ir.Node, op: Builder, opset: int) -> Sequence[ir.Value] | None
     return results
 
 
+_is_defined = functools.lru_cache(maxsize=1024)(onnx.defs.has)
+
+
 def written_in(node: ir.Node, op: Builder) -> int | None:
     """The opset whose revision the node's attributes and inputs fit: its own, else an older one, else a newer one."""
-    if node.domain or not onnx.defs.has(node.op_type):
+    if node.domain or not _is_defined(node.op_type):
         return None
     stamped = op.opset_of(node)
+    if (revision := revision_of(node.op_type, stamped)) and fits(node, revision):
+        return stamped
     if stamped > onnx.defs.onnx_opset_version() or layers.scales_groups(node, stamped):
         return stamped
-    for opset in itertools.chain(range(stamped, 0, -1), range(stamped + 1, NEWEST_REVIEWED + 1)):
+    for opset in itertools.chain(range(stamped - 1, 0, -1), range(stamped + 1, NEWEST_REVIEWED + 1)):
         if (revision := revision_of(node.op_type, opset)) and fits(node, revision):
             return opset
     return None

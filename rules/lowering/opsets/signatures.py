@@ -1,5 +1,6 @@
 """What follows from two schemas alone: where a setting goes, and which types are allowed."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,21 +21,25 @@ _MEANINGLESS = ("consumed_inputs", "output_sequence")
 
 def fits(node: ir.Node, revision: Revision) -> bool:
     """Whether the node's attributes and inputs are those of this revision."""
-    schema, inputs = revision.schema, trimmed(node.inputs)
-    if not (
-        all(name in revision.attributes or name.startswith("__") for name in node.attributes)
-        and revision.required <= node.attributes.keys()
-        and schema.min_input <= len(node.inputs) <= schema.max_input
-    ):
+    if not _takes(revision, len(node.inputs), *node.attributes.data):
         return False
     if None in node.inputs and not _has_required_inputs(node.inputs, revision):
         return False
     # What a schema says only in prose.
     if node.op_type == "Split" and revision.since >= 18:
-        return len(inputs) == 2 or "num_outputs" in node.attributes
+        return len(trimmed(node.inputs)) == 2 or "num_outputs" in node.attributes
     if node.op_type == "GridSample" and (mode := node.attributes.get("mode")):
         return mode.value not in (("bilinear", "bicubic") if revision.since >= 20 else ("linear", "cubic"))
-    return node.op_type != "Resize" or revision.since < 13 or len(inputs) > 2
+    return node.op_type != "Resize" or revision.since < 13 or len(trimmed(node.inputs)) > 2
+
+
+@functools.lru_cache(maxsize=4096)
+def _takes(revision: Revision, input_count: int, *attributes: str) -> bool:
+    return (
+        all(name in revision.attributes or name.startswith("__") for name in attributes)
+        and revision.required.issubset(attributes)
+        and revision.schema.min_input <= input_count <= revision.schema.max_input
+    )
 
 
 def _has_required_inputs(inputs: Sequence[ir.Value | None], revision: Revision) -> bool:

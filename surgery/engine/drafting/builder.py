@@ -24,6 +24,7 @@ from ...graph import (
     in_order,
     label_of,
     nested,
+    nodes_of,
     operator_of,
     origin_of,
 )
@@ -63,13 +64,18 @@ class Builder(Drafter):
         self._severity: Severity | None = None
 
     @functools.cached_property
+    def _nodes(self) -> list[ir.Node]:
+        return nodes_of(self.model)
+
+    @functools.cached_property
     def _graphs(self) -> list[ir.Graph]:
-        return graphs_of(self.model)
+        return graphs_of(self.model, self._nodes)
 
     def _move_on(self) -> None:
         """The plans were carried out, so what was computed of the whole model no longer holds."""
         self._plans.clear()
         self._placement = self._gradient_path = None
+        vars(self).pop("_nodes", None)
         vars(self).pop("_graphs", None)
 
     def graphs(self) -> Iterator[ir.Graph]:

@@ -22,6 +22,7 @@ from .plan import Plan
 from .reader import Reader
 
 _LONGEST_STORED_RANGE = 1024
+_PLAIN_DATA = np.ndarray, list, int, float  # a test for a protocol takes 0.1 ms
 
 
 class Drafter(Reader):
@@ -175,7 +176,7 @@ class Drafter(Reader):
     ) -> ir.Value:
         """Draft a constant. Without `like` or `dtype`, Python's numbers are int64 and float32."""
         dtype = self.dtype(like) if like is not None else dtype
-        if isinstance(data, ir.TensorProtocol):
+        if not isinstance(data, _PLAIN_DATA) and isinstance(data, ir.TensorProtocol):
             tensor = data
         else:
             array = np.asarray(data, dtype.numpy() if dtype else None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from ...facts import Atom, Fact, Facts, Revision, Size, atoms_in, attribute, rev
 from ...graph import label_of, operator_of
 from ...runtime import Runner
 from ...targets import GradientPath, Objection, Placement, Target, Why, place
+from ..dispatch import Screening
 from ..rule import Screen, require
 from .calls import expansion
 from .extract import probe
@@ -37,7 +37,7 @@ class Reader:
         self._as_declared: Callable[[Size], Size | None] | None = None
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
-        self._screened: defaultdict[ir.Node, dict[Screen, bool]] = defaultdict(dict)
+        self._screening = Screening(self._in_own_graph)
 
     @property
     def _outermost(self) -> ir.Graph:
@@ -50,7 +50,7 @@ class Reader:
     @property
     def imports(self) -> Mapping[str, int]:
         """The version of each domain in this graph."""
-        root = self._outermost
+        root = self.graph if self.graph is self.model.graph else self._outermost
         return root.opset_imports if root is self.model.graph else {**self.model.opset_imports, **root.opset_imports}
 
     @property
@@ -74,16 +74,17 @@ class Reader:
 
     def passes(self, screen: Screen, node: ir.Node) -> bool:
         """A screen's answer for a node of the model. It stands until the node's inputs or their facts change."""
-        answers = self._screened[node]
-        if screen not in answers:
-            assert node.graph is not None
-            outer, self.graph = self.graph, node.graph
-            try:
-                answers[screen] = bool(screen(node, self))
-            except Exception as error:  # of any but a refusal the rule must hear, so that it is reported
-                answers[screen] = not isinstance(error, Refusal)
+        return self._screening.passes(screen, node)
+
+    def _in_own_graph(self, screen: Screen, node: ir.Node) -> object:
+        outer, graph = self.graph, node.graph
+        if graph is outer or graph is None:
+            return screen(node, self)
+        self.graph = graph
+        try:
+            return screen(node, self)
+        finally:
             self.graph = outer
-        return answers[screen]
 
     def placement(self) -> Placement:
         """Where the nodes of the model, as it is now, run with optimizations off. Each step has it computed anew."""
@@ -190,19 +191,21 @@ class Reader:
 
     def input(self, node: ir.Node, name: str) -> ir.Value | None:
         """The input with this name in the operator's schema, or `None` if it is left out."""
-        revision = revision_of(node.op_type, self.opset_of(node), node.domain)
-        slots = zip(revision.inputs if revision else (), node.inputs, strict=False)
-        return next((value for slot, value in slots if slot.name == name), None)
+        revision, inputs = revision_of(node.op_type, self.opset_of(node), node.domain), node.inputs
+        index = revision._places.get(name, len(inputs)) if revision else len(inputs)
+        return inputs[index] if index < len(inputs) else None
 
     def attr(self, node: ir.Node, name: str, default: Any = None) -> Any:
         """An attribute, else the schema's default, else `default`.
 
         A setting that this opset takes as an input, such as `axes`, is found too, and must be constant.
         """
-        if given := node.attributes.get(name):
+        if given := node.attributes.data.get(name):
             require(not given.is_ref(), f"{name} of {label_of(node)} differs between calls of the function")
         elif value := self.input(node, name):
-            return self.array(value).tolist()
+            fact = self._facts[value]
+            is_list = fact.constant is not None and fact.dtype is ir.DataType.INT64 and len(fact.shape or ()) == 1
+            return list(fact.items) if is_list and fact.items is not None else self.array(value).tolist()
         return attribute(node, name, self.opset_of(node), default)
 
     def producer(self, value: ir.Value | None, *operators: str, alone: bool = False) -> ir.Node:

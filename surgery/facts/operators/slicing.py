@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..fact import Shape
@@ -42,6 +43,7 @@ def taken(cut: Cut, size: int) -> range:
     return range(first, first + count * step, step)
 
 
+@lru_cache(maxsize=4096)
 def span(cut: Cut, size: Size) -> tuple[Size, Size]:
     """The first position, if any is taken, and how many are."""
     step = number(cut.step)

@@ -11,6 +11,7 @@ from onnx import AttributeProto
 from ...errors import ModelError
 from ...graph import IMPLIED
 from ...words import some
+from ..tensors import InlineTensor
 from . import protos, shims
 from .scope import Scope, check_acyclic, check_calls, label
 
@@ -102,27 +103,31 @@ class _Decoder:
         return value
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope, infos: _Infos) -> list[ir.Node]:
+        nodes = nodes[:]  # A slice is faster to go through, since protobuf ends each loop by raising IndexError.
         # All outputs come first, since in an unsorted graph a node reads what a later one writes.
-        outputs = [[_value(name, infos.get(name)) for name in node.output] for node in nodes]
+        outputs = [[_value(name, infos.get(name)) for name in node.output[:]] for node in nodes]
         scope.upcoming = {value.name: value for values in reversed(outputs) for value in values if value.name}
         return [self._node(node, values, scope) for node, values in zip(nodes, outputs, strict=True)]
 
     def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: Scope) -> ir.Node:
+        attributes = proto.attribute
         node = ir.Node(
             _name(proto.domain),
             _name(proto.op_type),
-            [_input(name, proto, scope) if name else None for name in proto.input],
-            [self._attribute(attribute, scope) for attribute in proto.attribute],
+            [_input(name, proto, scope) if name else None for name in proto.input[:]],
+            [self._attribute(attribute, scope) for attribute in attributes[:]] if attributes else (),
             overload=proto.overload,
             outputs=outputs,
             name=_prose(proto.name) or "",
             doc_string=_prose(proto.doc_string),
             metadata_props=_metadata(proto),
         )
-        scope.written.update((value.name, value) for value in outputs if value.name)
+        for value in outputs:
+            if name := value.name:
+                scope.written[name] = value
         if proto.device_configurations:
             self._place_on_devices(node, proto)
-        if node.op_type == "Constant":
+        if node.op_type == "Constant" and "sparse_value" in node.attributes.data:
             _type_sparse_constant(node)
         return node
 
@@ -162,9 +167,12 @@ class _Decoder:
         protos.check_tensor(proto)
         if proto.doc_string:
             proto.doc_string = _prose(proto.doc_string) or ""
-        for entry in proto.metadata_props:
+        for entry in proto.metadata_props[:]:
             entry.key, entry.value = _prose(entry.key) or "", _prose(entry.value) or ""
-        return self._resolve(proto) if protos.is_external(proto) else ir.serde.deserialize_tensor(proto)
+        if protos.is_external(proto):
+            return self._resolve(proto)
+        is_text = proto.data_type == onnx.TensorProto.STRING
+        return ir.serde.deserialize_tensor(proto) if is_text else InlineTensor(proto)
 
     def _verbatim(self, message: Message) -> Message:
         """Makes a message self-contained, so that it can be written back as it is."""
@@ -190,7 +198,7 @@ def _text(encoded: bytes) -> str | bytes:
 
 _PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.INT: lambda proto: proto.i,
-    AttributeProto.INTS: lambda proto: proto.ints,
+    AttributeProto.INTS: lambda proto: proto.ints[:],
     AttributeProto.FLOAT: lambda proto: proto.f,
     AttributeProto.FLOATS: lambda proto: proto.floats,
     AttributeProto.STRING: lambda proto: _text(proto.s),
@@ -264,7 +272,8 @@ def _keep_opsets(graph: ir.Graph, imports: Iterable[onnx.OperatorSetIdProto]) ->
 
 
 def _metadata(proto: Any) -> dict[str, str] | None:
-    return {_prose(entry.key) or "": _prose(entry.value) or "" for entry in proto.metadata_props} or None
+    entries = proto.metadata_props
+    return {_prose(entry.key) or "": _prose(entry.value) or "" for entry in entries} if entries else None
 
 
 def _name(name: str | bytes) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from ...graph import nested
 from ...graph.protos import walk
 from ..atomic import PathLike, writing
 from ..places import Places
@@ -130,7 +131,7 @@ def _pinned(graph: ir.Graph) -> frozenset[str]:
     names = set(_training_names(graph.meta[shims.TRAINING_INFO]))
     for annotation in graph.meta[shims.ANNOTATIONS]:
         names.update(_annotated(annotation))
-    for node in graph.all_nodes():
+    for node in nested(graph):
         if (node.domain, node.op_type) == _GRADIENT:
             for value in (node.attributes[key].value for key in _GRADIENT_NAMES if key in node.attributes):
                 names.update(each.name for each in node.inputs if each and each.name and not each.producer())

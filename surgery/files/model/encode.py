@@ -116,7 +116,7 @@ class _Encoder:
         _document(node, proto)
         proto.input.extend(_names(node.inputs))
         proto.output.extend(_names(node.outputs))
-        for attribute in node.attributes.values():
+        for attribute in node.attributes.data.values():
             self._attribute(attribute, proto.attribute.add(), movable=node.op_type == "Constant")
         for placement in node.device_configurations:
             proto.device_configurations.append(ir.serde.serialize_node_device_configuration(placement))

@@ -91,8 +91,8 @@ class _Walker:
             return self._tensor(start, end) or [self._read(start, end)]
         pieces: list[Sized] = []
         copied = start
-        for frame in self._frames(start, end):
-            if frame.end - frame.body >= LARGE and (child := _CHILDREN[kind].get(frame.field)):
+        for frame in self._frames(start, end, LARGE):
+            if child := _CHILDREN[kind].get(frame.field):
                 inner = self.message(child, frame.body, frame.end, depth + 1)
                 pieces += [self._read(copied, frame.start), header(frame.field, sum(map(len, inner))), *inner]
                 copied = frame.end
@@ -110,44 +110,48 @@ class _Walker:
         before, after = self._read(start, data.start), self._read(data.end, end)
         return self._replace(Payload(data.field, data.body, data.end - data.body, before, after))
 
-    def _frames(self, position: int, end: int) -> Iterator[_Frame]:
-        """Groups are passed over: ONNX has none, so they are unknown fields."""
+    def _frames(self, position: int, end: int, least: int = 0) -> Iterator[_Frame]:
+        """Those with a body of `least` bytes or more. Groups are passed over: ONNX has none, so they are unknown fields."""
         groups = 0
         while position < end:
             self._file.seek(position)
-            field, wire_type = divmod(self._varint(_SHORT), 8)
-            length = self._body_length(wire_type)
-            body = self._file.tell()
+            head = self._file.read(_SHORT + _LONG)
+            tag, used = _varint(head, 0, _SHORT)
+            field, wire_type = divmod(tag, 8)
+            length, used = _body_length(wire_type, head, used)
+            body = position + used
             if body + length > end:
                 raise CutOffError if end == self._size else DecodeError("a field overruns its message")
             groups += (wire_type == _GROUP_START) - (wire_type == _GROUP_END)
-            if not groups:
+            if not groups and length >= least:
                 yield _Frame(field, position, body, body + length)
             position = body + length
-
-    def _body_length(self, wire_type: int) -> int:
-        if wire_type == _DELIMITED:
-            return self._varint(_SHORT)
-        if wire_type == _VARINT:
-            self._varint(_LONG)
-            return 0
-        if wire_type not in _FIXED_WIDTHS:
-            raise DecodeError("unknown wire type")
-        return _FIXED_WIDTHS[wire_type]
-
-    def _varint(self, most_bytes: int) -> int:
-        number = 0
-        for shift in range(0, 7 * most_bytes, 7):
-            if not (byte := self._file.read(1)):
-                raise CutOffError
-            number |= (byte[0] & 0x7F) << shift
-            if byte[0] < 0x80:
-                return number
-        raise DecodeError("a number is too long")
 
     def _read(self, start: int, end: int) -> bytes:
         self._file.seek(start)
         return self._file.read(end - start)
+
+
+def _body_length(wire_type: int, head: bytes, at: int) -> tuple[int, int]:
+    """Also where in `head` the body begins."""
+    if wire_type == _DELIMITED:
+        return _varint(head, at, _SHORT)
+    if wire_type == _VARINT:
+        return 0, _varint(head, at, _LONG)[1]
+    if wire_type not in _FIXED_WIDTHS:
+        raise DecodeError("unknown wire type")
+    return _FIXED_WIDTHS[wire_type], at
+
+
+def _varint(head: bytes, at: int, most_bytes: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    number = count = 0
+    for byte in head[at : at + most_bytes]:
+        number |= (byte & 0x7F) << 7 * count
+        count += 1
+        if byte < 0x80:
+            return number, at + count
+    raise CutOffError if count < most_bytes else DecodeError("a number is too long")
 
 
 def _encode_varint(number: int) -> bytes:

@@ -62,18 +62,19 @@ def external_tensors(message: Message) -> list[onnx.TensorProto]:
 
 def byte_size(proto: onnx.TensorProto) -> int:
     """How long the tensor's `raw_data` has to be."""
-    return (math.prod(proto.dims) * ir.DataType(proto.data_type).bitwidth + 7) // 8
+    return (math.prod(proto.dims[:]) * ir.DataType(proto.data_type).bitwidth + 7) // 8
 
 
 def check_tensor(proto: onnx.TensorProto) -> None:
     """Raises unless a tensor has a known type, and inline data that fills its shape exactly."""
     if proto.data_type not in _KNOWN_TYPES:
         raise ModelError(f"tensor '{proto.name}' has the unknown element type {proto.data_type}")
-    if len(proto.dims) > MAX_RANK:
-        raise ModelError(f"tensor '{proto.name}' has {len(proto.dims)} axes, and the limit is {MAX_RANK}")
-    smallest = min(proto.dims, default=1)
-    if smallest < 0 or (smallest == 0 and math.prod(filter(None, proto.dims)) >= 2**59):  # too much for numpy
-        raise ModelError(f"tensor '{proto.name}' has the impossible shape {list(proto.dims)}")
+    dims = proto.dims[:]
+    if len(dims) > MAX_RANK:
+        raise ModelError(f"tensor '{proto.name}' has {len(dims)} axes, and the limit is {MAX_RANK}")
+    smallest = min(dims, default=1)
+    if smallest < 0 or (smallest == 0 and math.prod(filter(None, dims)) >= 2**59):  # too much for numpy
+        raise ModelError(f"tensor '{proto.name}' has the impossible shape {dims}")
     if is_external(proto):
         if proto.data_type == onnx.TensorProto.STRING:
             raise ModelError(f"tensor '{proto.name}' holds strings, which cannot be external data")
