@@ -8,11 +8,11 @@ Claim = int | str | None
 
 
 def claims_of(value: ir.Value) -> list[Claim]:
-    return [size if isinstance(size, int) else size.value for size in value.shape or ()]
+    return [] if (shape := value.shape) is None else [size if isinstance(size, int) else size.value for size in shape]
 
 
 def annotated(graph: ir.Graph, op: Builder) -> list[ir.Value]:
     inner_inputs = () if graph is op.model.graph else graph.inputs
-    weights = (value for value in graph.initializers.values() if not value.is_graph_input())
-    values = (*inner_inputs, *weights, *(value for node in graph for value in node.outputs))
+    weights = [value for value in graph.initializers.data.values() if not value.is_graph_input()]
+    values = (*inner_inputs, *weights, *[value for node in graph for value in node.outputs])
     return [value for value in values if type(value.type) is ir.TensorType]

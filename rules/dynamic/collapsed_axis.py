@@ -25,7 +25,7 @@ def collapsed_axis(model: ir.Model, op: Builder) -> Iterator[ir.Node]:
     """
     dims = TracedDims(op)
     by_axis: defaultdict[Axis, list[tuple[ir.Node, Condition]]] = defaultdict(list)
-    for node, (size, number) in _conditions(model, dims):
+    for node, (size, number) in _conditions(dims):
         for factor in factors_of(size):
             for axis in axes_in(factor):
                 by_axis[axis].append((node, Condition(factor, number)))
@@ -39,11 +39,10 @@ def collapsed_axis(model: ir.Model, op: Builder) -> Iterator[ir.Node]:
                 yield found[0][0]
 
 
-def _conditions(model: ir.Model, dims: TracedDims) -> Iterator[tuple[ir.Node, Condition]]:
-    for node, conditions in demands(model, dims, traced=False).items():
+def _conditions(dims: TracedDims) -> Iterator[tuple[ir.Node, Condition]]:
+    for node, conditions in demands(dims, traced=False).items():
         yield from ((node, condition) for condition in conditions)
-    for node in model.graph:
-        if node.op_type == "Squeeze":
-            with contextlib.suppress(Refusal):
-                sizes = [dims.shape(node.inputs[0])[axis] for axis in dims.op.attr(node, "axes") or ()]
-                yield from ((node, Condition(size, 1)) for size in sizes if axes_in(size) and is_formula(size))
+    for node in dims.op.nodes("Squeeze"):
+        with contextlib.suppress(Refusal):
+            sizes = [dims.shape(node.inputs[0])[axis] for axis in dims.op.attr(node, "axes") or ()]
+            yield from ((node, Condition(size, 1)) for size in sizes if axes_in(size) and is_formula(size))

@@ -68,7 +68,7 @@ def pin_shape(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     """
     requested = _requested(model, op)
     # With numbers for all sizes, a node that could not be repaired would no longer be reported.
-    require(not op.traced or not demands(model, TracedDims(op), traced=True), "a node still holds a traced size")
+    require(not op.traced or not demands(TracedDims(op), traced=True), "a node still holds a traced size")
     for limit in op.limits:
         for name, axis in namesakes(limit.axis, model.graph):
             asked = op.shapes[name][axis] if name in op.shapes else None

@@ -34,7 +34,7 @@ def traced_size(model: ir.Model, op: Builder) -> Iterator[ir.Model]:
     Those are taken as the traced sizes, at which the original is the reference. Where several fit, that is a guess.
     """
     dims = TracedDims(op)
-    open_demands = demands(model, dims, traced=False)
+    open_demands = demands(dims, traced=False)
     require(open_demands, "no constant fits only certain sizes")
     conditions = list(dict.fromkeys([*itertools.chain(*open_demands.values()), *_declared_outputs(model, dims)]))
     reshapes = [

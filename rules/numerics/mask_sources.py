@@ -23,7 +23,7 @@ CARRYING = {
 ADDING = ("Add", "Sub", "Sum")
 FOLLOWED = CARRYING | dict.fromkeys((*ADDING, "Mul"), _EVERY) | {"Div": _FIRST}
 
-_SMALLEST_MASK = 1e3
+SMALLEST_MASK = 1e3
 _DEEPEST = 64
 _SIZES: weakref.WeakKeyDictionary[ir.TensorProtocol, tuple[float, float]] = weakref.WeakKeyDictionary()
 _LEVELS: weakref.WeakKeyDictionary[ir.TensorProtocol, NDArray[np.float64]] = weakref.WeakKeyDictionary()
@@ -94,7 +94,7 @@ def levels_of(mask: Mask, op: Builder) -> NDArray[np.float64]:
     tensor = require(tensor_of(mask.value, op), "it is not a constant")
     if tensor not in _LEVELS:
         array = tensor.numpy()
-        _LEVELS[tensor] = np.unique(array[np.abs(array) >= _SMALLEST_MASK]).astype(np.float64)
+        _LEVELS[tensor] = np.unique(array[np.abs(array) >= SMALLEST_MASK]).astype(np.float64)
     return _LEVELS[tensor]
 
 
@@ -109,7 +109,7 @@ class Sources:
             return {}
         if (tensor := tensor_of(value, self._op)) is not None:
             size = sizes_of(tensor)[1]
-            routes = {Mask(value, consumer): Route(size, math.inf)} if size >= _SMALLEST_MASK else {}
+            routes = {Mask(value, consumer): Route(size, math.inf)} if size >= SMALLEST_MASK else {}
         elif value in self._known:
             routes = self._known[value]
         else:

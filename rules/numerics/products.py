@@ -8,15 +8,32 @@ from surgery.rulekit import CORRECTIVE, WARNING, Builder, Keeps, downstream, ope
 
 from ..common.nodes import operand_orders
 from .mask_consumers import RANKING, SINKS, callers_of, function_of, reaches_nan_test
-from .mask_sources import ADDING, CARRYING, Sources, before_moves, sizes_of, tensor_of
+from .mask_sources import ADDING, CARRYING, SMALLEST_MASK, Sources, before_moves, sizes_of, tensor_of
 
 _MASKING = {*ADDING, *SINKS, "Gemm"}
 _PASSING = {*CARRYING, "Div", "Mul"} - {"Min", "Where"}
 # Whether these pass a NaN on depends on the kernel.
 _SWALLOWING = {*RANKING, "HardSigmoid", "Min", "Relu", "Sigmoid", "Tanh"}
+_QUICK_TO_READ = 4096  # numbers
+_NO_SWITCH, _NO_MASK = "it is no product of a switch with infinity", "the product is not used as a mask"
 
 
-@rule("mask-product", root="Mul", effect=CORRECTIVE, keeps=Keeps.FINITE, severity=WARNING, last=True)
+def _lacks_small_factor(node: ir.Node, op: Builder) -> bool:
+    """A stored factor that is never 0 is no switch, and if it is small it is no mask either."""
+    stored = (tensor for value in node.inputs if (tensor := op.fact(value).constant) is not None)
+    sizes = (sizes_of(tensor) for tensor in stored if tensor.size <= _QUICK_TO_READ)
+    return not any(least > 0 and most < SMALLEST_MASK for least, most in sizes)
+
+
+@rule(
+    "mask-product",
+    root="Mul",
+    effect=CORRECTIVE,
+    keeps=Keeps.FINITE,
+    severity=WARNING,
+    last=True,
+    screen=_lacks_small_factor,
+)
 def mask_product(node: ir.Node, op: Builder) -> ir.Value:
     """This mask is a product with infinity, so every position that is kept is `0 * inf`, which is NaN.
 
@@ -27,7 +44,15 @@ def mask_product(node: ir.Node, op: Builder) -> ir.Value:
     return _selected(node, switch, op)
 
 
-@rule("hidden-mask-product", root="Mul", effect=CORRECTIVE, keeps=Keeps.NOTHING, severity=WARNING, last=True)
+@rule(
+    "hidden-mask-product",
+    root="Mul",
+    effect=CORRECTIVE,
+    keeps=Keeps.NOTHING,
+    severity=WARNING,
+    last=True,
+    screen=_lacks_small_factor,
+)
 def hidden_mask_product(node: ir.Node, op: Builder) -> ir.Value:
     """This mask is `0 * inf` at every position that is kept, and a later node may turn that NaN into a wrong number.
 
@@ -44,14 +69,16 @@ def _selected(product: ir.Node, switch: ir.Value, op: Builder) -> ir.Value:
 
 def _switch(product: ir.Node, op: Builder) -> ir.Value:
     """The factor that turns an infinite mask on and off."""
-    pairs = ((a, b) for a, b in operand_orders(product) if a and b)
-    switch = next((a for a, b in pairs if _may_switch(a, b, op) and _is_infinite(b, op)), None)
-    switch = require(switch, "it is no product of a switch with infinity")
+    pairs = [(a, b) for a, b in operand_orders(product) if a and b and _may_switch(a, b, op)]
+    # Stored factors first: most products are with a weight, and following a computed one may take hundreds of nodes.
+    require(any(not op.fact(b).constant or _is_infinite(b, op) for _, b in pairs), _NO_SWITCH)
     ends = [node for node in _downstream(product, lambda each: each in _PASSING) if operator_of(node) not in _PASSING]
     require(not any(node.op_type in ("Equal", "IsNaN") for node in ends), "the model tests the product itself")
+    is_masking = any(operator_of(node) in _MASKING for node in ends)
     is_handed_on = not ends or any(node.op_identifier() in op.model.functions for node in ends)
-    is_mask = any(operator_of(node) in _MASKING for node in ends) or (is_handed_on and _is_binary(switch, op))
-    require(is_mask, "the product is not used as a mask")
+    require(is_masking or is_handed_on, _NO_MASK)
+    switch = require(next((a for a, b in pairs if _is_infinite(b, op)), None), _NO_SWITCH)
+    require(is_masking or _is_binary(switch, op), _NO_MASK)
     return switch
 
 

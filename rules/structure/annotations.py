@@ -12,7 +12,6 @@ from ..common.annotations import Claim, annotated, claims_of
 # Their output sizes depend on the data, so no two of them are bound to agree.
 _DATA_DEPENDENT = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "Tile", "TopK")
-_MAY_FOLLOW_DATA = {*_DATA_DEPENDENT, *_SIZED}
 
 
 @rule("stale-shape", root=GRAPH, effect=EXACT, severity=WARNING)
@@ -22,12 +21,12 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     That is harmless with onnxruntime's optimizations off, and can be silently wrong with them on. The sizes that are
     refuted are corrected, or left open.
     """
-    judge = _Judge(op.model.graph, _sizes_from_data(graph, op))
+    judge = _Judge(op.model.graph, _sizes_from_data(op))
     objections = (op.objection(node) for node in graph)
     is_broken = functools.cache(lambda: any(each and each.cause is Cause.TYPES for each in objections))
     for value in annotated(graph, op):
-        sizes, claims = op.fact(value).shape, claims_of(value)
-        if sizes is None or value.shape is None or tuple(claims) == sizes:
+        sizes = op.fact(value).shape
+        if sizes is None or value.shape is None or tuple(claims := claims_of(value)) == sizes:
             continue
         if len(claims) == len(sizes):
             pairs = zip(claims, sizes, strict=True)
@@ -42,11 +41,11 @@ def stale_shape(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
             yield value
 
 
-def _sizes_from_data(graph: ir.Graph, op: Builder) -> set[Size]:
+def _sizes_from_data(op: Builder) -> set[Size]:
     """Sizes that the inputs' values set, so that no number can be declared for them."""
     sizes: set[Size] = set()
     inputs = set(op.model.graph.inputs)
-    for node in [node for node in graph if node.op_type in _MAY_FOLLOW_DATA]:
+    for node in op.nodes(*_DATA_DEPENDENT, *_SIZED):
         settings = node.inputs[node.op_type not in ("ConstantOfShape", "Range") :] if node.op_type in _SIZED else ()
         is_set_by_caller = not inputs.isdisjoint(settings)
         if node.op_type in _DATA_DEPENDENT or (is_set_by_caller and not node.outputs[0].is_graph_output()):

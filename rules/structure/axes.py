@@ -71,8 +71,8 @@ def shared_dimension_name(model: ir.Model, op: Builder) -> Iterator[ir.Value]:
 def _stacked_axes(op: Builder) -> set[Axis]:
     """The input axes that a Concat lays end to end with others."""
     stacked: set[Axis] = set()
-    for node in op.model.graph:
-        if node.op_type == "Concat" and op.fact(node.outputs[0]).shape:
+    for node in op.nodes("Concat"):
+        if (joined := op.fact(node.outputs[0]).shape) and not all(isinstance(size, int) for size in joined):
             parts = [op.fact(value).shape for value in node.inputs]
             dims = {shape[op.attr(node, "axis", 1)] for shape in parts if shape}
             stacked |= _axes_of(dims) if sum(bool(axes_in(size)) for size in dims) > 1 else set()

@@ -27,15 +27,16 @@ def duplicate_name(graph: ir.Graph, op: Builder) -> Iterator[ir.Node | ir.Value]
 
     The later one gets a new name, unless it is an output. A consumer keeps the latest definition before it.
     """
-    values = sorted(defined_in(graph), key=lambda value: not (value.is_graph_input() or value.is_graph_output()))
+    ports = {*graph.inputs, *graph.outputs}
+    values = sorted(defined_in(graph), key=ports.__contains__, reverse=True)
     for kind, subjects in (("nodes", list(graph)), ("values", values)):
         seen = set()
         for subject in subjects:
-            if subject.name and subject.name in seen:
-                op.found(f"Two {kind} are named {subject.name}.")
+            if (name := subject.name) in seen and name:
+                op.found(f"Two {kind} are named {name}.")
                 op.rename(subject)
                 yield subject
-            seen.add(subject.name)
+            seen.add(name)
 
 
 @rule("shadowed-name", root=GRAPH, effect=EXACT, severity=WARNING)

@@ -1,15 +1,18 @@
 """What only a process of our own may do to start sooner. Start-up is most of a small model's time."""
 
 import atexit
+import dataclasses
 import functools
 import gc
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
+_OUR_PACKAGES = ("surgery.", "surgery_rules.", "onnx_ir.", "rich.")
 
 
 def hasten() -> None:
@@ -18,7 +21,29 @@ def hasten() -> None:
     atexit.register(gc.freeze)
     # OpenBLAS starts a thread for each core, which spins beside the imports. onnxruntime does our arithmetic.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.version_info < (3, 13):  # from then on, a class takes one compilation and not one for each method
+        dataclasses._create_fn = _compiled_on_first_call(dataclasses._create_fn)  # type: ignore[attr-defined]
     _import_onnx_ir_without_sympy()
+
+
+def _compiled_on_first_call(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Dataclasses generate 600 methods for us. Compiling those takes a sixth of the start, and few are called."""
+
+    def create_later(name: str, *source: Any, **scope: Any) -> Any:
+        if not (scope.get("globals") or {}).get("__name__", "").startswith(_OUR_PACKAGES):
+            return create(name, *source, **scope)
+        compiled = functools.cache(lambda: create(name, *source, **scope))
+
+        def first_call(self: object, /, *arguments: Any, **keywords: Any) -> Any:
+            for owner in type(self).__mro__:
+                if vars(owner).get(name) is first_call:
+                    setattr(owner, name, compiled())
+            return compiled()(self, *arguments, **keywords)
+
+        first_call.__name__ = name
+        return first_call
+
+    return create_later
 
 
 def _import_onnx_ir_without_sympy() -> None:

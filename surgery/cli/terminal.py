@@ -22,7 +22,7 @@ def text(words: str, style: str = "") -> Text:
 
 class Terminal:
     def __init__(self) -> None:
-        self._out, self._err = Console(highlight=False), Console(highlight=False, stderr=True)
+        self._out, self._err = (Console(highlight=False, emoji=False, stderr=is_err) for is_err in (False, True))
         self._live: Live | None = None
         for console in (self._out, self._err):
             if not console.is_terminal:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -12,71 +11,65 @@ from ..graph import operator_of
 from .rule import ANY, Rule, Screen
 
 
-class Screening:
-    """The answers of screens. Each screen has a bit, so that one test tells whether a node has all that are needed."""
+class _Answers:
+    """Of one node. Each screen has a bit, so that a single test tells whether all have been asked."""
 
-    def __init__(self, ask: Callable[[Screen, ir.Node], Any]) -> None:
+    __slots__ = ("asked", "operator", "passed")
+
+    def __init__(self, node: ir.Node) -> None:
+        self.operator, self.asked, self.passed = operator_of(node), 0, 0
+
+
+class Screening(dict[ir.Node, _Answers]):
+    """The answers that screens have given."""
+
+    def __init__(self, ask: Callable[[Screen, ir.Node], object]) -> None:
         self._ask = ask
         self._bits: dict[Screen, int] = {}
-        self._answers: dict[ir.Node, tuple[int, int]] = {}
-        """The screens that were asked, and those that the node has passed."""
 
-    def bits_of(self, screens: Sequence[Screen]) -> dict[int, Screen]:
-        return {self._bits.setdefault(screen, 1 << len(self._bits)): screen for screen in screens}
+    def __missing__(self, node: ir.Node) -> _Answers:
+        answers = self[node] = _Answers(node)
+        return answers
 
-    def passed(self, node: ir.Node, wanted: int, screens: dict[int, Screen]) -> int:
-        """Of the `wanted` bits, which are those of `screens`."""
-        asked, passed = self._answers.get(node, _UNASKED)
-        if wanted & ~asked:
-            for bit, screen in screens.items():
-                try:
-                    passed |= bit if not asked & bit and self._ask(screen, node) else 0
-                except Refusal:
-                    pass
-                except Exception:  # the rule must hear of it, so that it is reported
-                    passed |= bit
-            self._answers[node] = asked | wanted, passed
-        return passed & wanted
+    def bit_of(self, screen: Screen) -> int:
+        return self._bits.setdefault(screen, 1 << len(self._bits))
 
     def passes(self, screen: Screen, node: ir.Node) -> bool:
-        bit = self._bits.get(screen) or sum(self.bits_of([screen]))
-        return bool(self.passed(node, bit, {bit: screen}))
+        answers, bit = self[node], self._bits.get(screen) or self.bit_of(screen)
+        if not answers.asked & bit:
+            try:
+                answers.passed |= bit if self._ask(screen, node) else 0
+            except Exception as error:  # of any but a refusal the rule must hear, so that it is reported
+                answers.passed |= 0 if isinstance(error, Refusal) else bit
+            answers.asked |= bit
+        return bool(answers.passed & bit)
 
-    def forget(self, nodes: Sequence[ir.Node] | None = None) -> None:
-        if nodes is None:
-            self._answers.clear()
-        for node in nodes or ():
-            self._answers.pop(node, None)
-
-
-_UNASKED = 0, 0
-
-
-class _Offer:
-    """The rules of one operator."""
-
-    def __init__(self, rules: list[Rule], screening: Screening | None) -> None:
-        self.rules = rules
-        self.screens = screening.bits_of([rule.screen for rule in rules if rule.screen]) if screening else {}
-        self.wanted = sum(self.screens)
-        self.by_answers: dict[int, list[Rule]] = {}
+    def forget(self, nodes: Iterable[ir.Node]) -> None:
+        for node in nodes:
+            self.pop(node, None)
 
 
 class Dispatch:
-    def __init__(self, rules: Sequence[Rule], screening: Screening | None) -> None:
-        """Without `screening`, no screen is asked."""
-        self._rules, self._screening = rules, screening
-        self._offers: dict[str, _Offer] = {}
+    def __init__(self, rules: Sequence[Rule], screening: Screening, asks_screens: bool) -> None:
+        self._rules, self._screening, self._asks_screens = rules, screening, asks_screens
+        self._by_operator: dict[str, tuple[list[Rule], list[Screen], int, dict[int, list[Rule]]]] = {}
 
     def rules_for(self, node: ir.Node) -> list[Rule]:
-        operator = operator_of(node)
-        if not (offer := self._offers.get(operator)):
-            rules = [rule for rule in self._rules if operator in rule.roots or ANY in rule.roots]
-            offer = self._offers[operator] = _Offer(rules, self._screening)
-        if not offer.wanted or not self._screening:
-            return offer.rules
-        passed = self._screening.passed(node, offer.wanted, offer.screens)
-        if passed not in offer.by_answers:
-            screens = {None, *(screen for bit, screen in offer.screens.items() if passed & bit)}
-            offer.by_answers[passed] = [rule for rule in offer.rules if rule.screen in screens]
-        return offer.by_answers[passed]
+        answers = self._screening[node]
+        if answers.operator not in self._by_operator:
+            self._meet(answers.operator)
+        rules, screens, bits, by_answers = self._by_operator[answers.operator]
+        if bits & ~answers.asked:
+            for screen in screens:
+                self._screening.passes(screen, node)
+        if (passed := answers.passed & bits) not in by_answers:
+            by_answers[passed] = [
+                each for each in rules if not each.screen or passed & self._screening.bit_of(each.screen)
+            ]
+        return by_answers[passed]
+
+    def _meet(self, operator: str) -> None:
+        rules = [rule for rule in self._rules if operator in rule.roots or ANY in rule.roots]
+        screens = list(dict.fromkeys(rule.screen for rule in rules if rule.screen and self._asks_screens))
+        bits = sum(map(self._screening.bit_of, screens))
+        self._by_operator[operator] = rules, screens, bits, {bits: rules}

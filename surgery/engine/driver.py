@@ -179,7 +179,7 @@ class Engine:
         """Forget the later steps, and keep what the rules have found."""
         self.trace.cut(position)
         self.facts = self._op._facts = Facts(self.model, self.kept)
-        self._op._screening.forget()
+        self._op._screening.clear()
         self._op._move_on()
 
     @contextlib.contextmanager
@@ -280,7 +280,7 @@ class Engine:
         return was_tried or any(step.rule == rule.id for step in self.trace.steps)
 
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
-        dispatch = Dispatch(rules, None if self._explains else self._op._screening)
+        dispatch = Dispatch(rules, self._op._screening, asks_screens=not self._explains)
         worklist = deque(self._op._nodes)
         waiting = set(worklist)
         while worklist:
@@ -389,10 +389,10 @@ class Engine:
         self._faults.pop((rule.id, subject), None)
         if edit.changes_inputs or any(plan.opsets for plan in plans):  # every node may mean something else now
             self.facts = op._facts = Facts(self.model, self.kept)
-            op._screening.forget()
+            op._screening.clear()
             op._as_declared = None
         elif any(target is self.sizing for plan in plans for target, _, _ in plan.assignments):
-            op._screening.forget()
+            op._screening.clear()
         self.facts.forget(nested(edit.removed))
         changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]

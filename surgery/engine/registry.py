@@ -42,10 +42,16 @@ def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
     with broken_entry_point(entry):
         target = entry.load()
         modules = _modules_of(target.__name__) if isinstance(target, ModuleType) else None
-        names = [name for module in modules for name in vars(module).items()] if modules else [(entry.attr, target)]
+        names = _top_level_names(modules) if modules else [(entry.attr, target)]
         if not any(isinstance(value, Rule) for _, value in names) and not rules_among(names):
             raise UsageError(_NO_RULES)
     return names
+
+
+def _top_level_names(modules: Iterable[ModuleType]) -> list[tuple[str, object]]:
+    """Each once, though most are imported by many modules."""
+    names = {(name, id(value)): value for module in modules for name, value in vars(module).items()}
+    return [(name, value) for (name, _), value in names.items() if not name.startswith("__")]
 
 
 def read_rules(path: str | os.PathLike[str]) -> list[Rule]:

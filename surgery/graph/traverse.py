@@ -41,14 +41,22 @@ def nodes_of(model: ir.Model) -> list[ir.Node]:
     return [node for graph in roots_of(model) for node in nested(graph)]
 
 
-def graphs_of(model: ir.Model, nodes: Iterable[ir.Node] | None = None) -> list[ir.Graph]:
-    """Every graph, each before those inside it. `nodes` are the model's, if the caller has them."""
-    return roots_of(model) + [body for node in nodes or nodes_of(model) for body in bodies_of(node)]
+def graphs_of(model: ir.Model) -> list[ir.Graph]:
+    """Every graph, each before those inside it."""
+    roots = roots_of(model)
+    return roots + [body for root in roots for body in _bodies_in(root)]
+
+
+def _bodies_in(graph: ir.Graph) -> Iterator[ir.Graph]:
+    for node in graph:
+        if bodies := bodies_of(node):
+            yield from bodies
+            yield from (inner for body in bodies for inner in _bodies_in(body))
 
 
 def defined_in(graph: ir.Graph) -> list[ir.Value]:
     """The graph's own inputs, initializers and node outputs, as the file has them."""
-    made = (value for node in graph if not is_implied(node) for value in node.outputs)
+    made = [value for node in graph if node.op_type != "Identity" or not is_implied(node) for value in node.outputs]
     return list(dict.fromkeys((*graph.inputs, *graph.initializers.values(), *made)))
 
 

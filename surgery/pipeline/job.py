@@ -78,12 +78,19 @@ class Job:
 
     def apply_rules(self) -> None:
         self.options.progress("Applying rules")
-        computed = (value for node in self.engine.model.graph if node.op_type != "Constant" for value in node.outputs)
-        if any(fact.fixed and fact.items is None for fact in map(self.engine.facts.__getitem__, computed)):
-            self.runner.warm_up()  # it will fold them
+        is_warm = self._warm_up_to_fold(self.engine.model.graph)
         for step in self.engine.run():
+            if not is_warm and step._edit.stored:
+                is_warm = self._warm_up_to_fold(self.engine.trace.in_order(step._edit.rewired))
             if step.number % 100 == 0:
                 self.options.progress(f"Applying rules: {step.number} steps")
+
+    def _warm_up_to_fold(self, nodes: Iterable[ir.Node]) -> bool:
+        """The worker starts while the rules go on, as soon as there is a constant that only it can compute."""
+        computed = (value for node in nodes if node.op_type != "Constant" for value in node.outputs)
+        if is_needed := any(fact.fixed and fact.items is None for fact in map(self.engine.facts.__getitem__, computed)):
+            self.runner.warm_up()
+        return is_needed
 
     def check(self) -> Report:
         """The faults of the original: those that the rules repair, and those that they do not."""

@@ -215,13 +215,13 @@ def _may_demand(node: ir.Node, op: Builder) -> bool:
     return node.op_type not in MEETINGS or op.passes(unequal_ties, node)
 
 
-def demands(model: ir.Model, dims: TracedDims, traced: bool) -> dict[ir.Node, list[Condition]]:
+def demands(dims: TracedDims, traced: bool) -> dict[ir.Node, list[Condition]]:
     """The conditions on axes whose traced size is known, or unknown. Those in a branch may be what it is for."""
     found: dict[ir.Node, list[Condition]] = {}
-    for node in model.graph:
-        if (conditions_at := _CONDITIONS.get(operator_of(node))) and dims.op.passes(_may_demand, node):
+    for node in dims.op.nodes(*_CONDITIONS):
+        if dims.op.passes(_may_demand, node):
             with contextlib.suppress(Refusal):
-                for condition in conditions_at(node, dims):
+                for condition in _CONDITIONS[operator_of(node)](node, dims):
                     if condition and dims.is_traced(condition.size) == traced:
                         found.setdefault(node, []).append(condition)
     return found

@@ -39,8 +39,7 @@ class Longformer:
 
 
 def longformer_in(graph: ir.Graph, op: Builder) -> Longformer:
-    scatters = (node for node in graph if node.op_type == "ScatterND")
-    sums = dict.fromkeys(consumer for node in scatters for consumer in node.outputs[0].consumers())
+    sums = dict.fromkeys(consumer for node in op.nodes("ScatterND") for consumer in node.outputs[0].consumers())
     layers = require([node for node in sums if _masks_scores(op, node)], "it has no sliding-window attention")
     require(graph is op.model.graph, "the attention is not in the main graph")
     scores = [node.outputs[0] for node in layers]

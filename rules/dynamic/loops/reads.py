@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from surgery.rulekit import Axis, Builder, Refusal, Size, axes_in, evaluate, is_derived, namesakes, operator_of, require
+from surgery.rulekit import Axis, Builder, Refusal, Size, axes_in, evaluate, is_derived, namesakes, require
 
 FEWEST_STEPS = 2
 _PROBES = (1009, 4096)  # sizes that agree at both are taken for one length
@@ -46,14 +46,13 @@ class Run:
         return found
 
 
-def find_runs(graph: ir.Graph, op: Builder) -> Iterator[Run]:
+def find_runs(op: Builder) -> Iterator[Run]:
     families: dict[Hashable, dict[ir.Value, Read]] = defaultdict(dict)
-    for node in graph:
-        if reads_at := _READS_AT.get(operator_of(node)):
-            with contextlib.suppress(Refusal):
-                for value, read in reads_at(node, op):
-                    size = op.shape(read.source)[read.axis]
-                    families[_input_axis(size, op), *(_size_at(size, n) for n in _PROBES)][value] = read
+    for node in op.nodes(*_READS_AT):
+        with contextlib.suppress(Refusal):
+            for value, read in _READS_AT[node.op_type](node, op):
+                size = op.shape(read.source)[read.axis]
+                families[_input_axis(size, op), *(_size_at(size, n) for n in _PROBES)][value] = read
     for reads in families.values():
         if repeated := _repeated(reads):
             yield from _runs_in(repeated, op)

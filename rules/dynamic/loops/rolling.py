@@ -24,7 +24,7 @@ def unrolled_loop(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     """
     tried: set[frozenset[ir.Value]] = set()
     stuck: tuple[str, Refusal] | None = None
-    while run := next((each for each in find_runs(graph, op) if frozenset(each.reads) not in tried), None):
+    while run := next((each for each in find_runs(op) if frozenset(each.reads) not in tried), None):
         tried.add(frozenset(run.reads))
         series = series_of(terms_of(graph, run.reads, op))
         is_whole = run.traced == run.positions.stop == len(run.positions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -60,21 +61,36 @@ class Builder(Drafter):
         self._node: ir.Node | None = None
         self._legalize = legalize
         self._rehearse: Callable[[], list[ir.Node]] = list
+        self._places: dict[ir.Graph, defaultdict[str, list[tuple[int, ir.Node]]]] = {}
         self._fault: str | None = None
         self._severity: Severity | None = None
 
     @functools.cached_property
     def _nodes(self) -> list[ir.Node]:
-        return nodes_of(self.model)
+        return nodes_of(self.model) if self._has_inner_graphs else list(self.model.graph)
 
     @functools.cached_property
     def _graphs(self) -> list[ir.Graph]:
-        return graphs_of(self.model, self._nodes)
+        return graphs_of(self.model) if self._has_inner_graphs else [self.model.graph]
+
+    @property
+    def _has_inner_graphs(self) -> bool:
+        return bool(self.model.functions) or self._facts.has_subgraphs
+
+    def nodes(self, *operators: str) -> list[ir.Node]:
+        """For a pass: the nodes of this graph that have one of these operators, in order."""
+        if self.graph not in self._places:
+            places = self._places[self.graph] = defaultdict(list)
+            for place in enumerate(self.graph):
+                places[operator_of(place[1])].append(place)
+        places = self._places[self.graph]
+        return [node for _, node in sorted(place for each in {*operators} for place in places.get(each, ()))]
 
     def _move_on(self) -> None:
         """The plans were carried out, so what was computed of the whole model no longer holds."""
         self._plans.clear()
         self._placement = self._gradient_path = None
+        self._places.clear()
         vars(self).pop("_nodes", None)
         vars(self).pop("_graphs", None)
 

@@ -111,7 +111,7 @@ class _Walker:
         return self._replace(Payload(data.field, data.body, data.end - data.body, before, after))
 
     def _frames(self, position: int, end: int, least: int = 0) -> Iterator[_Frame]:
-        """Those with a body of `least` bytes or more. Groups are passed over: ONNX has none, so they are unknown fields."""
+        """Those of `least` bytes or more. Groups are passed over: ONNX has none, so they are unknown fields."""
         groups = 0
         while position < end:
             self._file.seek(position)
