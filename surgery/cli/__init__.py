@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with uninterrupted():  # an extension module turns Ctrl-C into an ImportError, or aborts
             if argv is None:
                 start.hasten()
+                start.start_workers_for(arguments)
             from .commands import run  # after parsing, so that --help imports nothing heavy
         with ending_tidily():
             return run(arguments)

@@ -1,6 +1,8 @@
 """What only a process of our own may do to start sooner. Start-up is most of a small model's time."""
 
+import argparse
 import atexit
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -8,6 +10,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +27,15 @@ def hasten() -> None:
     if sys.version_info < (3, 13):  # from then on, a class takes one compilation and not one for each method
         dataclasses._create_fn = _compiled_on_first_call(dataclasses._create_fn)  # type: ignore[attr-defined]
     _import_onnx_ir_without_sympy()
+
+
+def start_workers_for(arguments: argparse.Namespace) -> None:
+    """They import onnxruntime on another core while this process imports the rules."""
+    from ..runtime import is_worth_two_workers, start_workers
+
+    if arguments.command == "fix" and getattr(arguments, "verify", True):
+        with contextlib.suppress(OSError, ValueError):  # the command says what is wrong with the path
+            start_workers(1 + is_worth_two_workers(Path(arguments.models[0]).stat().st_size))
 
 
 def _compiled_on_first_call(create: Callable[..., Any]) -> Callable[..., Any]:

@@ -38,9 +38,10 @@ class Screening(dict[ir.Node, _Answers]):
         answers, bit = self[node], self._bits.get(screen) or self.bit_of(screen)
         if not answers.asked & bit:
             try:
-                answers.passed |= bit if self._ask(screen, node) else 0
+                has_passed = bool(self._ask(screen, node))  # it may ask other screens
             except Exception as error:  # of any but a refusal the rule must hear, so that it is reported
-                answers.passed |= 0 if isinstance(error, Refusal) else bit
+                has_passed = not isinstance(error, Refusal)
+            answers.passed |= bit * has_passed
             answers.asked |= bit
         return bool(answers.passed & bit)
 

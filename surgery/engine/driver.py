@@ -282,19 +282,24 @@ class Engine:
     def _work_through(self, rules: list[Rule]) -> Iterator[Step]:
         dispatch = Dispatch(rules, self._op._screening, asks_screens=not self._explains)
         worklist = deque(self._op._nodes)
-        waiting = set(worklist)
+        waiting, faulted = set(worklist), {subject for _, subject in self._faults}
         while worklist:
             node = worklist.popleft()
             waiting.discard(node)
             if node not in self._live:
                 continue
-            for rule in dispatch.rules_for(node):
+            offered = dispatch.rules_for(node)
+            if node in faulted and node.op_identifier() not in self.model.functions:
+                for rule in set(rules).difference(offered):  # a screen's no stands for the rule's refusal
+                    self._faults.pop((rule.id, node), None)
+            for rule in offered:
                 if step := self._try(rule, node):
                     # What a last resort has made waits for the next sweep, in which the usual rules see it first.
                     later = set(nested(step._edit.added)) if rule.last else ()
                     touched = [x for x in dict.fromkeys(self._touched) if x not in waiting and x not in later]
                     worklist.extendleft(reversed(touched))
                     waiting.update(touched)
+                    faulted.update(touched if self._faults else ())
                     yield step
                     break
 

@@ -97,7 +97,7 @@ class Editor:
 
     def _substitute(self, plan: Plan, root: ir.Node | None, stamp: str, edit: Edit) -> None:
         replaced = list(plan.replacements)
-        suspects = [each for each in (*plan.removals, *plan.replacements) if type(each) is not ir.Function]
+        suspects = [*(each for each in plan.removals if not isinstance(each, ir.Function)), *replaced]
         pairs = plan.replacements.items()
         plan.replacements = {old: new for old, new in pairs if new is not old and self._is_needed(old)}
         fresh: set[ir.Value] = set()
@@ -146,7 +146,7 @@ class Editor:
 
     def _remove_functions(self, plan: Plan, edit: Edit) -> None:
         for function in plan.removals:
-            if type(function) is ir.Function:
+            if isinstance(function, ir.Function):
                 key = function.identifier()
                 if not any(node.op_identifier() == key for node in self.journal.live):
                     for node in reversed(function):

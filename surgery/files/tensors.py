@@ -82,7 +82,7 @@ def _measure(tensor: InlineTensor | FileTensor, proto: onnx.TensorProto) -> None
 class FileTensor(TensorBase):
     """A byte range of a file. Each read is a plain one, since mapped pages would count as memory."""
 
-    size = nbytes = cast(Any, None)
+    dtype = shape = size = nbytes = cast(Any, None)
     _start = b""
     """Its first bytes, which many rules ask for."""
 

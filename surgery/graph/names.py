@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import TypeGuard
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 _LONGEST_STEM = 200  # names derive from names, and must not grow with each step
 
@@ -36,7 +39,7 @@ def operator_of(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
-def is_node(subject: object) -> TypeGuard[ir.Node]:
+def is_node(subject: object) -> TypeIs[ir.Node]:
     """onnx-ir's classes are protocols, for which `isinstance` takes 10 µs to say no."""
     return ir.Node in type(subject).__mro__
 
@@ -45,4 +48,4 @@ def label_of(subject: ir.Node | ir.Value | ir.Graph | ir.Model) -> str:
     """The name by which a user finds it in a viewer."""
     if is_node(subject):
         return subject.name or next((value.name for value in subject.outputs if value.name), subject.op_type)
-    return getattr(subject, "name", "") or ("graph" if hasattr(subject, "name") else "")
+    return getattr(subject, "name", None) or ("" if isinstance(subject, ir.Model) else "graph")

@@ -4,6 +4,17 @@ from .gpu import has_cuda_provider, has_webgpu, has_working_gpu, why_not_running
 from .install import build_id, clashing_builds, has_cuda_build, series
 from .outcomes import Failure, Outcome, Outputs
 from .pieces import weight_bytes
-from .process import RunError, Worker
-from .runner import CPU, CUDA, ON_WEBGPU, TIME_LIMIT, WEBGPU, Backend, Optimizing, OwnRuntime, Runner
+from .process import RunError, Worker, start_workers
+from .runner import (
+    CPU,
+    CUDA,
+    ON_WEBGPU,
+    TIME_LIMIT,
+    WEBGPU,
+    Backend,
+    Optimizing,
+    OwnRuntime,
+    Runner,
+    is_worth_two_workers,
+)
 from .side import Unavailable, training_worker

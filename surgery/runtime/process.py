@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -111,23 +112,35 @@ class Worker:
 
 
 # Starting a worker takes longer than fixing a small model, so one is kept for the next call. A fork must not share it.
-_idle: dict[tuple[int, str, str], Worker] = {}
+_idle: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
+
+
+def start_workers(count: int) -> None:
+    """For runners that are yet to be made."""
+    for worker in [borrow_worker() for _ in range(count)]:
+        worker.start()
+        _idle[os.getpid(), worker.program, worker.python].append(worker)
 
 
 def borrow_worker(program: str = "inference", python: str = sys.executable) -> Worker:
-    return _idle.pop((os.getpid(), program, python), None) or Worker(program, python)
+    try:
+        return _idle[os.getpid(), program, python].pop(0)
+    except IndexError:
+        return Worker(program, python)
 
 
 def return_worker(worker: Worker) -> None:
     with contextlib.suppress(RunError):
         if worker.is_running:
             worker.ask("unload", seconds=10)
-    if _idle.setdefault((os.getpid(), worker.program, worker.python), worker) is not worker:
+    if idle := _idle[os.getpid(), worker.program, worker.python]:
         worker.stop()
+    else:
+        idle.append(worker)
 
 
 @atexit.register
 def _stop_idle_workers() -> None:
-    for (owner, *_), worker in _idle.items():
-        if owner == os.getpid():
+    for (owner, *_), workers in _idle.items():
+        for worker in workers if owner == os.getpid() else ():
             worker.stop()

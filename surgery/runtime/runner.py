@@ -76,6 +76,11 @@ class OwnRuntime:
 ON_WEBGPU = OwnRuntime("the WebGPU provider", provider=WEBGPU)
 
 
+def is_worth_two_workers(weight_bytes: int) -> bool:
+    has_core = (os.cpu_count() or 1) > 1 and not is_in_crew()  # the models of a folder have taken them all
+    return has_core and _WORTH_A_WORKER <= weight_bytes <= _FITS_TWICE
+
+
 class Runner:
     """Owns one worker and one scratch folder. Use it in a `with` block."""
 
@@ -253,12 +258,11 @@ class Runner:
         self, model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]], backend: Backend
     ) -> Callable[[], list[Outcome]] | None:
         """Start `run` on a second worker, and return what waits for it. `None` where that is not worth its cost."""
-        has_core = (os.cpu_count() or 1) > 1 and not is_in_crew()  # the models of a folder have taken them all
-        if not (has_core and _WORTH_A_WORKER <= weight_bytes(model) <= _FITS_TWICE):
+        if not is_worth_two_workers(weight_bytes(model)):
             return None
         if not self._second:
             self._second = Crew(1), copy.copy(self)
-            self._second[1]._worker = Worker("inference", self._worker.python)
+            self._second[1]._worker = borrow_worker(python=self._worker.python)
         crew, twin = self._second
 
         def work() -> list[Outcome]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -17,6 +18,9 @@ from ..graph import graphs_of, label_of, nodes_of, origin_of, protos, reachable,
 from ..runtime import Backend, Failure, Outcome, Runner
 from .branches.tree import SIDES, Branch
 from .branches.watch import Watch
+from .inputs.generation import digest_of
+
+_REMEMBERED_BYTES = 1 << 25
 
 
 class Seeds:
@@ -46,6 +50,8 @@ class Snapshot:
         self.runner, self._model, self._rewind = runner, model, rewind
         self._outcomes: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], list[Outcome]]] = {}
         self._ahead: dict[tuple[Backend, tuple[int, ...]], tuple[Sequence[Sample], Callable[[], list[Outcome]]]] = {}
+        self._by_inputs: dict[tuple[Backend, bytes], Outcome] = {}
+        self._room: float = _REMEMBERED_BYTES
         nodes = nodes_of(model)
         random = [node for node in nodes if draws(node)]
         self.is_random = bool(random)
@@ -68,7 +74,7 @@ class Snapshot:
     def variant(self, proto: onnx.ModelProto) -> Snapshot:
         """The same state with nodes spliced in. Its own values keep their names and types."""
         twin = copy.copy(self)
-        twin.proto, twin._outcomes, twin._ahead = proto, {}, {}
+        twin.proto, twin._outcomes, twin._ahead, twin._by_inputs = proto, {}, {}, {}
         for name in ("positions", "load_failure", "watch"):
             vars(twin).pop(name, None)
         return twin
@@ -174,9 +180,20 @@ class Snapshot:
         key = backend, tuple(map(id, samples))
         if key not in self._outcomes:  # the samples are stored too, which keeps their ids from being used again
             ahead = self._ahead.pop(key, None)
-            outcomes = ahead[1]() if ahead else self.runner.run(self.proto, feeds_of(samples), backend)
-            self._outcomes[key] = list(samples), outcomes
+            self._outcomes[key] = list(samples), ahead[1]() if ahead else self.run_unless_known(samples, backend)
         return self._outcomes[key][1]
+
+    def run_unless_known(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
+        """Several checks draw inputs of their own that turn out equal, and those are run once."""
+        if self.is_random:  # its draws depend on the list of runs
+            return self.runner.run(self.proto, feeds_of(samples), backend)
+        keys = [(backend, digest_of(sample)) for sample in samples]
+        due = {key: sample for key, sample in zip(keys, samples, strict=True) if key not in self._by_inputs}
+        outcomes = dict(zip(due, self.runner.run(self.proto, feeds_of([*due.values()]), backend), strict=True))
+        for key, outcome in outcomes.items():
+            if not isinstance(outcome, Failure) and (size := sum(map(_bytes_of, outcome.values()))) <= self._room:
+                self._by_inputs[key], self._room = outcome, self._room - size
+        return [outcomes[key] if key in outcomes else self._by_inputs[key] for key in keys]
 
     def run_ahead(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> None:
         """Have another core start on a `run` that is likely to be asked for."""
@@ -191,6 +208,10 @@ class Snapshot:
         del proto.graph.output[:]
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return self.runner.run(proto, feeds_of(samples), backend)
+
+
+def _bytes_of(output: object) -> float:
+    return getattr(output, "nbytes", math.inf)
 
 
 def feeds_of(samples: Sequence[Sample]) -> list[dict[str, Any]]:

@@ -198,6 +198,25 @@ print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["s
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "4 Max\n"
 
 
+def test_dataclasses_behave_as_ever_after_the_quick_start():
+    script = """
+import dataclasses, inspect, pickle
+from surgery.cli import start
+start.hasten()
+from surgery.facts import Fact
+from surgery.runtime import Failure
+one = Failure("why", at_load=True)
+assert {one, Failure("why", True), pickle.loads(pickle.dumps(one))} == {one} != {dataclasses.replace(one, reason="")}
+assert Fact(shape=(1,)) == Fact(None, (1,)) != Fact()
+try:
+    one.reason = ""
+except dataclasses.FrozenInstanceError:
+    print(one, *inspect.signature(dataclasses.make_dataclass("Theirs", ["a", "b"])).parameters)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert said == "Failure(reason='why', at_load=True, out_of_time=False) a b\n"
+
+
 def test_an_input_that_was_not_freed_with_the_others_is_named(surgery):
     onnx.save(parse("g (float[2,7] x, float[2,7] mask) => (float[2,7] y) { y = Mul(x, mask) }"), "two.onnx")
     status, out, _ = surgery("fix two.onnx -o out.onnx --shape x=batch,seq")

@@ -6,7 +6,7 @@ from paths import ROOT
 import surgery
 from surgery.engine import select
 from surgery.files import load
-from surgery.rulekit import EXACT, WARNING, Refusal, require, rule
+from surgery.rulekit import EXACT, GRAPH, WARNING, Refusal, require, rule
 from surgery.runtime import Runner
 
 RELU = "g (float[N] x) => (float[N] y) { a = Identity(x)  [act] b = Relu(a)  y = Neg(b) }"
@@ -220,3 +220,49 @@ SHADOWED = {
 @pytest.mark.parametrize("text", SHADOWED.values(), ids=SHADOWED)
 def test_a_name_in_a_body_never_captures_an_outer_value(text, skip):
     assert_same_outputs(parse(text), fix(text, skip=skip).model)
+
+
+def test_a_screen_may_ask_another():
+    def inner(node, op):
+        return True
+
+    @rule("asks-first", root="Relu", effect=EXACT, screen=lambda node, op: not op.passes(inner, node))
+    def asks_first(node, op):
+        """Never offered a node."""
+        raise AssertionError
+
+    @rule("relu-as-max", root="Relu", effect=EXACT, screen=inner)
+    def relu_as_max(node, op):
+        """The same."""
+        return op.Max(node.inputs[0], 0)
+
+    result = fix(RELU, asks_first, relu_as_max)
+    assert "Max" in operators(result.model) and "asks-first" not in {each.rule for each in result.findings}
+
+
+def test_a_fault_is_forgotten_once_the_node_fails_the_rules_screen():
+    def reads_copy(node, op):
+        return op.producer(node.inputs[0], "Identity")
+
+    @rule("reads-copy", root="Relu", effect=EXACT, severity=WARNING, screen=reads_copy)
+    def complain(node, op):
+        """It reads a copy."""
+        reads_copy(node, op)
+        op.found("It reads a copy.")
+        raise Refusal("that is for another rule")
+
+    assert message_of(fix(RELU, complain, skip=["clean"]), "reads-copy").startswith("It reads a copy.")
+    assert "reads-copy" not in {each.rule for each in fix(RELU, complain).findings}
+
+
+def test_a_pass_gets_the_nodes_of_its_operators_in_order_and_as_they_are_now():
+    seen = []
+
+    @rule("lists", root=GRAPH, effect=EXACT)
+    def lists(graph, op):
+        """Only looks."""
+        seen.append([node.op_type for node in op.nodes("Neg", "Identity", "Neg", "Abs")])
+        yield from ()
+
+    fix(RELU, lists)
+    assert (seen[0], seen[-1]) == (["Identity", "Neg"], ["Neg"])

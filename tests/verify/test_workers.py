@@ -1,6 +1,7 @@
 """Runs on a second worker, and in pieces. The bounds on size are lowered, so that small models take those paths."""
 
 import threading
+from collections import defaultdict
 
 import numpy as np
 import onnx
@@ -8,9 +9,10 @@ import pytest
 from harness import parse
 
 import surgery
-from surgery.files import load
+from surgery.files import Sample, load
 from surgery.rulekit import EXACT, rule
-from surgery.runtime import Backend, Failure, Runner, pieces, runner, weight_bytes
+from surgery.runtime import Backend, Failure, Runner, pieces, process, runner, weight_bytes
+from surgery.verify import Seeds, Snapshot
 
 LAYERS = """g (float[N,32] x, bool c) => (float[N,32] y, float[N,32] a, float[32,32] t)
     <float[32,32] u = ?, float[32,32] v = ?, float[32,32] w = ?, int64 zero = {0}> {
@@ -145,3 +147,27 @@ def test_a_heavy_model_with_large_fixed_rows_gets_few_of_them(inputs, rows):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((1 << 21, 3, 1, 1), np.float32), "w"))
     samples = next(surgery.verify.generate(load(model).model, [surgery.files.Sample("", {})]))
     assert [len(sample.inputs["x"]) for sample in samples] == rows
+
+
+@pytest.mark.parametrize(("operator", "runs"), [("Neg", 2), ("RandomUniformLike", 4)])
+def test_equal_inputs_are_run_once_unless_the_model_draws_numbers(monkeypatch, operator, runs):
+    real, feeds = Runner.run, []
+    monkeypatch.setattr(
+        Runner, "run", lambda self, model, fed, *rest: feeds.extend(fed) or real(self, model, fed, *rest)
+    )
+    model = load(parse(f"g (float[N] x) => (float[N] y) {{ y = {operator}(x) }}")).model
+    ones, twin, longer = (Sample("", {"x": np.ones(size, np.float32)}) for size in (2, 2, 3))
+    with Runner() as own:
+        snapshot = Snapshot(model, own, Seeds())
+        outcomes = [*snapshot.run([ones]), *snapshot.run([longer, twin, longer])]
+    assert [outcome["y"].shape for outcome in outcomes] == [(2,), (3,), (2,), (3,)]
+    assert len(feeds) == runs
+
+
+def test_workers_that_were_started_early_are_the_ones_that_runners_get(monkeypatch):
+    monkeypatch.setattr(process, "_idle", defaultdict(list))
+    process.start_workers(2)
+    workers = [process.borrow_worker() for _ in range(3)]
+    assert [worker.is_running for worker in workers] == [True, True, False]
+    for worker in workers:
+        worker.stop()

@@ -126,8 +126,7 @@ class Prober:
         return list(filter(None, drawn))
 
     def run(self, groups: Sequence[Sequence[Sample]]) -> list[list[Outcome]]:
-        feeds = [sample.inputs for group in groups for sample in group]
-        outcomes = iter(self.snapshot.runner.run(self.snapshot.proto, feeds))
+        outcomes = iter(self.snapshot.run_unless_known([sample for group in groups for sample in group]))
         return [[next(outcomes) for _ in group] for group in groups]
 
     def misses(self, points: Sequence[Point]) -> list[Miss | None]:

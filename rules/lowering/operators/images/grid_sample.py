@@ -14,7 +14,9 @@ from .interpolation import TAPS, sampled
 @decomposition("GridSample", effect=ROUNDING)
 def _grid_sample(node: ir.Node, op: Builder) -> Outputs:
     x, grid = widened(op, operand(node)), widened(op, operand(node, 1))
-    mode, padding = op.attr(node, "mode").removeprefix("bi"), op.attr(node, "padding_mode")
+    mode, padding = op.attr(node, "mode"), op.attr(node, "padding_mode")
+    require(mode and padding, "this opset has no GridSample, and so no default modes")
+    mode = mode.removeprefix("bi")
     count, is_aligned = op.rank(x) - 2, bool(op.attr(node, "align_corners"))
     require(mode in TAPS and padding in ("zeros", "border", "reflection"), "its mode or its padding is unknown")
     require(op.dtype(x).is_floating_point() and count > 0, "its input is not an image of floats")
