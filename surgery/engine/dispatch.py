@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -23,8 +24,8 @@ class _Answers:
 class Screening(dict[ir.Node, _Answers]):
     """The answers that screens have given."""
 
-    def __init__(self, ask: Callable[[Screen, ir.Node], object]) -> None:
-        self._ask = ask
+    def __init__(self, op: Any) -> None:
+        self._op = op
         self._bits: dict[Screen, int] = {}
 
     def __missing__(self, node: ir.Node) -> _Answers:
@@ -37,13 +38,23 @@ class Screening(dict[ir.Node, _Answers]):
     def passes(self, screen: Screen, node: ir.Node) -> bool:
         answers, bit = self[node], self._bits.get(screen) or self.bit_of(screen)
         if not answers.asked & bit:
-            try:
-                has_passed = bool(self._ask(screen, node))  # it may ask other screens
-            except Exception as error:  # of any but a refusal the rule must hear, so that it is reported
-                has_passed = not isinstance(error, Refusal)
-            answers.passed |= bit * has_passed
-            answers.asked |= bit
+            self.ask(node, answers, {bit: screen})
         return bool(answers.passed & bit)
+
+    def ask(self, node: ir.Node, answers: _Answers, screens: Mapping[int, Screen]) -> None:
+        op = self._op
+        outer, op.graph = op.graph, node.graph
+        for bit, screen in screens.items():
+            if not answers.asked & bit:
+                try:
+                    if screen(node, op):
+                        answers.passed |= bit
+                except Refusal:
+                    pass
+                except Exception:  # the rule must hear of it, so that it is reported
+                    answers.passed |= bit
+                answers.asked |= bit
+        op.graph = outer
 
     def forget(self, nodes: Iterable[ir.Node]) -> None:
         for node in nodes:
@@ -53,7 +64,7 @@ class Screening(dict[ir.Node, _Answers]):
 class Dispatch:
     def __init__(self, rules: Sequence[Rule], screening: Screening, asks_screens: bool) -> None:
         self._rules, self._screening, self._asks_screens = rules, screening, asks_screens
-        self._by_operator: dict[str, tuple[list[Rule], list[Screen], int, dict[int, list[Rule]]]] = {}
+        self._by_operator: dict[str, tuple[list[Rule], dict[int, Screen], int, dict[int, list[Rule]]]] = {}
 
     def rules_for(self, node: ir.Node) -> list[Rule]:
         answers = self._screening[node]
@@ -61,8 +72,7 @@ class Dispatch:
             self._meet(answers.operator)
         rules, screens, bits, by_answers = self._by_operator[answers.operator]
         if bits & ~answers.asked:
-            for screen in screens:
-                self._screening.passes(screen, node)
+            self._screening.ask(node, answers, screens)
         if (passed := answers.passed & bits) not in by_answers:
             by_answers[passed] = [
                 each for each in rules if not each.screen or passed & self._screening.bit_of(each.screen)
@@ -71,6 +81,6 @@ class Dispatch:
 
     def _meet(self, operator: str) -> None:
         rules = [rule for rule in self._rules if operator in rule.roots or ANY in rule.roots]
-        screens = list(dict.fromkeys(rule.screen for rule in rules if rule.screen and self._asks_screens))
-        bits = sum(map(self._screening.bit_of, screens))
-        self._by_operator[operator] = rules, screens, bits, {bits: rules}
+        bit_of = self._screening.bit_of
+        screens = {bit_of(rule.screen): rule.screen for rule in rules if rule.screen and self._asks_screens}
+        self._by_operator[operator] = rules, screens, sum(screens), {sum(screens): rules}

@@ -21,7 +21,7 @@ from ..targets import Target
 from .dispatch import Dispatch
 from .drafting.builder import Builder
 from .drafting.guesses import Guesses, Reading
-from .editor import STAMP, Editor
+from .editor import Editor, made_by
 from .groups import BUILT_IN, in_phase_order
 from .limits import Limit
 from .rehearsal import rehearse
@@ -314,10 +314,10 @@ class Engine:
         self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
-            maker = node.metadata_props.get(STAMP)
-            if maker == BARRIER and rule.group in ("clean", "fold"):
+            maker = made_by(node) if rule.group in ("clean", "fold", "fast") else None
+            if maker == BARRIER and rule.group != "fast":
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
-            if maker == DETOUR and rule.group in ("clean", "fast") and self._shields_a_detour(node):
+            if maker == DETOUR and rule.group != "fold" and self._shields_a_detour(node):
                 raise Refusal("it is part of a way around a fault of the target's runtime")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
@@ -398,16 +398,17 @@ class Engine:
             op._as_declared = None
         elif any(target is self.sizing for plan in plans for target, _, _ in plan.assignments):
             op._screening.clear()
-        self.facts.forget(nested(edit.removed))
-        changed = [node for node in (*nested(edit.added), *edit.rewired) if node in self._live]
+        self.facts.forget(edit.removed)
+        added = list(nested(edit.added))
+        changed = [node for node in (*added, *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
         op._screening.forget([*self._touched, *edit.removed])
         step = self.trace.record(rule, subject, label, fault, op._severity or rule.severity, edit, self.facts)
         if step.makes_dynamic:
-            self.guesses.forget(root, nested(edit.removed), nested(edit.added))
+            self.guesses.forget(root, nested(edit.removed), added)
         descent = (*(self._descent.get(root, ()) if root else ()), rule.id)
         survivors = [root] if root and root in self._live else []  # the rule may match it again
-        self._descent.update(dict.fromkeys((*nested(edit.added), *survivors), descent))
+        self._descent.update(dict.fromkeys((*added, *survivors), descent))
         if len(descent) > _DEEPEST_DESCENT or step.number > self._budget:
             self._stop_unsettled(descent, label)
         return step

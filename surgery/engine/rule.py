@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class Rule:
     def _phase(self) -> Group:
         return self._added_group or BUILT_IN[self.group]
 
-    @property
+    @functools.cached_property
     def summary(self) -> str:
         """The docstring's first paragraph, which states the fault."""
         return " ".join(self.doc.partition("\n\n")[0].split())
@@ -95,7 +96,7 @@ class Rule:
             {ANY: "every node", GRAPH: "whole graphs", MODEL: "the whole model"}.get(root, root) for root in self.roots
         )
 
-    @property
+    @functools.cached_property
     def is_pass(self) -> bool:
         return GRAPH in self.roots or MODEL in self.roots
 

@@ -104,12 +104,14 @@ class Trace:
 
     def _narrow_types_of(self, rule: Rule, edit: Edit, facts: Facts) -> tuple[ir.DataType | None, ir.DataType | None]:
         """The step's `narrows_to` and `_rounds_to`."""
+        if rule.effect is not Effect.NARROWING and not self._narrow_types:
+            return None, None
         own = (value for node in nested(edit.added) for value in (*node.inputs, *node.outputs))
         if rule.effect is Effect.NARROWING and (dtype := _coarsest_float(own, facts)):
             self._narrow_types.add(dtype)
             return dtype, dtype
         given = (value for node in edit.rewired for value in node.inputs)
-        dtype = _coarsest_float([*own, *given], facts) if self._narrow_types else None
+        dtype = _coarsest_float([*own, *given], facts)
         return None, dtype if dtype in self._narrow_types else None
 
     def record_refusal(self, rule: Rule, subject: Subject, reason: str, error: BaseException) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
@@ -29,11 +29,12 @@ class Facts:
     def __init__(self, model: ir.Model, variables: Collection[ir.Value] = ()) -> None:
         self._model = model
         self._inference = Inference(model, frozenset(variables))
-        self._known = self._inference.known
+        self.known = self._inference.known
+        """Those that need no catching up, for the hottest paths."""
         self._inference.run_model()
 
     def __getitem__(self, value: ir.Value) -> Fact:
-        fact = self._known.get(value)
+        fact = self.known.get(value)
         if fact is not None:
             return fact
         inference = self._inference
@@ -68,9 +69,12 @@ class Facts:
     def refresh(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         """Infers new and rewired nodes, and what follows from them. Returns the nodes whose input facts changed."""
         inference = self._inference
+        nodes = list(nodes)
+        if all(inference.still_holds(node) and not inference.scope(node).function for node in nodes):
+            return []
         queue = _Queue(inference.levels)
         affected: dict[ir.Node, None] = {}
-        visits: Counter[ir.Node] = Counter()
+        visits: defaultdict[ir.Node, int] = defaultdict(int)
         queue.extend(nodes)
         for node in queue:
             visits[node] += 1

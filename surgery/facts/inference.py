@@ -126,7 +126,7 @@ class Inference:
         opset = node.version or versions.get(node.domain, 0)
         return Site(
             node,
-            [UNKNOWN if value is None else self.fact(value) for value in node.inputs],
+            [UNKNOWN if value is None else self.known.get(value) or self.fact(value) for value in node.inputs],
             opset,
             latest_revision(node.op_type, opset, node.domain),
             node.attributes.data if self.arguments is None else _bind(node.attributes.data, self.arguments),
@@ -139,10 +139,10 @@ class Inference:
         return self.model.functions.get(node.op_identifier()) if self.model.functions else None
 
     def _level_above(self, values: Iterable[ir.Value | None]) -> int:
-        level = 0
+        level, levels = 0, self.levels
         for value in values:
-            if value is not None and (producer := value.producer()) is not None:
-                level = max(level, self.levels.get(producer, 0))
+            if value is not None and (producer := value.producer()) is not None and levels.get(producer, 0) > level:
+                level = levels[producer]
         return level + 1
 
     def _infer_owner(self, site: Site, bodies: list[ir.Graph], keep_branches: bool) -> list[Fact]:

@@ -21,6 +21,7 @@ from ..errors import ModelError
 from .model.frames import LARGE
 
 _CHUNK = 1 << 20
+_USUAL_TYPES = {ir.DataType.INT64: "<i8", ir.DataType.FLOAT: "<f4"}
 _LONGEST_SIZE_LIST = 8192
 
 
@@ -69,6 +70,11 @@ class InlineTensor(ir.serde.TensorProtoTensor):
     def __init__(self, proto: onnx.TensorProto) -> None:
         super().__init__(proto)
         _measure(self, proto)
+
+    def numpy(self) -> npt.NDArray[Any]:
+        if self.dtype in _USUAL_TYPES and (data := self.raw.raw_data):
+            return np.frombuffer(data, _USUAL_TYPES[self.dtype]).reshape(self.shape.numpy())
+        return super().numpy()
 
 
 def _measure(tensor: InlineTensor | FileTensor, proto: onnx.TensorProto) -> None:

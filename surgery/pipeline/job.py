@@ -162,19 +162,20 @@ class Job:
     def fix(self) -> Result:
         is_timed = (self._is_fast or self.options.precision) and self._target_check.is_timed
         early = self._early_verifier() if self.options.verify and not is_timed else None
-        self.apply_rules()
         stopwatch = None
-        if self.options.verify:
-            self.weigh_evidence()
-            if is_timed:
-                from .stopwatch import Stopwatch
+        with early.started_on_the_original() if early else contextlib.nullcontext():
+            self.apply_rules()
+            if self.options.verify:
+                self.weigh_evidence()
+                if is_timed:
+                    from .stopwatch import Stopwatch
 
-                stopwatch = Stopwatch(self.engine, self.runner, self.given, self.options.progress)
-                stopwatch.take_back_slow_rules()
-            verification, dropped = self._verify(early)
-        else:
-            self.settle()
-            verification, dropped = self.unverified(), []
+                    stopwatch = Stopwatch(self.engine, self.runner, self.given, self.options.progress)
+                    stopwatch.take_back_slow_rules()
+                verification, dropped = self._verify(early)
+            else:
+                self.settle()
+                verification, dropped = self.unverified(), []
         model, steps = self.document.model, self.engine.trace.steps
         losses = [Finding(s.rule, Severity.WARNING, s.node, s.fault) for s in steps if s.effect is Effect.NARROWING]
         fields = self._convert(verification) | self._target_check.result_fields()
@@ -251,9 +252,7 @@ class Job:
         """One that runs the original beside the rules, unless they or a reference may change the samples."""
         if self._reference or self.engine.sizing.wants_dynamic or self.engine.sizing.shapes:
             return None
-        verifier = self._verifier(runs_on_cpu=True)
-        verifier.start_on_the_original()
-        return verifier
+        return self._verifier(runs_on_cpu=True)
 
     def _verify(self, early: verifying.StepVerifier | None) -> tuple[Verification, list[str]]:
         """On the CPU, and then where the target would run it. Also returns the rules that were dropped."""

@@ -8,6 +8,7 @@ from .process import RunError, Worker, start_workers
 from .runner import (
     CPU,
     CUDA,
+    EVERY_CORE,
     ON_WEBGPU,
     TIME_LIMIT,
     WEBGPU,

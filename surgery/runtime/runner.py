@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +26,8 @@ from .pieces import MOST_AT_ONCE, run_in_pieces, weight_bytes
 from .process import OutOfTime, RunError, Worker, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
+EVERY_CORE = -1
+"""As a number of threads. With 0 the runner chooses."""
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _EVALUATOR_BYTES = 1 << 30  # it holds several copies of the weights
 _WORTH_A_WORKER, _FITS_TWICE = 1 << 22, 1 << 30  # bytes of weights
@@ -98,6 +100,7 @@ class Runner:
         self._own_workers: dict[str, Worker] = {}
         self._second: tuple[Crew, Runner] | None = None
         self._too_slow: Failure | None = None
+        self._plain_threads = 0
         self._scratch = tempfile.TemporaryDirectory(prefix="surgery-")
         self.stage = Stage(Path(self._scratch.name))
 
@@ -172,7 +175,8 @@ class Runner:
             request = "load_evaluator", self.stage.embed(model).SerializeToString()
         else:
             optimizes = backend not in (Backend.PLAIN, Backend.PACKED)
-            settings = *self.settings(optimizes, threads), backend in (Backend.PACKED, Backend.SERVED)
+            threads = threads or (self._plain_threads if backend is Backend.PLAIN else 0)
+            settings = *self.settings(optimizes, max(threads, 0)), backend in (Backend.PACKED, Backend.SERVED)
             request = "load_onnxruntime", model.SerializeToString(), settings, CUDA if backend is Backend.CUDA else CPU
             if isinstance(backend, Optimizing):
                 request += backend.level, backend.disabled
@@ -254,6 +258,18 @@ class Runner:
     def runs_in_pieces(self, model: onnx.ModelProto, backend: object = Backend.PLAIN) -> bool:
         return backend in _IN_PIECES and weight_bytes(model) > MOST_AT_ONCE
 
+    @contextlib.contextmanager
+    def sharing_cores(self, model: onnx.ModelProto) -> Iterator[None]:
+        """Plain runs get half of the cores each, which takes a quarter less CPU time than two that contend for all.
+
+        All get the same, even if one runs alone: the last bits of a product depend on the number of threads.
+        """
+        self._plain_threads = (os.cpu_count() or 2) // 2 if is_worth_two_workers(weight_bytes(model)) else 0
+        try:
+            yield
+        finally:
+            self._plain_threads = 0
+
     def run_ahead(
         self, model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]], backend: Backend
     ) -> Callable[[], list[Outcome]] | None:
@@ -264,9 +280,10 @@ class Runner:
             self._second = Crew(1), copy.copy(self)
             self._second[1]._worker = borrow_worker(python=self._worker.python)
         crew, twin = self._second
+        threads = self._plain_threads if backend is Backend.PLAIN else 0
 
         def work() -> list[Outcome]:
-            outcomes = twin.run(model, feeds, backend)
+            outcomes = twin.run(model, feeds, backend, threads or EVERY_CORE)
             with contextlib.suppress(RunError):
                 twin._worker.ask("unload", seconds=TIME_LIMIT)
             return outcomes

@@ -17,6 +17,7 @@ from ..runtime import Outputs
 # Several hundred times each type's spacing, except for the short types, where that would allow anything.
 _RELATIVE = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _ABSOLUTE_SHARE = 1e-3
+_PIECE = 1 << 14  # numbers
 MASK_SIZE = 1e4  # unchanged values beyond this are mask constants, and say nothing of the data's scale
 
 
@@ -119,9 +120,9 @@ def _widen(array: NDArray[Any]) -> NDArray[Any]:
 def _float_miss(
     got: NDArray[Any], wanted: NDArray[Any], rtol: float, atol: float, only_finite: bool
 ) -> tuple[float, str] | None:
+    if _is_plainly_near(got.reshape(-1), wanted.reshape(-1), rtol, atol):
+        return None
     size, error = np.abs(wanted), np.abs(got - wanted)
-    if size.max() < MASK_SIZE and error.max() <= atol + rtol * size.mean(dtype=np.float64):
-        return None  # the usual case, in a third of the passes; NaN fails both tests
     finite = np.isfinite(wanted)
     same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | (~finite & only_finite)
     broken = ~same & ~(finite & np.isfinite(got))
@@ -136,6 +137,18 @@ def _float_miss(
     norms = (float(np.linalg.norm(array[telling].astype(np.float64))) for array in (error, size))
     distance = next(norms) / max(next(norms), 1e-30)
     return distance, _worst(got, wanted, error * outside, int(outside.sum()))
+
+
+def _is_plainly_near(got: NDArray[Any], wanted: NDArray[Any], rtol: float, atol: float) -> bool:
+    """The usual case, in pieces that fit in the cache. NaN fails both tests."""
+    total, errors = 0.0, []
+    for start in range(0, wanted.size, _PIECE):
+        piece = slice(start, start + _PIECE)
+        if not (size := np.abs(wanted[piece])).max() < MASK_SIZE:
+            return False
+        total += size.sum(dtype=np.float64)
+        errors.append(np.abs(got[piece] - wanted[piece]).max())
+    return bool(np.max(errors) <= atol + rtol * total / wanted.size)
 
 
 def _worst(got: NDArray[Any], wanted: NDArray[Any], badness: NDArray[Any], count: int) -> str:
@@ -161,4 +174,5 @@ def is_finite(outputs: Any) -> bool:
 
 def is_telling(value: Any) -> bool:
     """Whether agreement on this value shows anything: empty equals empty, and NaN equals NaN."""
-    return any(array.size and not (is_float(array) and np.isnan(array).all()) for array in arrays_in(value))
+    arrays = (array for array in arrays_in(value) if array.size)
+    return any(not (is_float(array) and np.isnan(array.flat[0]) and np.isnan(array).all()) for array in arrays)

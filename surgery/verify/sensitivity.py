@@ -6,13 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ..files import Sample
 from ..graph import protos, traits
-from ..runtime import Failure, Outcome, Outputs
+from ..runtime import EVERY_CORE, Failure, Outcome, Outputs
 from .difference import Difference, Tolerance, differences, size_of
 from .snapshot import Snapshot, feeds_of
 from .splice import Splice, spliced
@@ -68,17 +67,20 @@ class Sensitivity:
         """The `narrowed` values get the noise of that type, whichever operator gives them."""
         self._snapshot, self._samples, self._narrowed = snapshot, samples, narrowed or {}
         by_size = sorted(range(len(samples)), key=lambda at: size_of(samples[at]))
-        self._due = {units: list(range(len(samples)) if snapshot.is_random else by_size) for units in _NUDGES}
+        self._due = {units: list(by_size) for units in _NUDGES}
         self.spread = Spread(reference)
 
     def explains(self, misses: Sequence[Difference], even_broken: bool = False) -> bool:
-        """The spread only grows, so the runs end once it is enough. Random draws need their whole list of runs."""
+        """The spread only grows, so the runs end once it is enough."""
         for units, places in self._due.items():
             if places and not self.spread.covers(misses, even_broken):
+                if self._snapshot.is_random:  # its draws depend on the runs before
+                    places[:] = range(len(self._samples))
                 proto = nudged(self._snapshot, units, self._narrowed)
-                for outcome in self._snapshot.runner.run_lazily(proto, feeds_of([self._samples[at] for at in places])):
+                feeds = feeds_of([self._samples[at] for at in places])
+                for outcome in self._snapshot.runner.run_lazily(proto, feeds, threads=EVERY_CORE):
                     self.spread.include([outcome], [places.pop(0)])
-                    if not self._snapshot.is_random and self.spread.covers(misses, even_broken):
+                    if self.spread.covers(misses, even_broken):
                         break
         return self.spread.covers(misses, even_broken)
 
@@ -98,7 +100,7 @@ def nudged(
     def shift(splice: Splice, node: onnx.NodeProto, step_of: str, share: float) -> None:
         if (dtype := types.get(node.input[0])) in _SPACING:
             step = splice.ReduceMax(splice.Abs(splice.Cast(step_of, to=onnx.TensorProto.FLOAT)), keepdims=0)
-            noise = splice.Mul(_noise(splice, node.input[0], units, share), step)
+            noise = splice.Mul(_noise(splice, node.input[0], dtype, units, share), step)
             node.input[0] = splice.Add(node.input[0], splice.Cast(noise, to=int(dtype)))
 
     def visit(splice: Splice, node: onnx.NodeProto) -> None:
@@ -110,8 +112,8 @@ def nudged(
                 spacing = min(_SPACING[dtype], _WIDEST / units)
             else:
                 return exact
-            noise = splice.Add(_noise(splice, exact, units, units * spacing), splice.constant(np.array(1, np.float32)))
-            return splice.Mul(exact, splice.Cast(noise, to=int(dtype)))
+            noise = splice.Add(_noise(splice, exact, dtype, units, units * spacing), splice.number(1))
+            return splice.Mul(exact, _cast(splice, noise, ir.DataType.FLOAT, dtype))
 
         if by_steps and node.op_type == "QuantizeLinear":
             shift(splice, node, node.input[1], 1 / 2)
@@ -122,8 +124,12 @@ def nudged(
     return spliced(snapshot.proto, visit, in_bodies=by_steps)
 
 
-def _noise(splice: Splice, value: str, seed: int, width: float) -> str:
+def _cast(splice: Splice, value: str, source: ir.DataType | None, target: ir.DataType) -> str:
+    return value if source is target else splice.Cast(value, to=int(target))
+
+
+def _noise(splice: Splice, value: str, dtype: ir.DataType | None, seed: int, width: float) -> str:
     """Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on."""
-    tiny, pitch, scale = (splice.constant(np.array(number, np.float32)) for number in (1e-30, 1e5 + seed, width))
-    size = splice.Log(splice.Add(splice.Abs(splice.Cast(value, to=onnx.TensorProto.FLOAT)), tiny))
+    tiny, pitch, scale = map(splice.number, (1e-30, 1e5 + seed, width))
+    size = splice.Log(splice.Add(splice.Abs(_cast(splice, value, dtype, ir.DataType.FLOAT)), tiny))
     return splice.Mul(splice.Sin(splice.Mul(size, pitch)), scale)

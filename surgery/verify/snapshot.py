@@ -178,10 +178,20 @@ class Snapshot:
 
     def run(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
         key = backend, tuple(map(id, samples))
-        if key not in self._outcomes:  # the samples are stored too, which keeps their ids from being used again
-            ahead = self._ahead.pop(key, None)
-            self._outcomes[key] = list(samples), ahead[1]() if ahead else self.run_unless_known(samples, backend)
+        if key not in self._outcomes:
+            for started in [each for each in self._ahead if each[0] is backend]:
+                fed, wait = self._ahead.pop(started)
+                self._keep(fed, backend, wait())
+        if key not in self._outcomes:
+            self._keep(samples, backend, self.run_unless_known(samples, backend))
         return self._outcomes[key][1]
+
+    def _keep(self, samples: Sequence[Sample], backend: Backend, outcomes: list[Outcome]) -> None:
+        """The samples are stored too, which keeps their ids from being used again."""
+        self._outcomes[backend, tuple(map(id, samples))] = list(samples), outcomes
+        for sample, outcome in zip(samples, outcomes, strict=True):
+            if not isinstance(outcome, Failure):  # one that ran out of time also fails those after it
+                self._by_inputs[backend, digest_of(sample)] = outcome
 
     def run_unless_known(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> list[Outcome]:
         """Several checks draw inputs of their own that turn out equal, and those are run once."""
@@ -195,12 +205,13 @@ class Snapshot:
                 self._by_inputs[key], self._room = outcome, self._room - size
         return [outcomes[key] if key in outcomes else self._by_inputs[key] for key in keys]
 
-    def run_ahead(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> None:
-        """Have another core start on a `run` that is likely to be asked for."""
+    def run_ahead(self, samples: Sequence[Sample], backend: Backend = Backend.PLAIN) -> bool:
+        """Have another core start on a `run` that is likely to be asked for. Returns whether one will."""
         key = backend, tuple(map(id, samples))
-        is_new = samples and key not in self._outcomes and key not in self._ahead
+        is_new = samples and key not in self._outcomes and all(each is not backend for each, _ in self._ahead)
         if is_new and (wait := self.runner.run_ahead(self.proto, feeds_of(samples), backend)):
             self._ahead[key] = list(samples), wait
+        return key in self._ahead
 
     def probe(self, names: Iterable[str], samples: Sequence[Sample], backend: Backend) -> list[Outcome]:
         """Run for inner values instead of the outputs."""

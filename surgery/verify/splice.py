@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -20,6 +21,7 @@ class Splice:
 
     def __init__(self, graph: onnx.GraphProto | onnx.FunctionProto) -> None:
         self._graph = graph
+        self._numbers: dict[float, str] = {}
 
     def fresh(self) -> str:
         return f"(spliced {next(_SERIAL)})"
@@ -33,6 +35,12 @@ class Splice:
 
     def constant(self, array: Any) -> str:
         return self.Constant(value=numpy_helper.from_array(array))
+
+    def number(self, number: float) -> str:
+        """A float32 scalar, which all that ask for it share."""
+        if number not in self._numbers:
+            self._numbers[number] = self.constant(np.array(number, np.float32))
+        return self._numbers[number]
 
     def first_constant(self, array: Any) -> str:
         """At the start of the graph, where any node may read it."""

@@ -37,7 +37,7 @@ class Reader:
         self._as_declared: Callable[[Size], Size | None] | None = None
         self._placement: Placement | None = None
         self._gradient_path: GradientPath | None = None
-        self._screening = Screening(self._in_own_graph)
+        self._screening = Screening(self)
 
     @property
     def _outermost(self) -> ir.Graph:
@@ -50,7 +50,9 @@ class Reader:
     @property
     def imports(self) -> Mapping[str, int]:
         """The version of each domain in this graph."""
-        root = self.graph if self.graph is self.model.graph else self._outermost
+        if self.graph is self.model.graph:
+            return self.graph.opset_imports
+        root = self._outermost
         return root.opset_imports if root is self.model.graph else {**self.model.opset_imports, **root.opset_imports}
 
     @property
@@ -60,7 +62,9 @@ class Reader:
 
     def opset_of(self, node: ir.Node) -> int:
         """The version of its domain that the node is written in."""
-        return node.version or require(self.imports.get(node.domain), f"the model imports no opset '{node.domain}'")
+        if version := node.version or self.imports.get(node.domain):
+            return version
+        raise Refusal(f"the model imports no opset '{node.domain}'")
 
     def revision(self, node: ir.Node) -> Revision:
         revision = revision_of(node.op_type, self.opset_of(node), node.domain)
@@ -75,16 +79,6 @@ class Reader:
     def passes(self, screen: Screen, node: ir.Node) -> bool:
         """A screen's answer for a node of the model. It stands until the node's inputs or their facts change."""
         return self._screening.passes(screen, node)
-
-    def _in_own_graph(self, screen: Screen, node: ir.Node) -> object:
-        outer, graph = self.graph, node.graph
-        if graph is outer or graph is None:
-            return screen(node, self)
-        self.graph = graph
-        try:
-            return screen(node, self)
-        finally:
-            self.graph = outer
 
     def placement(self) -> Placement:
         """Where the nodes of the model, as it is now, run with optimizations off. Each step has it computed anew."""
@@ -129,7 +123,7 @@ class Reader:
         """All that is known of a value. Unlike the other questions, this one answers `None` for the unknown."""
         if value is None:
             raise Refusal("an input is left out")
-        return self._facts[value]
+        return self._facts.known.get(value) or self._facts[value]
 
     def dtype(self, value: ir.Value | None) -> ir.DataType:
         dtype: ir.DataType = self._known(value, "dtype", "has an unknown element type")

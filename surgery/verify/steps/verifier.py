@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -63,13 +64,24 @@ class StepVerifier:
         self._sizes = SizeCheck()
         self._explains, self._never_runs = True, False
         self._limits: Sequence[Limit] = ()
-        self._optimizer_is_cleared = False
+        self._optimizer_is_cleared = self._is_ahead = False
         self.dropped: list[str] = []
 
-    def start_on_the_original(self) -> None:
-        """Before the first step, so that the original runs while the rules do."""
-        self._state(0).run_ahead(next(self._sample_set.rounds()))
-        self._state(0).note_types(self._engine.facts)
+    @contextlib.contextmanager
+    def started_on_the_original(self) -> Iterator[None]:
+        """Enter it before the first step, so that the original runs while the rules do."""
+        with self._runner.sharing_cores(self._state(0).proto):
+            self._is_ahead = self._state(0).run_ahead(next(self._sample_set.rounds()))
+            self._state(0).note_types(self._engine.facts)
+            yield
+
+    def _start_on_the_result(self, final: Snapshot) -> None:
+        """While the other worker is still busy with the original."""
+        steps, is_ahead, self._is_ahead = self._trace.steps, self._is_ahead, False
+        if is_ahead and steps and not any(step.changes_inputs for step in steps):
+            self._progress("Running the original and the result")
+            final.run_ahead(samples := next(self._sample_sets[0].rounds()), Backend.OPTIMIZED)
+            final.run(samples)
 
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
         """Leaves the model after its last step, and returns that state with the verdict on it.
@@ -198,6 +210,7 @@ class StepVerifier:
     def _verify_once(self) -> Verification:
         verification, steps, self._never_runs = Verification(), self._trace.steps, False
         final, start, self._sizes = self._state(len(steps)), 0, SizeCheck()
+        self._start_on_the_result(final)
         self._trace.go_to(len(steps))
         self._limits, self._optimizer_is_cleared = self._engine.sizing.limits, False
         # While axes are half freed, the model holds only at its traced size, so those steps are checked as one.
