@@ -12,7 +12,8 @@ from .arguments import parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Without `argv`, the process is ours."""
     try:
-        arguments = parser().parse_args(argv)
+        words = sys.argv[1:] if argv is None else argv
+        arguments = parser(words[0] if words and words[0].isalpha() else None).parse_args(words)
         with uninterrupted():  # an extension module turns Ctrl-C into an ImportError, or aborts
             if argv is None:
                 start.hasten()

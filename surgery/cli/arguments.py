@@ -154,7 +154,8 @@ _RUNNING = ("--samples", "--rtol", "--atol", "--time-limit")
 _VERIFYING = ("--reference", "--training-python", "--no-verify", "--strict", "--force")
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(first_word: str | None = None) -> argparse.ArgumentParser:
+    """Given the command line's first word, only that command gets its options."""
     root = argparse.ArgumentParser(
         prog="surgery",
         description="Repair exported ONNX models, and verify the repair.",
@@ -173,7 +174,8 @@ def parser() -> argparse.ArgumentParser:
         )
         shared = (*options, *(["--ops-library"] if options else []), *["--json"] * as_json)
         for option, settings in {**(own or {}), **{option: _OPTIONS[option] for option in shared}}.items():
-            sub.add_argument(option, **settings)
+            if first_word in (name, None):
+                sub.add_argument(option, **settings)
         return sub
 
     check = command("check", "list a model's faults, and write no model", *_CHOOSING, "--strict", "--report")

@@ -74,8 +74,9 @@ class Editor:
             for plan in plans:
                 self._relabel(plan, edit)
                 self._remove_functions(plan, edit)
-            edit.added = [node for node in edit.added if node in self.journal.live]
-            self._settle_spelling(edit.added)
+            if edit.added:
+                edit.added = [node for node in edit.added if node in self.journal.live]
+                self._settle_spelling(edit.added)
             require(edit.changes or not must_change, "the rewrite changes nothing")
         except Exception:
             self.journal.undo(edit.changes)
@@ -270,12 +271,13 @@ class Editor:
         for node in changed:
             for value in sources_of(node):
                 consumer: ir.Node | None = node
-                while consumer is not None and consumer.graph is not value.graph:
+                home = value.graph
+                while consumer is not None and consumer.graph is not home:
                     consumer = self.journal.owners.get(consumer.graph) if consumer.graph is not None else None
-                if consumer is None or value.graph is None:
+                if consumer is None or home is None:
                     raise Refusal(f"{value.name} is not in scope at {label_of(node)}")
                 if (producer := value.producer()) and ranks[producer] >= ranks[consumer]:
-                    unsorted.add(value.graph)
+                    unsorted.add(home)
         for graph in unsorted:
             self.journal.reorder(graph, in_order(graph))
 

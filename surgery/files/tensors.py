@@ -21,6 +21,7 @@ from ..errors import ModelError
 from .model.frames import LARGE
 
 _CHUNK = 1 << 20
+_BUFFER = 4096  # without a size, each opening asks the system for one, and whether the file is a terminal
 _USUAL_TYPES = {ir.DataType.INT64: "<i8", ir.DataType.FLOAT: "<f4"}
 _LONGEST_SIZE_LIST = 8192
 
@@ -39,7 +40,7 @@ class DataFile:
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
         try:
-            file = self.path.open("rb")
+            file = self.path.open("rb", buffering=_BUFFER)
         except OSError as error:
             raise ModelError(f"cannot read the weights in {self.path}: {error.strerror}") from error
         with file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -59,7 +60,11 @@ def _by_role(weight: Weight) -> str:
 
 def _by_name(weight: Weight) -> str:
     names = [weight.name] if weight.named else weight.origins or [weight.name]
-    words = [re.split(r"[./]", name.removesuffix(":0"))[-1] for name in names]
+    return _by_words(*(name.removesuffix(":0").replace("/", ".").rpartition(".")[2] for name in names))
+
+
+@functools.lru_cache(maxsize=1024)
+def _by_words(*words: str) -> str:
     return next((why for why, form in _BUFFER_NAMES.items() if all(re.fullmatch(form, word) for word in words)), "")
 
 

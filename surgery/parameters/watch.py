@@ -172,7 +172,8 @@ def _forms(weight: Weight) -> Iterator[str]:
         return [value for node in nodes for value in node.outputs]
 
     yield weight.name
-    yield from (value.name or "" for value in reachable(carriers(weight.uses), lambda value: carriers(value.uses())))
+    if nearest := carriers(weight.uses):
+        yield from (value.name or "" for value in reachable(nearest, lambda value: carriers(value.uses())))
 
 
 def _apart(families: Sequence[Family]) -> dict[str, str]:

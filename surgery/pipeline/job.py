@@ -41,6 +41,7 @@ from .speed import FAST, HIDDEN_ATTENTION, is_fusable_by_others
 from .target_checks import check_for
 
 _FIRST_FOR_PRECISION = 13
+_LIKELY_TO_FOLD = 2000  # nodes; tidying so many mostly brings out constants that did not show before
 
 
 class Job:
@@ -78,19 +79,14 @@ class Job:
 
     def apply_rules(self) -> None:
         self.options.progress("Applying rules")
-        is_warm = self._warm_up_to_fold(self.engine.model.graph)
+        graph = self.engine.model.graph
+        computed = (value for node in graph if node.op_type != "Constant" for value in node.outputs)
+        facts = map(self.engine.facts.__getitem__, computed)
+        if len(graph) > _LIKELY_TO_FOLD or any(fact.fixed and fact.items is None for fact in facts):
+            self.runner.warm_up()  # the worker computes the folded constants
         for step in self.engine.run():
-            if not is_warm and step._edit.stored:
-                is_warm = self._warm_up_to_fold(self.engine.trace.in_order(step._edit.rewired))
             if step.number % 100 == 0:
                 self.options.progress(f"Applying rules: {step.number} steps")
-
-    def _warm_up_to_fold(self, nodes: Iterable[ir.Node]) -> bool:
-        """The worker starts while the rules go on, as soon as there is a constant that only it can compute."""
-        computed = (value for node in nodes if node.op_type != "Constant" for value in node.outputs)
-        if is_needed := any(fact.fixed and fact.items is None for fact in map(self.engine.facts.__getitem__, computed)):
-            self.runner.warm_up()
-        return is_needed
 
     def check(self) -> Report:
         """The faults of the original: those that the rules repair, and those that they do not."""
@@ -249,10 +245,16 @@ class Job:
         return verification
 
     def _early_verifier(self) -> verifying.StepVerifier | None:
-        """One that runs the original beside the rules, unless they or a reference may change the samples."""
-        if self._reference or self.engine.sizing.wants_dynamic or self.engine.sizing.shapes:
-            return None
-        return self._verifier(runs_on_cpu=True)
+        """One that runs the original beside the rules, unless the runs that it needs depend on what they find."""
+        sizing = self.engine.sizing
+        is_foreseeable = not (sizing.wants_dynamic or sizing.shapes) or (self._frees_only_a_batch and not self.given)
+        return self._verifier(runs_on_cpu=True) if is_foreseeable and not self._reference else None
+
+    @property
+    def _frees_only_a_batch(self) -> bool:
+        asked, inputs = self.engine.sizing.shapes.values(), self.engine.model.graph.inputs
+        is_fixed = all(value.shape is not None and value.shape.is_static() for value in inputs)
+        return is_fixed and bool(asked) and all(isinstance(size, int) for shape in asked for size in shape[1:])
 
     def _verify(self, early: verifying.StepVerifier | None) -> tuple[Verification, list[str]]:
         """On the CPU, and then where the target would run it. Also returns the rules that were dropped."""

@@ -171,3 +171,32 @@ def test_workers_that_were_started_early_are_the_ones_that_runners_get(monkeypat
     assert [worker.is_running for worker in workers] == [True, True, False]
     for worker in workers:
         worker.stop()
+
+
+@pytest.mark.parametrize("rules", [[], [wrong]])
+def test_a_second_worker_changes_no_result_where_a_batch_is_freed(monkeypatch, loads, rules):
+    traced = """g (float[1,2,16] x) => (float[1,32] y) <float[32,32] w = ?, int64[2] flat = {1, 32}> {
+        i = Identity(x)  f = Reshape(i, flat)  r = Relu(f)  y = MatMul(r, w) }"""
+    alone = surgery.fix(layers(traced), shapes=["x=batch,2,16"], rules=rules)
+    monkeypatch.setattr(runner, "_WORTH_A_WORKER", 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    helped = surgery.fix(layers(traced), shapes=["x=batch,2,16"], rules=rules)
+    assert sum(not is_main for is_main, _ in loads) >= 3
+    assert (helped.to_json(), helped.model) == (alone.to_json(), alone.model)
+    assert (helped.verdict, helped.dropped) == ("passed", [each.id for each in rules])
+
+
+def test_all_plain_runs_of_a_verification_have_one_number_of_threads(monkeypatch):
+    """Otherwise an exact step would seem to change the last bits."""
+    real, threads = Runner.settings, set()
+
+    def watched(self, optimize, count=0):
+        threads.update([] if optimize else [count])
+        return real(self, optimize, count)
+
+    surgery.fix(layers())  # asks for the kernels, on one thread
+    monkeypatch.setattr(Runner, "settings", watched)
+    monkeypatch.setattr(runner, "_WORTH_A_WORKER", 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 6)
+    assert surgery.fix(layers(), skip=["fold"]).verdict == "passed"
+    assert threads == {3}

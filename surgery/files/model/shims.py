@@ -1,5 +1,6 @@
 """How the parts of ONNX that onnx-ir has no form for ride inside an `ir.Model`."""
 
+import functools
 from collections.abc import Iterable
 
 import onnx
@@ -45,6 +46,20 @@ def encode_opsets(graph: ir.Graph) -> list[onnx.OperatorSetIdProto]:
 
 
 def decode_type(proto: onnx.TypeProto) -> ir.TypeAndShape:
+    if proto.HasField("tensor_type") and not proto.denotation:
+        known = _decoded(proto.SerializeToString())
+        if type(known.type) is ir.TensorType:  # a type can be changed in place, but a frozen shape can be shared
+            return ir.TypeAndShape(ir.TensorType(known.type.dtype), known.shape)
+    return _decode_type(proto)
+
+
+@functools.lru_cache(maxsize=1024)
+def _decoded(text: bytes) -> ir.TypeAndShape:
+    """Thousands of values are declared with a few dozen types."""
+    return _decode_type(onnx.TypeProto.FromString(text))
+
+
+def _decode_type(proto: onnx.TypeProto) -> ir.TypeAndShape:
     try:
         return ir.TypeAndShape(
             ir.serde.deserialize_type_proto_for_type(proto), ir.serde.deserialize_type_proto_for_shape(proto)
@@ -54,7 +69,7 @@ def decode_type(proto: onnx.TypeProto) -> ir.TypeAndShape:
 
 
 def encode_type(typed: ir.Value | ir.TypeAndShape, proto: onnx.TypeProto) -> None:
-    if isinstance(typed.type, VerbatimType):
+    if type(typed.type) is VerbatimType:
         proto.CopyFrom(typed.type.proto)
     elif typed.type is not None:
         ir.serde.serialize_type_into(proto, typed.type)

@@ -76,12 +76,17 @@ class StepVerifier:
             yield
 
     def _start_on_the_result(self, final: Snapshot) -> None:
-        """While the other worker is still busy with the original."""
+        """Keep both workers busy from now on. The other one may still be running the original."""
         steps, is_ahead, self._is_ahead = self._trace.steps, self._is_ahead, False
-        if is_ahead and steps and not any(step.changes_inputs for step in steps):
-            self._progress("Running the original and the result")
-            final.run_ahead(samples := next(self._sample_sets[0].rounds()), Backend.OPTIMIZED)
-            final.run(samples)
+        if not (is_ahead and steps) or any(step.rule == _PINS for step in steps):
+            return
+        samples = next(self._sample_set_at(len(steps)).rounds())
+        freed = max((step.number for step in steps if step.makes_dynamic), default=len(steps))
+        if freed < len(steps):  # this worker will try other sizes
+            final.run_ahead(samples, Backend.PLAIN)
+        final.run_ahead(samples, Backend.OPTIMIZED)
+        self._progress("Running the result")
+        self._state(freed).run(next(self._sample_sets[0].rounds()))
 
     def verify(self, further: Check | None = None) -> tuple[Verification, Snapshot]:
         """Leaves the model after its last step, and returns that state with the verdict on it.
