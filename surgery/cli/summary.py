@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
+from ..pipeline.other_ids import MEMCPY
 from ..pipeline.results import REPAIRED, Comparison, Port, Report, Result
 from ..words import abridged, counted, some
 from .terminal import text
@@ -178,7 +179,7 @@ def of_findings(findings: Sequence[Finding], lists_all: bool = False) -> Lines:
         total = sum(map(len, messages.values()))
         count = f" x{total}" if total > 1 else ""
         yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
-        most = len(messages) if lists_all else _CAUSES if rule == "memcpy" else _EXAMPLES
+        most = len(messages) if lists_all else _CAUSES if rule == MEMCPY else _EXAMPLES
         for message, nodes in list(messages.items())[:most]:
             yield indented(text(message))
             yield from (indented(indented(text(line, "dim"))) for line in tracebacks.get((rule, message), ()))

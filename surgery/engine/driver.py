@@ -86,6 +86,7 @@ class Engine:
         self.facts = Facts(self.model, self.kept)
         self._op = Builder(self.model, self.facts, self.target, self._runner, self._legalize, self.sizing)
         self._op._rehearse = self._calls_hiding_faults
+        self._op._is_flat = lambda: not (self.model.functions or self._editor.journal.owners)
         self._sees_all_faults = False
         self._op._parameters, self._op._peaks = self._parameters, self._peaks
         self._faults.clear()
@@ -314,10 +315,9 @@ class Engine:
         self._begin(rule, node.graph, node)
         tally.tries += 1
         try:
-            maker = made_by(node) if rule.group in ("clean", "fold", "fast") else None
-            if maker == BARRIER and rule.group != "fast":
+            if rule.group in ("clean", "fold") and made_by(node) == BARRIER:
                 raise Refusal("it keeps a faulty pass of onnxruntime's optimizer off the nodes around it")
-            if maker == DETOUR and rule.group != "fold" and self._shields_a_detour(node):
+            if rule.group in ("clean", "fast") and self._shields_a_detour(node):
                 raise Refusal("it is part of a way around a fault of the target's runtime")
             self._plan_replacement(node, call_watched(rule, node, op))
             return self._commit(rule, node)
@@ -333,7 +333,7 @@ class Engine:
 
     def _shields_a_detour(self, node: ir.Node) -> bool:
         """Without it, a node that the runtime takes would be in the form again in which it failed."""
-        if not self.target.observed or self.facts[node.outputs[0]].items is not None:
+        if not self.target.observed or made_by(node) != DETOUR or self.facts[node.outputs[0]].items is not None:
             return False
         return node.op_type in ("Cast", "Expand", "Reshape") and any(
             map(self.target.observed.concern, node.successors())

@@ -51,10 +51,6 @@ class Facts:
         scope = self._inference.scopes.get(graph)
         return scope.owner if scope else None
 
-    @property
-    def has_subgraphs(self) -> bool:
-        return any(scope.owner is not None for scope in self._inference.scopes.values())
-
     def is_deterministic(self, node: ir.Node) -> bool:
         """Whether equal inputs are proved to give equal outputs."""
         inference = self._inference

@@ -1,5 +1,6 @@
 """What the ids mean that findings and steps have, and that are no installed rules."""
 
+MEMCPY = "memcpy"
 _CONVERSION = "The steps of --precision, which give each layer the narrowest form that the budget of error allows."
 OTHER_IDS = {
     "edit": "A remark of `surgery edit` on what it was asked to change.",
@@ -17,7 +18,7 @@ OTHER_IDS = {
     "joined-branches": "The step of `surgery merge --when` that puts each trace into one side of an If.",
     "limit": "The model holds only for some sizes of a dynamic axis. The condition is also kept in its metadata.",
     "load": "onnxruntime refuses the model, and no rule explains why. The message is the runtime's own.",
-    "memcpy": "The GPU's provider leaves nodes to the CPU, and copies tensors there and back. The message says why.",
+    MEMCPY: "The GPU's provider leaves nodes to the CPU, and copies tensors there and back. The message says why.",
     "merge": "A remark of `surgery merge` on the traces, or its reason for not joining them.",
     "optimizer": "One of onnxruntime's own optimizations breaks the model. The message names the pass to turn off.",
     "optimizer-barrier": "A step that adds a node which changes nothing, and keeps a faulty pass of onnxruntime away.",

@@ -42,6 +42,8 @@ class Page:
             raise UsageError(f"--report {path} must end in .html")
         self._path, self._progress = Path(path), progress
         self._paths = [os.fspath(model) if isinstance(model, str | os.PathLike) else None for model in given]
+        self._operators: dict[str, str] = {}
+        """Of each node that a finding may name."""
         self._drawn: dict[int, tuple[Step, Data]] = {}
         """By the identity of its edit, which a step keeps when it gets another number."""
         self._last: Data = {}
@@ -70,7 +72,7 @@ class Page:
 
     def of_compare(self, comparison: Comparison, models: list[ir.Model], sample_set: SampleSet, runner: Runner) -> None:
         data = _operators([operators_of(model) for model in models], ("first", "second")[: len(models)])
-        data["nodeOperators"], run = _operators_by_node(models[-1]), self._run("compare")
+        self._operators, run = _operators_by_node(models[-1]), self._run("compare")
         if len(models) == 2:
             first, second = (Snapshot(model, runner, Seeds()) for model in models)
             growth = error_growth(first, second, sample_set, self._progress)
@@ -115,28 +117,27 @@ class Page:
     def _rewrites(self, job: Job, sides: tuple[str, str]) -> Data:
         """It leaves the model after the last step."""
         self._progress("Drawing the steps")
-        engine, counts, placements, operators = job.engine, [], [], dict[str, str]()
+        engine, counts, placements, self._operators = job.engine, [], [], {}
         for position in (0, len(engine.trace.steps)):
             engine.trace.go_to(position)
             counts.append(operators_of(engine.model))
-            operators |= _operators_by_node(engine.model)
+            self._operators |= _operators_by_node(engine.model)
             if job.target.device:
                 placements.append(placement_of(engine.model, job.target))
-        drawn = {"steps": steps_of(engine.trace), "placements": placements, "nodeOperators": operators}
+        drawn = {"steps": steps_of(engine.trace), "placements": placements}
         return _operators(counts, sides) | drawn
 
     def _write(self, run: Run, report: Report, data: Data) -> None:
         """A result writes it again once it is saved."""
         self._progress("Writing the report")
-        operators = data.get("nodeOperators", {})
         head = {
             "command": run.command,
             "models": [Path(path).name if path else "a model in memory" for path in self._paths],
             "version": metadata.version("onnx-surgery"),
             "ok": report.ok,
-            "findings": [asdict(each) | {"operator": operators.get(each.node, "")} for each in report.findings],
+            "findings": [asdict(each) | {"operator": self._operators.get(each.node, "")} for each in report.findings],
         }
-        data = head | _figures(report) | {key: value for key, value in data.items() if key != "nodeOperators"}
+        data = head | _figures(report) | data
 
         def write(written: PathLike | None = None) -> None:
             outcome = outcome_of(report, run, None if written is None else os.fspath(written))

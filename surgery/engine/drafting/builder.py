@@ -61,21 +61,19 @@ class Builder(Drafter):
         self._node: ir.Node | None = None
         self._legalize = legalize
         self._rehearse: Callable[[], list[ir.Node]] = list
+        self._is_flat: Callable[[], bool] = bool
+        """Whether the model is known to have one graph, which saves looking into each node."""
         self._places: dict[ir.Graph, defaultdict[str, list[tuple[int, ir.Node]]]] = {}
         self._fault: str | None = None
         self._severity: Severity | None = None
 
     @functools.cached_property
     def _nodes(self) -> list[ir.Node]:
-        return nodes_of(self.model) if self._has_inner_graphs else list(self.model.graph)
+        return list(self.model.graph) if self._is_flat() else nodes_of(self.model)
 
     @functools.cached_property
     def _graphs(self) -> list[ir.Graph]:
-        return graphs_of(self.model) if self._has_inner_graphs else [self.model.graph]
-
-    @property
-    def _has_inner_graphs(self) -> bool:
-        return bool(self.model.functions) or self._facts.has_subgraphs
+        return [self.model.graph] if self._is_flat() else graphs_of(self.model)
 
     def nodes(self, *operators: str) -> list[ir.Node]:
         """For a pass: the nodes of this graph that have one of these operators, in order."""

@@ -12,9 +12,9 @@ from ....engine import Finding, Severity
 from ....graph import bodies_of, label_of, nodes_of, operator_of
 from ....targets import Copy, Device, Why
 from ....words import abridged, some
+from ...other_ids import MEMCPY
 from .forecast import Forecast
 
-MEMCPY = "memcpy"
 _CAUSES = {
     Why.NO_KERNEL: "onnxruntime {release} has no {provider} kernel for it",
     Why.NO_KERNEL_FOR_TYPE: "onnxruntime {release} has no {provider} kernel for its types",

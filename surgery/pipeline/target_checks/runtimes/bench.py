@@ -91,7 +91,7 @@ class Bench:
             extremes = [_extreme(each, inputs, _wide_levels) for each in by_size[:2]]
             # Behind a product with weights one NaN is everywhere, and says nothing of a kernel.
             if not any(node.op_type in traits.PRODUCTS for node in nodes_of(state.model)):
-                extremes += [_extreme(each, inputs, _special_levels) for each in by_size]
+                extremes += [_extreme(each, inputs, _special_levels, from_end=True) for each in by_size]
             baseline.add([*filter(None, extremes)])
         samples, tolerance = baseline.samples, tolerance_for(self.runtime, state, sample_set)
         if not samples:
@@ -122,13 +122,15 @@ def _special_levels(dtype: np.dtype[Any]) -> list[float]:
     return [1, 2, 8 * dtype.itemsize - 1, 8 * dtype.itemsize, min(np.iinfo(dtype).max, 2**32 - 1)]
 
 
-def _extreme(sample: Sample, xs: Sequence[Input], levels: Callable[[np.dtype[Any]], list[float]]) -> Sample | None:
+def _extreme(
+    sample: Sample, xs: Sequence[Input], levels: Callable[[np.dtype[Any]], list[float]], from_end: bool = False
+) -> Sample | None:
     rng, changed = np.random.default_rng(list(digest_of(sample))), {}
     for x in xs:
         if not isinstance(array := sample.inputs[x.name], np.ndarray):
             continue
         if x.role in (Role.DATA, Role.OPERAND) and array.dtype.kind in "fiu":
             changed[x.name] = np.asarray(rng.choice(np.array(levels(array.dtype), array.dtype), array.shape))
-        elif x.role in (Role.INDEX, Role.POSITIONS) and levels is _special_levels and array.dtype.kind == "i":
+        elif x.role in (Role.INDEX, Role.POSITIONS) and from_end and array.dtype.kind == "i":
             changed[x.name] = np.asarray(~array)  # the same places, counted from the end
     return Sample(sample.label + _EXTREME, sample.inputs | changed, is_generated=True) if changed else None
