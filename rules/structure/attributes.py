@@ -16,7 +16,7 @@ def attribute_type(graph: ir.Graph, op: Builder) -> Iterator[ir.Node]:
     It is stored as a float.
     """
     opset = op.opset
-    for node in [node for node in graph if node.attributes.data and node.op_type != "Constant"]:
+    for node in [node for node in graph if node.attributes.data]:
         floats = {
             name: float(given.value)
             for name, given in node.attributes.data.items()

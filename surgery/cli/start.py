@@ -15,11 +15,6 @@ from types import ModuleType
 from typing import Any
 
 _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
-# Their setters only store the value, or forbid that; the engine has a watch of its own on rules that change a node.
-_PLAIN_FIELDS = {
-    "Node": ("attributes", "graph", "inputs", "name", "op_type", "outputs", "version"),
-    "Value": ("type",),
-}
 _OUR_PACKAGES = ("surgery.", "surgery_rules.", "onnx_ir.", "rich.")
 
 
@@ -32,17 +27,6 @@ def hasten() -> None:
     if sys.version_info < (3, 13):  # from then on, a class takes one compilation and not one for each method
         dataclasses._create_fn = _compiled_on_first_call(dataclasses._create_fn)  # type: ignore[attr-defined]
     _import_onnx_ir_without_sympy()
-    _read_plain_fields_directly()
-
-
-def _read_plain_fields_directly() -> None:
-    """onnx-ir has a property around each field, and calling those is a tenth of the rules' time."""
-    for class_name, names in _PLAIN_FIELDS.items():
-        owner = getattr(sys.modules["onnx_ir"], class_name)
-        for name in names:
-            field = vars(owner).get(name)
-            if isinstance(field, property) and field.fget and field.fget.__code__.co_names == (f"_{name}",):
-                setattr(owner, name, vars(owner).get(f"_{name}", field))
 
 
 def start_workers_for(arguments: argparse.Namespace) -> None:

@@ -36,7 +36,7 @@ class Screening(dict[ir.Node, _Answers]):
         return self._bits.setdefault(screen, 1 << len(self._bits))
 
     def passes(self, screen: Screen, node: ir.Node) -> bool:
-        answers, bit = self[node], self._bits.get(screen) or self.bit_of(screen)
+        answers, bit = self[node], self.bit_of(screen)
         if not answers.asked & bit:
             self.ask(node, answers, {bit: screen})
         return bool(answers.passed & bit)

@@ -186,8 +186,7 @@ def may_be_meant(node: ir.Node, clash: Clash, op: Builder) -> bool:
 
 
 def _reshape_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition | None]:
-    if not is_open_to_any_size(node, dims.op):
-        yield reshape_condition(dims.shape(node.inputs[0]), target_of(node, dims), dims)
+    yield reshape_condition(dims.shape(node.inputs[0]), target_of(node, dims), dims)
 
 
 def _meeting_conditions(node: ir.Node, dims: TracedDims) -> Iterable[Condition]:

@@ -80,8 +80,8 @@ class StepVerifier:
         steps, is_ahead, self._is_ahead = self._trace.steps, self._is_ahead, False
         if not (is_ahead and steps) or any(step.rule == _PINS for step in steps):
             return
-        samples = next(self._sample_set_at(len(steps)).rounds())
         freed = max((step.number for step in steps if step.makes_dynamic), default=len(steps))
+        samples = next(self._sample_set_at(freed).rounds())
         if freed < len(steps):  # this worker will try other sizes
             final.run_ahead(samples, Backend.PLAIN)
         final.run_ahead(samples, Backend.OPTIMIZED)
