@@ -35,7 +35,8 @@ def empty_like(p: Terms, x: Term) -> Term:
 
 
 def _may_scale_a_mask(node: ir.Node, op: Builder) -> bool:
-    return any(each.op_type in ("Mul", "Where") for each in node.predecessors())
+    has_factor = any(op.fact(value).fixed for value in node.inputs)
+    return has_factor and any(each.op_type in ("Mul", "Where") for each in node.predecessors())
 
 
 @rule(

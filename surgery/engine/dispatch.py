@@ -80,7 +80,7 @@ class Dispatch:
         return by_answers[passed]
 
     def _meet(self, operator: str) -> None:
-        rules = [rule for rule in self._rules if operator in rule.roots or ANY in rule.roots]
+        rules = [rule for rule in self._rules if operator in rule._root_set or ANY in rule._root_set]
         bit_of = self._screening.bit_of
         screens = {bit_of(rule.screen): rule.screen for rule in rules if rule.screen and self._asks_screens}
         self._by_operator[operator] = rules, screens, sum(screens), {sum(screens): rules}

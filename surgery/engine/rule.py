@@ -81,6 +81,10 @@ class Rule:
         return self._added_group or BUILT_IN[self.group]
 
     @functools.cached_property
+    def _root_set(self) -> frozenset[str]:
+        return frozenset(self.roots)
+
+    @functools.cached_property
     def summary(self) -> str:
         """The docstring's first paragraph, which states the fault."""
         return " ".join(self.doc.partition("\n\n")[0].split())

@@ -1,6 +1,7 @@
 """Replaces a set of files. All are written in full before any takes its place, and no model is ever left broken."""
 
 import contextlib
+import ctypes
 import os
 import re
 import secrets
@@ -17,6 +18,7 @@ from .links import entries_to, entry
 from .model.layouts import Offsets, Piece, write_pieces
 
 _STREAMS = re.compile(r"/dev(/fd)?|/proc/\d+(/task/\d+)?/fd")  # folders; /dev/stdout is a link into the last
+_KEEP_SIZE = 1  # a flag of fallocate
 _FOLDER_ENDING = re.compile(r"/\.{0,2}\Z")
 
 PathLike = str | os.PathLike[str]
@@ -96,8 +98,11 @@ def _unused_name(beside: Path, ending: str) -> Path:
     return beside.with_name(f"{beside.stem[:40]}.{secrets.token_hex(4)}.{ending}")
 
 
-def write_draft(draft: Path, pieces: Iterable[Piece], is_synced: bool = True) -> Offsets:
+def write_draft(draft: Path, pieces: Sequence[Piece], is_synced: bool = True) -> Offsets:
     with draft.open("xb") as file:
+        if sys.platform == "linux":  # a fifth faster; `os.posix_fallocate` would write it twice on a network drive
+            size = ctypes.c_int64(sum(map(len, pieces)))
+            ctypes.CDLL(None).fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_int64(0), size)
         offsets = write_pieces(pieces, file)
         file.flush()
         if is_synced:

@@ -29,8 +29,9 @@ def nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, followed by the nodes inside it."""
     for node in nodes:
         yield node
-        for body in bodies_of(node):
-            yield from nested(body)
+        if node._attributes.data:
+            for body in bodies_of(node):
+                yield from nested(body)
 
 
 def roots_of(model: ir.Model) -> list[ir.Graph]:
