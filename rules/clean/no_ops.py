@@ -41,7 +41,7 @@ def no_op_reshape(node: ir.Node, op: Builder) -> Operand:
     The sizes must be proved equal. Two axes that merely have one name are not.
     """
     x = node.inputs[0]
-    require(op.shape(x) == op.shape(node.outputs[0]), "the shapes are not proved equal")
+    require(_keeps_shape(node, op), "the shapes are not proved equal")
     return x
 
 
@@ -49,7 +49,7 @@ def no_op_reshape(node: ir.Node, op: Builder) -> Operand:
 def no_op_slice(node: ir.Node, op: Builder) -> Operand:
     """This node takes the whole of its input, in order."""
     x = node.inputs[0]
-    require(op.shape(x) == op.shape(node.outputs[0]), "it is not proved to take everything")
+    require(_keeps_shape(node, op), "it is not proved to take everything")
     require(min(op.attr(node, "steps") or [1]) > 0, "it reverses an axis")
     return x
 

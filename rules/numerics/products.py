@@ -1,6 +1,7 @@
 """Masks that are made by multiplying with infinity, and so are NaN wherever they should be 0."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import onnx_ir as ir
 
@@ -25,15 +26,10 @@ def _lacks_small_factor(node: ir.Node, op: Builder) -> bool:
     return not any(least > 0 and most < SMALLEST_MASK for least, most in sizes)
 
 
-@rule(
-    "mask-product",
-    root="Mul",
-    effect=CORRECTIVE,
-    keeps=Keeps.FINITE,
-    severity=WARNING,
-    last=True,
-    screen=_lacks_small_factor,
-)
+_product_rule = partial(rule, root="Mul", effect=CORRECTIVE, severity=WARNING, last=True, screen=_lacks_small_factor)
+
+
+@_product_rule("mask-product", keeps=Keeps.FINITE)
 def mask_product(node: ir.Node, op: Builder) -> ir.Value:
     """This mask is a product with infinity, so every position that is kept is `0 * inf`, which is NaN.
 
@@ -44,15 +40,7 @@ def mask_product(node: ir.Node, op: Builder) -> ir.Value:
     return _selected(node, switch, op)
 
 
-@rule(
-    "hidden-mask-product",
-    root="Mul",
-    effect=CORRECTIVE,
-    keeps=Keeps.NOTHING,
-    severity=WARNING,
-    last=True,
-    screen=_lacks_small_factor,
-)
+@_product_rule("hidden-mask-product", keeps=Keeps.NOTHING)
 def hidden_mask_product(node: ir.Node, op: Builder) -> ir.Value:
     """This mask is `0 * inf` at every position that is kept, and a later node may turn that NaN into a wrong number.
 

@@ -74,9 +74,8 @@ class Editor:
             for plan in plans:
                 self._relabel(plan, edit)
                 self._remove_functions(plan, edit)
-            if edit.added:
-                edit.added = [node for node in edit.added if node in self.journal.live]
-                self._settle_spelling(edit.added)
+            edit.added = [node for node in edit.added if node in self.journal.live]
+            self._settle_spelling(edit.added)
             require(edit.changes or not must_change, "the rewrite changes nothing")
         except Exception:
             self.journal.undo(edit.changes)

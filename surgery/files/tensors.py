@@ -19,6 +19,7 @@ from onnx_ir._core import TensorBase
 
 from ..errors import ModelError
 from .model.frames import LARGE
+from .model.protos import byte_size
 
 _CHUNK = 1 << 20
 _BUFFER = 4096  # without a size, each opening asks the system for one, and whether the file is a terminal
@@ -82,7 +83,7 @@ def _measure(tensor: InlineTensor | FileTensor, proto: onnx.TensorProto) -> None
     dims = proto.dims[:]
     tensor.dtype, tensor.shape = ir.DataType(proto.data_type), ir.Shape(dims, frozen=True)
     tensor.size = math.prod(dims)
-    tensor.nbytes = (tensor.size * tensor.dtype.bitwidth + 7) // 8
+    tensor.nbytes = byte_size(proto)
 
 
 @final

@@ -44,20 +44,12 @@ def nodes_of(model: ir.Model) -> list[ir.Node]:
 
 def graphs_of(model: ir.Model) -> list[ir.Graph]:
     """Every graph, each before those inside it."""
-    roots = roots_of(model)
-    return roots + [body for root in roots for body in _bodies_in(root)]
-
-
-def _bodies_in(graph: ir.Graph) -> Iterator[ir.Graph]:
-    for node in graph:
-        if bodies := bodies_of(node):
-            yield from bodies
-            yield from (inner for body in bodies for inner in _bodies_in(body))
+    return roots_of(model) + [body for node in nodes_of(model) if node._attributes.data for body in bodies_of(node)]
 
 
 def defined_in(graph: ir.Graph) -> list[ir.Value]:
     """The graph's own inputs, initializers and node outputs, as the file has them."""
-    made = [value for node in graph if node.op_type != "Identity" or not is_implied(node) for value in node.outputs]
+    made = [value for node in graph if not is_implied(node) for value in node.outputs]
     return list(dict.fromkeys((*graph.inputs, *graph.initializers.values(), *made)))
 
 
