@@ -27,7 +27,7 @@ _HEAD = 64  # bytes
 
 @rule("duplicate-constant", root=GRAPH, effect=EXACT)
 def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
-    """This constant is stored twice, bit for bit.
+    """This constant is stored more than once, bit for bit.
 
     Its consumers share one copy. Parameters of different layers would then learn as one, so they stay apart, unless
     merging saves a tenth of the graph's weights and a megabyte. Those that `--train` names always stay apart, and so do
@@ -42,13 +42,15 @@ def duplicate_constant(graph: ir.Graph, op: Builder) -> Iterator[ir.Value]:
     gain = sum(group[0][1].nbytes * (len(group) - 1) for group in groups if not _is_fresh(group[0][1]))
     pays = gain >= _LEAST_GAIN and gain >= _LEAST_SHARE * sum(tensor.nbytes for _, tensor in stored)
     for group in groups:
-        firsts: dict[str | None, ir.Value] = {}
+        copies: defaultdict[str | None, list[ir.Value]] = defaultdict(list)
         merges_all = pays and not _is_fresh(group[0][1])
         for value, _ in group:
-            first = firsts.setdefault(None if merges_all else op.parameter_of(value), value)
-            if first is not value:
-                op.replace(value, first)
-                yield value
+            copies[None if merges_all else op.parameter_of(value)].append(value)
+        for first, *others in copies.values():
+            for other in others:
+                op.replace(other, first)
+            if others:
+                yield first
 
 
 def _layout(tensor: ir.TensorProtocol) -> Hashable:

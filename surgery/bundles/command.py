@@ -14,7 +14,7 @@ from .. import commands
 from ..files import Places, load
 from ..pipeline.options import Options, Progress
 from ..pipeline.results import Report, Result
-from ..runtime.crew import Crew
+from ..processes import Crew
 from .bundle import Bundle, R
 from .layout import Layout, Paths, find_models, pages_for
 from .output import external_data, require_output

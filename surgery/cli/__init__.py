@@ -16,8 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser(words[0] if words and words[0].isalpha() else None).parse_args(words)
         with uninterrupted():  # an extension module turns Ctrl-C into an ImportError, or aborts
             if argv is None:
-                start.hasten()
-                start.start_workers_for(arguments)
+                start.hasten(arguments)
             from .commands import run  # after parsing, so that --help imports nothing heavy
         with ending_tidily():
             return run(arguments)

@@ -14,11 +14,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..processes import start_workers
+
 _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
 _OUR_PACKAGES = ("surgery.", "surgery_rules.", "onnx_ir.", "rich.")
 
 
-def hasten() -> None:
+def hasten(arguments: argparse.Namespace) -> None:
     # A graph is a million small objects that all stay alive, so frequent collections find nothing; nor does the last.
     gc.set_threshold(2_000_000, 20, 20)
     atexit.register(gc.freeze)
@@ -26,14 +28,12 @@ def hasten() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.version_info < (3, 13):  # from then on, a class takes one compilation and not one for each method
         dataclasses._create_fn = _compiled_on_first_call(dataclasses._create_fn)  # type: ignore[attr-defined]
+    verifies = arguments.command == "fix" and getattr(arguments, "verify", True)
+    start_workers(int(verifies))  # one at a time imports onnxruntime on another core, while this process imports
     _import_onnx_ir_without_sympy()
+    if verifies:
+        from ..runtime import is_worth_two_workers
 
-
-def start_workers_for(arguments: argparse.Namespace) -> None:
-    """They import onnxruntime on another core while this process imports the rules."""
-    from ..runtime import is_worth_two_workers, start_workers
-
-    if arguments.command == "fix" and getattr(arguments, "verify", True):
         with contextlib.suppress(OSError, ValueError):  # the command says what is wrong with the path
             start_workers(1 + is_worth_two_workers(Path(arguments.models[0]).stat().st_size))
 

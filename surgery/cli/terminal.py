@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
-from rich.live import Live
-from rich.spinner import Spinner
 from rich.text import Text
 
 from ..words import printable
+
+if TYPE_CHECKING:
+    from rich.live import Live
 
 _PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
 
@@ -47,8 +49,13 @@ class Terminal:
     def progress(self) -> Iterator[Callable[[str], None]]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # a user's rule may print, and spoil the JSON
-            if self._err.is_terminal:
-                self._live = stack.enter_context(Live(console=self._err, transient=True, refresh_per_second=8))
+            if not self._err.is_terminal:
+                yield lambda _: None
+                return
+            from rich.live import Live  # only a terminal pays for the imports
+            from rich.spinner import Spinner
+
+            self._live = stack.enter_context(Live(console=self._err, transient=True, refresh_per_second=8))
             spinner = Spinner("dots", "Starting")
             self.display(spinner)
 

@@ -21,6 +21,7 @@ from ..targets import Target
 from .dispatch import Dispatch
 from .drafting.builder import Builder
 from .drafting.guesses import Guesses, Reading
+from .drafting.plan import Plan
 from .editor import Editor, made_by
 from .groups import BUILT_IN, in_phase_order
 from .limits import Limit
@@ -402,7 +403,7 @@ class Engine:
         added = list(nested(edit.added))
         changed = [node for node in (*added, *edit.rewired) if node in self._live]
         self._touched = [*changed, *self.facts.refresh(changed)]
-        op._screening.forget([*self._touched, *edit.removed])
+        op._screening.forget([*self._touched, *edit.removed, *_with_further_outputs_read(plans)])
         step = self.trace.record(rule, subject, label, fault, op._severity or rule.severity, edit, self.facts)
         if step.makes_dynamic:
             self.guesses.forget(root, nested(edit.removed), added)
@@ -444,3 +445,11 @@ class Engine:
         logger.debug("rule %s raised at %s", rule.id, label_of(subject), exc_info=error)
         self._op._discard()
         self._faults[rule.id, subject] = crash(rule, label_of(subject), error)
+
+
+def _with_further_outputs_read(plans: Sequence[Plan]) -> Iterator[ir.Node]:
+    """A screen may have cleared such a node because nothing read that output, as with a Dropout's mask."""
+    for plan in plans:
+        for value in (*plan.replacements.values(), *(value for node in plan.nodes for value in node.inputs)):
+            if value is not None and value.index() and (producer := value.producer()):
+                yield producer

@@ -4,7 +4,6 @@ from .gpu import has_cuda_provider, has_webgpu, has_working_gpu, why_not_running
 from .install import build_id, clashing_builds, has_cuda_build, series
 from .outcomes import Failure, Outcome, Outputs
 from .pieces import weight_bytes
-from .process import RunError, Worker, start_workers
 from .runner import (
     CPU,
     CUDA,

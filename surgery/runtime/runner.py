@@ -19,11 +19,10 @@ import onnx
 
 from ..errors import UsageError
 from ..files import Stage
-from .crew import Crew, is_in_crew
+from ..processes import Crew, OutOfTime, RunError, Worker, WorkerLost, borrow_worker, is_in_crew, return_worker
 from .install import require_supported_release
 from .outcomes import Failure, Outcome
 from .pieces import MOST_AT_ONCE, run_in_pieces, weight_bytes
-from .process import OutOfTime, RunError, Worker, WorkerLost, borrow_worker, return_worker
 
 TIME_LIMIT = 120.0
 EVERY_CORE = -1

@@ -16,8 +16,8 @@ from pathlib import Path
 import platformdirs
 
 from ..errors import UsageError
+from ..processes import RunError, Worker, borrow_worker, return_worker
 from .install import series
-from .process import RunError, Worker, borrow_worker, return_worker
 
 logger = logging.getLogger(__name__)
 

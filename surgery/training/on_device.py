@@ -23,7 +23,8 @@ from ..parameters import recover
 from ..pipeline.job import Job, for_report
 from ..pipeline.options import Options, Progress, listed
 from ..pipeline.results import Artifacts, Restored
-from ..runtime import Failure, RunError, Runner, Unavailable, Worker, training_worker
+from ..processes import RunError, Worker
+from ..runtime import Failure, Runner, Unavailable, training_worker
 from ..targets import ORT_TRAINING, GradientPath
 from ..verify import SampleSet, Tolerance, Verification, compare_models
 from ..words import some

@@ -11,7 +11,8 @@ from typing import Any
 import onnx_ir as ir
 
 from ..errors import TrainingError, UsageError
-from ..runtime import RunError, Runner, Worker, has_cuda_build, has_working_gpu, weight_bytes
+from ..processes import RunError, Worker
+from ..runtime import Runner, has_cuda_build, has_working_gpu, weight_bytes
 from ..signals import uninterrupted
 from ..verify import Verification
 from .checks import check_gradient

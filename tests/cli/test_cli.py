@@ -188,9 +188,9 @@ def test_a_plain_fix_imports_neither_onnxscript_nor_the_runtime():
 
 def test_onnx_irs_arithmetic_on_sizes_survives_the_quick_start():
     script = """
-import sys
+import argparse, sys
 from surgery.cli import start
-start.hasten()
+start.hasten(argparse.Namespace(command="rules"))
 import onnx_ir
 assert "sympy" not in sys.modules
 print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["sympy"].Max.__name__)
@@ -200,9 +200,9 @@ print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["s
 
 def test_dataclasses_behave_as_ever_after_the_quick_start():
     script = """
-import dataclasses, inspect, pickle
+import argparse, dataclasses, inspect, pickle
 from surgery.cli import start
-start.hasten()
+start.hasten(argparse.Namespace(command="rules"))
 from surgery.facts import Fact
 from surgery.runtime import Failure
 one = Failure("why", at_load=True)

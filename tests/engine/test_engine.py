@@ -255,6 +255,27 @@ def test_a_fault_is_forgotten_once_the_node_fails_the_rules_screen():
     assert "reads-copy" not in {each.rule for each in fix(RELU, complain).findings}
 
 
+def test_a_screen_is_asked_again_once_a_further_output_is_read():
+    @rule("reads-indices", root="TopK", effect=EXACT, screen=lambda node, op: bool(node.outputs[1].uses()))
+    def complain(node, op):
+        """Its indices are read."""
+        op.found("Its indices are read.")
+        raise Refusal("that is for another rule")
+
+    text = """g (float[4] x) => (float[2] y, int64[2] z) <int64[1] k = {2}> {
+        [first] y, unread = TopK(x, k)  [second] values, indices = TopK(x, k)  z = Neg(indices) }"""
+    assert [each.node for each in fix(text, complain).findings if each.rule == "reads-indices"] == ["first"]
+
+
+def test_all_copies_of_a_constant_go_in_one_step():
+    text = """g (int64[2] x) => (int64[2] y) {
+        a = Constant<value_ints=[2, 3]>()  b = Constant<value_ints=[2, 3]>()  c = Constant<value_ints=[2, 3]>()
+        p = Mod(x, a)  q = Div(p, b)  y = Max(q, c) }"""
+    result = fix(text)
+    assert [step.rule for step in result.steps] == ["duplicate-constant"]
+    assert len({node.input[1] for node in result.model.graph.node if node.input}) == 1
+
+
 def test_a_pass_gets_the_nodes_of_its_operators_in_order_and_as_they_are_now():
     seen = []
 

@@ -21,7 +21,7 @@ from surgery.cli import main
 from surgery.files import load, write_folder
 from surgery.files.folders import staged
 from surgery.files.model.layouts import write_pieces
-from surgery.runtime import Worker
+from surgery.processes import Worker
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

@@ -9,9 +9,10 @@ import pytest
 from harness import parse
 
 import surgery
+from surgery import processes
 from surgery.files import Sample, load
 from surgery.rulekit import EXACT, rule
-from surgery.runtime import Backend, Failure, Runner, pieces, process, runner, weight_bytes
+from surgery.runtime import Backend, Failure, Runner, pieces, runner, weight_bytes
 from surgery.verify import Seeds, Snapshot
 
 LAYERS = """g (float[N,32] x, bool c) => (float[N,32] y, float[N,32] a, float[32,32] t)
@@ -165,9 +166,10 @@ def test_equal_inputs_are_run_once_unless_the_model_draws_numbers(monkeypatch, o
 
 
 def test_workers_that_were_started_early_are_the_ones_that_runners_get(monkeypatch):
-    monkeypatch.setattr(process, "_idle", defaultdict(list))
-    process.start_workers(2)
-    workers = [process.borrow_worker() for _ in range(3)]
+    monkeypatch.setattr(processes.worker, "_idle", defaultdict(list))
+    processes.start_workers(1)
+    processes.start_workers(2)
+    workers = [processes.borrow_worker() for _ in range(3)]
     assert [worker.is_running for worker in workers] == [True, True, False]
     for worker in workers:
         worker.stop()

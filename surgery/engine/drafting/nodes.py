@@ -182,7 +182,7 @@ class Drafter(Reader):
             array = np.asarray(data, dtype.numpy() if dtype else None)
             if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray | np.generic):
                 array = array.astype(np.float32 if array.size else np.int64)
-            tensor = off_memory(ir.tensor(array))
+            tensor = off_memory(ir.Tensor(array) if array.dtype.kind in "biuf" else ir.tensor(array))
         name = f"{named_after.name}_folded" if named_after is not None and named_after.name else None
         shape = ir.Shape(tensor.shape.numpy())
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)

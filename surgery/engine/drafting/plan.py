@@ -60,7 +60,7 @@ class Plan:
         self.constants = [value for value in self.constants if value in needed or value in self.for_bodies]
 
 
-@dataclass
+@dataclass(slots=True)
 class Edit:
     """What carrying out a plan did."""
 

@@ -145,6 +145,8 @@ def _body_length(wire_type: int, head: bytes, at: int) -> tuple[int, int]:
 
 def _varint(head: bytes, at: int, most_bytes: int) -> tuple[int, int]:
     """The number, and where it ends."""
+    if at < len(head) and head[at] < 0x80:  # as nearly every tag and length is
+        return head[at], at + 1
     number = count = 0
     for byte in head[at : at + most_bytes]:
         number |= (byte & 0x7F) << 7 * count

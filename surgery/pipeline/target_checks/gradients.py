@@ -18,8 +18,9 @@ from ...engine import Effect, Engine, running_statistics
 from ...errors import TrainingError
 from ...files import Sample
 from ...graph import operator_of
+from ...processes import RunError, Worker
 from ...rulekit import Builder
-from ...runtime import Backend, Failure, RunError, Runner, Worker
+from ...runtime import Backend, Failure, Runner
 from ...verify import SampleSet, Verification
 from ...verify.difference import is_finite, is_float
 from ...verify.snapshot import draws

@@ -116,7 +116,7 @@ _idle: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
 
 
 def start_workers(count: int) -> None:
-    """For runners that are yet to be made."""
+    """For runners that are yet to be made. Those that wait already count."""
     for worker in [borrow_worker() for _ in range(count)]:
         worker.start()
         _idle[os.getpid(), worker.program, worker.python].append(worker)
