@@ -123,11 +123,9 @@ def _is_channelwise(weight: Weight) -> bool:
 
 
 def _is_mask(weight: Weight) -> bool:
-    if not contents.is_mask(weight.tensor):
-        return False
     # A layer may start as the identity, and an LSTM's bias as ones among zeros.
     layers = (roles.slot_of(read) and (weight.named or read.node.op_type in roles.RECURRENT) for read in weight.reads)
-    return not any(layers) and not any(map(roles.bias_beside, weight.reads))
+    return not any(layers) and contents.is_mask(weight.tensor) and not any(map(roles.bias_beside, weight.reads))
 
 
 def _is_frequencies(weight: Weight) -> bool:

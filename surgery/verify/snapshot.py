@@ -189,7 +189,7 @@ class Snapshot:
     def _keep(self, samples: Sequence[Sample], backend: Backend, outcomes: list[Outcome]) -> None:
         """The samples are stored too, which keeps their ids from being used again."""
         self._outcomes[backend, tuple(map(id, samples))] = list(samples), outcomes
-        for sample, outcome in zip(samples, outcomes, strict=True):
+        for sample, outcome in () if self.is_random else zip(samples, outcomes, strict=True):
             if not isinstance(outcome, Failure):  # one that ran out of time also fails those after it
                 self._by_inputs[backend, digest_of(sample)] = outcome
 
