@@ -15,4 +15,4 @@ def annotated(graph: ir.Graph, op: Builder) -> list[ir.Value]:
     inner_inputs = () if graph is op.model.graph else graph.inputs
     weights = [value for value in graph.initializers.data.values() if not value.is_graph_input()]
     values = (*inner_inputs, *weights, *[value for node in graph for value in node.outputs])
-    return [value for value in values if value.type is not None and isinstance(value.type, ir.TensorType)]
+    return [value for value in values if (kind := value.type) is not None and isinstance(kind, ir.TensorType)]

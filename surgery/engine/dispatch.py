@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,17 +27,14 @@ class Screening(dict[ir.Node, _Answers]):
 
     def __init__(self, op: Any) -> None:
         self._op = op
-        self._bits: dict[Screen, int] = {}
+        self.bits: defaultdict[Screen, int] = defaultdict(lambda: 1 << len(self.bits))
 
     def __missing__(self, node: ir.Node) -> _Answers:
         answers = self[node] = _Answers(node)
         return answers
 
-    def bit_of(self, screen: Screen) -> int:
-        return self._bits.setdefault(screen, 1 << len(self._bits))
-
     def passes(self, screen: Screen, node: ir.Node) -> bool:
-        answers, bit = self[node], self.bit_of(screen)
+        answers, bit = self[node], self.bits[screen]
         if not answers.asked & bit:
             self.ask(node, answers, {bit: screen})
         return bool(answers.passed & bit)
@@ -75,12 +73,12 @@ class Dispatch:
             self._screening.ask(node, answers, screens)
         if (passed := answers.passed & bits) not in by_answers:
             by_answers[passed] = [
-                each for each in rules if not each.screen or passed & self._screening.bit_of(each.screen)
+                each for each in rules if not each.screen or passed & self._screening.bits[each.screen]
             ]
         return by_answers[passed]
 
     def _meet(self, operator: str) -> None:
         rules = [rule for rule in self._rules if operator in rule._root_set or ANY in rule._root_set]
-        bit_of = self._screening.bit_of
-        screens = {bit_of(rule.screen): rule.screen for rule in rules if rule.screen and self._asks_screens}
+        bits = self._screening.bits
+        screens = {bits[rule.screen]: rule.screen for rule in rules if rule.screen and self._asks_screens}
         self._by_operator[operator] = rules, screens, sum(screens), {sum(screens): rules}

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..errors import ModelError
 from ..facts import Facts
 from ..files import Sample
-from ..graph import label_of, nodes_of, upstream
+from ..graph import label_of, nested, nodes_of, upstream
 from ..parameters.labels import Modules
 from ..runtime import Failure, Runner
 from ..verify.timing import samples_to_time
@@ -42,7 +42,7 @@ class Profile:
 
 
 def profile_of(model: ir.Model, given: Sequence[Sample], runner: Runner) -> Profile:
-    nodes, finder = nodes_of(model), Modules(model)
+    nodes, finder = nodes_of(model), Modules(nested(model.graph))
     modules = [_INDEX.sub("*", finder.of(node)) for node in nodes]
     for index, node in enumerate(nodes):  # A fused node is named after one of those that it replaces.
         node.name = f"@{index}@"

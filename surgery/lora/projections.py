@@ -66,7 +66,7 @@ def dynamic_product(node: ir.Node, op: Builder) -> DynamicProduct | None:
 
 def projections_of(op: Builder) -> list[Projection]:
     """Nodes that read one weight are one projection."""
-    modules, names, found = Modules(op.model), Names(()), dict[object, Projection]()
+    modules, names, found = Modules(nested(op.model.graph)), Names(()), dict[object, Projection]()
     for node in nested(op.model.graph):
         for weight, x, y, shape, is_transposed in _use_of(node, op):
             key = weight, is_transposed

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import onnx_ir as ir
 from onnx_ir._core import Usage
 
-from ..graph import nested
 from .exports import quoted
 from .roles import bias_beside, slot_of, statistic_of
 from .weights import Weight
@@ -17,8 +17,8 @@ _ARITHMETIC = {"Mul": "weight", "Add": "bias"}
 
 
 class Modules:
-    def __init__(self, model: ir.Model) -> None:
-        self._paths = {_path_of(node) for node in nested(model.graph)}
+    def __init__(self, nodes: Iterable[ir.Node]) -> None:
+        self._paths = set(map(_path_of, nodes))
 
     def of(self, node: ir.Node) -> str:
         """Such as `encoder.layer.0.query`, or nothing where the file does not tell."""

@@ -37,7 +37,7 @@ def _has_merged_statistics(weight: Weight) -> bool:
 class Unmerger:
     """A layer that is called twice reads the same matrices each time. Two layers that were merged do not."""
 
-    def __init__(self, weights: list[Weight], modules: Modules, names: Names) -> None:
+    def __init__(self, weights: list[Weight], modules: Modules, names: Callable[[], Names]) -> None:
         self._modules, self._names = modules, names
         matrices = [weight for weight in weights if _is_matrix(weight)]
         self._matrices = {read.node: weight.identity or _start(weight) for weight in matrices for read in weight.reads}
@@ -118,12 +118,12 @@ class Unmerger:
     def _name(self, weight: Weight, uses: list[Usage]) -> str:
         read = _first_read(uses[0])
         if self._is_constant(weight, uses[0]) or (weight.tensor.size == 1 and not roles.slot_of(read)):
-            return self._names.fresh(f"const_{weight.name}")
+            return self._names().fresh(f"const_{weight.name}")
         module, first = self._modules.of(read.node), self._modules.of(weight.uses[0].node)
         in_a_list = are_siblings(module, first) and _stem(weight).startswith(f"{first}.")
         if in_a_list and not _has_merged_statistics(weight):  # then the name may be of another role
-            return self._names.fresh(module + _stem(weight).removeprefix(first))
-        return self._names.fresh(f"{module or label_of(read.node)}.{word_for(read)}")
+            return self._names().fresh(module + _stem(weight).removeprefix(first))
+        return self._names().fresh(f"{module or label_of(read.node)}.{word_for(read)}")
 
 
 def _stem(weight: Weight) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from ..graph import Names, defined_in, graphs_of
+from ..graph import Names, defined_in, graphs_of, nested
 from . import roles
 from .buffers import CONSTANT, reason_of
 from .caveats import findings_of
@@ -27,7 +28,7 @@ def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = 
     UsageError is raised before any edit.
     """
     names, history = _names_in(model), history_of(model)
-    families = families_of(_judged_weights(model, names))
+    families = families_of(_judged_weights(model, lambda: names))
     reasons = choose(families, train, freeze, history)
     trained = [family for family in families if not reasons[family]]
     findings = [*history.findings(train, freeze), *findings_of(model, families, trained)]
@@ -44,17 +45,18 @@ def recover(model: ir.Model, train: Sequence[str] = (), freeze: Sequence[str] = 
 
 def survey(model: ir.Model, is_quick: bool = False) -> list[Family]:
     """What `recover` would find, with no edit. `is_quick` leaves out the ties that are dear to prove."""
-    return families_of(_judged_weights(model, _names_in(model)), is_quick)
+    return families_of(_judged_weights(model, functools.cache(lambda: _names_in(model))), is_quick)
 
 
 def _names_in(model: ir.Model) -> Names:
     return Names(value.name for graph in graphs_of(model) for value in defined_in(graph))
 
 
-def _judged_weights(model: ir.Model, names: Names) -> list[Weight]:
-    modules, found = Modules(model), find_weights(model)
+def _judged_weights(model: ir.Model, names: Callable[[], Names]) -> list[Weight]:
+    order = {node: index for index, node in enumerate(nested(model.graph))}
+    modules, found = Modules(order), find_weights(model, order)
     unmerger = Unmerger(found, modules, names)
-    weights = in_reading_order([piece for weight in found for piece in unmerger.pieces(weight)], model)
+    weights = in_reading_order([piece for weight in found for piece in unmerger.pieces(weight)], order)
     label(weights, modules)
     history = history_of(model)
     constants = set(history.constants)

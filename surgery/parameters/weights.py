@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -112,9 +112,9 @@ def stored_values(model: ir.Model) -> list[ir.Value]:
     return [value for graph in graphs for value in graph.initializers.values()] + constants
 
 
-def find_weights(model: ir.Model) -> list[Weight]:
+def find_weights(model: ir.Model, order: Mapping[ir.Node, int]) -> list[Weight]:
+    """`order` numbers the nodes, those of subgraphs included."""
     export = Export(model)
-    order = {node: index for index, node in enumerate(nested(model.graph))}
     weights = []
     for stored in stored_values(model):
         tensor = _tensor_of(stored)
@@ -128,9 +128,8 @@ def find_weights(model: ir.Model) -> list[Weight]:
     return weights
 
 
-def in_reading_order(weights: list[Weight], model: ir.Model) -> list[Weight]:
+def in_reading_order(weights: list[Weight], order: Mapping[ir.Node, int]) -> list[Weight]:
     """No edit of recovery changes this order, as it does that of the initializers."""
-    order = {node: index for index, node in enumerate(nested(model.graph))}
     return sorted(weights, key=lambda each: (order[each.uses[0].node], each.uses[0].idx) if each.uses else (-1, 0))
 
 

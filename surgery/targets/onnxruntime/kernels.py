@@ -7,9 +7,8 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -32,8 +31,7 @@ Signature = Sequence[Sequence[str]]
 """The type variable of each input, and of each output."""
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     first: int
     last: int
     types: dict[str, list[str]]
