@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from surgery.rulekit import EXACT, ROUNDING, Builder, Refusal, downstream, require
+from surgery.rulekit import EXACT, ROUNDING, Builder, Refusal, downstream, require, traits
 
 from ...common.nodes import operand, optional
 from ..functions import reshaped
@@ -15,7 +15,11 @@ from ..windows import crops_of, spatially_padded, windows_of
 _PER_AXIS = ("dilations", "kernel_shape", "strides")
 _LONGEST_FRAME = 1024
 _LONGEST_SIGNAL = 4096
-_SELECTING = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_KEEPING_SIGNS = {
+    *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Add", "Div", "Mul", "Neg", "Sub", "Where"),
+}
+_READING_SIGNS = {"Atan", "Reciprocal", "Sign", *traits.COMPARISONS}
 
 
 @decomposition("ConvTranspose", effect=EXACT, serves=CUDA)
@@ -105,10 +109,18 @@ def _short_time_fourier(node: ir.Node, op: Builder) -> Outputs:
 
 
 def _gives_phase(node: ir.Node) -> bool:
-    """Whether one part of the spectrum is divided by another, as atan2 is exported."""
-    consumers = list(downstream(node.outputs, through=lambda each: each.op_type in _SELECTING))
-    parts = {*node.outputs, *(value for each in consumers if each.op_type in _SELECTING for value in each.outputs)}
-    return any(each.op_type == "Div" and parts.issuperset(each.inputs) for each in consumers)
+    """Whether a part of the spectrum has its sign read, or is divided by another, as in any spelling of atan2."""
+    consumers = list(downstream(node.outputs, through=_keeps_signs))
+    parts = {*node.outputs, *(value for each in filter(_keeps_signs, consumers) for value in each.outputs)}
+    return any(
+        each.op_type in _READING_SIGNS or (each.op_type == "Div" and parts.issuperset(each.inputs))
+        for each in consumers
+    )
+
+
+def _keeps_signs(node: ir.Node) -> bool:
+    is_square = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+    return node.op_type in _KEEPING_SIGNS and not is_square
 
 
 def _waves(frame: int, bins: int, op: Builder) -> ir.Value:
