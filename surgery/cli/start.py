@@ -14,8 +14,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..processes import start_workers
-
 _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
 _OUR_PACKAGES = ("surgery.", "surgery_rules.", "onnx_ir.", "rich.")
 
@@ -29,7 +27,10 @@ def hasten(arguments: argparse.Namespace) -> None:
     if sys.version_info < (3, 13):  # from then on, a class takes one compilation and not one for each method
         dataclasses._create_fn = _compiled_on_first_call(dataclasses._create_fn)  # type: ignore[attr-defined]
     verifies = arguments.command == "fix" and getattr(arguments, "verify", True)
-    start_workers(int(verifies))  # one at a time imports onnxruntime on another core, while this process imports
+    if verifies:
+        from ..processes import start_workers
+
+        start_workers(1)  # one at a time imports onnxruntime on another core, while this process imports
     _import_onnx_ir_without_sympy()
     if verifies:
         from ..runtime import is_worth_two_workers

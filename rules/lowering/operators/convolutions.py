@@ -109,7 +109,7 @@ def _short_time_fourier(node: ir.Node, op: Builder) -> Outputs:
 
 
 def _gives_phase(node: ir.Node) -> bool:
-    """Whether a part of the spectrum has its sign read, or is divided by another, as in any spelling of atan2."""
+    """Whether a part of the spectrum has its sign read, or is divided by another, as in an exported atan2."""
     consumers = list(downstream(node.outputs, through=_keeps_signs))
     parts = {*node.outputs, *(value for each in filter(_keeps_signs, consumers) for value in each.outputs)}
     return any(
