@@ -15,10 +15,7 @@ from ..windows import crops_of, spatially_padded, windows_of
 _PER_AXIS = ("dilations", "kernel_shape", "strides")
 _LONGEST_FRAME = 1024
 _LONGEST_SIGNAL = 4096
-_KEEPING_SIGNS = {
-    *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
-    *("Add", "Div", "Mul", "Neg", "Sub", "Where"),
-}
+_KEEPING_SIGNS = traits.MOVES_DATA | traits.CASTS | {"Add", "Div", "Mul", "Neg", "Pad", "Sub", "Where"}
 _READING_SIGNS = {"Atan", "Reciprocal", "Sign", *traits.COMPARISONS}
 
 
