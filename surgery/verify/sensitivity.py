@@ -20,6 +20,7 @@ MARGIN = 4.0  # two roundings of one model can lie further apart than either lie
 _NUDGES = (1, 4, 16)  # in units of the type's spacing; a later one is run only if the earlier ones explain too little
 _SPACING = {ir.DataType.FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11}
 _WIDEST = 2.0**-7
+_TEETH = 16_000  # of the noise's sawtooth, while a value grows by e; a sine would take longer than the model
 # Operators whose last bits depend on the order of sums or on an approximation. Masks and sizes, which
 # must stay exact, pass through none of them.
 _INEXACT = {
@@ -112,7 +113,7 @@ def nudged(
                 spacing = min(_SPACING[dtype], _WIDEST / units)
             else:
                 return exact
-            noise = splice.Add(_noise(splice, exact, dtype, units, units * spacing), splice.number(1))
+            noise = _noise(splice, exact, dtype, units, units * spacing, around=1)
             return splice.Mul(exact, _cast(splice, noise, ir.DataType.FLOAT, dtype))
 
         if by_steps and node.op_type == "QuantizeLinear":
@@ -128,8 +129,9 @@ def _cast(splice: Splice, value: str, source: ir.DataType | None, target: ir.Dat
     return value if source is target else splice.Cast(value, to=int(target))
 
 
-def _noise(splice: Splice, value: str, dtype: ir.DataType | None, seed: int, width: float) -> str:
-    """Like rounding, it is a function of the value. onnxruntime has no random operators from opset 22 on."""
-    tiny, pitch, scale = map(splice.number, (1e-30, 1e5 + seed, width))
+def _noise(splice: Splice, value: str, dtype: ir.DataType | None, seed: int, width: float, around: float = 0) -> str:
+    """Like rounding, it is uniform and a function of the value. onnxruntime has no random operators from opset 22."""
+    tiny, pitch, span, least = map(splice.number, (1e-30, _TEETH + seed, 2 * width, around - width))
     size = splice.Log(splice.Add(splice.Abs(_cast(splice, value, dtype, ir.DataType.FLOAT)), tiny))
-    return splice.Mul(splice.Sin(splice.Mul(size, pitch)), scale)
+    turns = splice.Mul(size, pitch)
+    return splice.Add(splice.Mul(splice.Sub(turns, splice.Floor(turns)), span), least)

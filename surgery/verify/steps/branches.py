@@ -29,9 +29,8 @@ def removed_by_proof(steps: Sequence[Step], seeds: Seeds) -> Callable[[Branch], 
         for step in steps
         if not is_users(step)
         for outer in step._edit.removed
-        if not _is_replaced(outer, step)
         for node in nested([outer])
-        if node.op_type == "If"
+        if node.op_type == "If" and not _is_replaced(outer, step)
     }
     return lambda branch: branch.place[-1][0] in removed
 
