@@ -14,8 +14,8 @@ from ..pipeline.options import Options
 from ..pipeline.results import Report, Result
 from ..words import counted, some
 from . import summary
-from .summary import Lines, indented
-from .terminal import Terminal, text
+from .lines import Indented, Lines, text
+from .terminal import Terminal
 
 
 def check(terminal: Terminal, models: list[str], lists_all: bool, **options: Any) -> tuple[dict[str, Any], Lines]:
@@ -42,7 +42,7 @@ def fix(
 def _of_each(bundle: Bundle[R], describe: Callable[[R], Lines]) -> Lines:
     for name, result in bundle.results.items():
         yield text(name, "bold underline")
-        yield from map(indented, describe(result))
+        yield from map(Indented, describe(result))
     failed = [name for name, result in bundle.results.items() if not result.ok]
     total = counted(len(bundle.results), "model")
     yield text(f"{len(failed)} of {total} failed: {some(failed)}." if failed else f"{total}, all ok.", "bold")
@@ -61,4 +61,4 @@ def _of_fix(bundle: Bundle[Result], written: str | None, carried: list[str]) -> 
     yield from _of_each(bundle, describe)
     yield summary.of_writing(written)
     if carried:
-        yield indented(text(f"with {counted(len(carried), 'other file')}: {some(carried)}"))
+        yield Indented(text(f"with {counted(len(carried), 'other file')}: {some(carried)}"))

@@ -16,6 +16,7 @@ from ..files import Places
 from ..pipeline.other_ids import OTHER_IDS
 from ..pipeline.results import Gradients, Product, state_path
 from . import summary
+from .lines import Lines
 from .terminal import Terminal
 
 _INTERRUPTED = 130
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     return _INTERRUPTED if document.get("interrupted") else 0 if document.get("ok", True) else 1
 
 
-Answer = tuple[dict[str, Any], summary.Lines]
+Answer = tuple[dict[str, Any], Lines]
 
 
 def _is_bundle(models: list[str]) -> bool:
@@ -115,7 +116,7 @@ def _artifacts(terminal: Terminal, **options: Any) -> Answer:
 
 def _write(
     make: Callable[..., P],
-    describe: Callable[[P, str | None], summary.Lines],
+    describe: Callable[[P, str | None], Lines],
     terminal: Terminal,
     output: str,
     force: bool = False,

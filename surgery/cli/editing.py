@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..editing import Edited
-from .summary import Lines, of_ports, of_product
-from .terminal import text
+from .lines import Lines, text
+from .summary import of_ports, of_product
 
 _PORTS = 12
 

@@ -8,8 +8,8 @@ from rich.filesize import decimal
 
 from ..inspection import Info
 from ..words import some
-from .summary import Lines, indented, of_ports, table
-from .terminal import text
+from .lines import Indented, Lines, Table, text
+from .summary import of_ports
 
 _PORTS, _OPERATORS, _SLOWEST = 5, 12, 6
 
@@ -22,9 +22,9 @@ def of_info(info: Info) -> Lines:
     rows = (
         (text(name), text(f"{count:,}"), text(decimal(info.bytes[name]))) for name, count in info.parameters.items()
     )
-    yield indented(table(rows))
+    yield Indented(Table(rows))
     yield text(f"Nodes: {sum(info.operators.values()):,}", "bold")
-    yield indented(text(some([f"{operator} {count}" for operator, count in info.operators.items()], _OPERATORS)))
+    yield Indented(text(some([f"{operator} {count}" for operator, count in info.operators.items()], _OPERATORS)))
     if profile := info.profile:
         yield text(f"One run: {1000 * profile.seconds:.3g} ms on one CPU thread, input [{profile.sample}]", "bold")
         yield from _shares("By operator", profile.by_operator, profile.seconds)
@@ -35,4 +35,4 @@ def of_info(info: Info) -> Lines:
 def _shares(title: str, seconds: Mapping[str, float], total: float) -> Lines:
     yield text(title, "dim")
     slowest = list(seconds.items())[: _SLOWEST * bool(total)]
-    yield indented(table((text(f"{each / total:4.0%}"), text(name, "cyan")) for name, each in slowest))
+    yield Indented(Table((text(f"{each / total:4.0%}"), text(name, "cyan")) for name, each in slowest))

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import RenderableType
 from rich.filesize import decimal
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
 
 from ..engine import Finding, Rule, Severity
 from ..pipeline.other_ids import MEMCPY
 from ..pipeline.results import REPAIRED, Comparison, Port, Report, Result
 from ..words import abridged, counted, some
-from .terminal import text
+from .lines import Indented, Lines, Table, Text, text
 
 if TYPE_CHECKING:
     from ..pipeline.target_checks.memcpy import Memcpy
     from ..precision.conversion import Precision
 
-Lines = Iterator[RenderableType]
 _COLOURS = {
     "error": "red",
     "failed": "red",
@@ -67,7 +62,7 @@ def of_comparison(comparison: Comparison, is_held_back: bool = False) -> Lines:
         yield text("Verified, but held back with the models that failed.", "bold")
     else:
         yield text("Verdict: ", "bold") + text(comparison.verdict, f"bold {_COLOURS[comparison.verdict]}")
-    yield from (indented(text(sentence)) for sentence in comparison.checked)
+    yield from (Indented(text(sentence)) for sentence in comparison.checked)
 
 
 def of_fix(result: Result, written: str | None) -> Lines:
@@ -78,7 +73,7 @@ def of_fix(result: Result, written: str | None) -> Lines:
 def of_steps(result: Result) -> Lines:
     steps = Counter((step.rule, step.effect) for step in result.steps)
     if steps:
-        yield table(
+        yield Table(
             (text(str(n), "bold"), text(rule, "cyan"), text(effect, "dim")) for (rule, effect), n in steps.items()
         )
     else:
@@ -102,7 +97,7 @@ def _precision(precision: Precision) -> Lines:
     yield text(sizes, "bold") + text(f"  (layers: {forms})" if forms else "", "dim")
     if wide := precision.wide:
         yield text(f"{counted(len(wide), 'layer')} stayed wider{'; --json lists all' * (len(wide) > _LAYERS)}:")
-        yield indented(table((text(each.node, "cyan"), text(f"{each.form}: {each.why}")) for each in wide[:_LAYERS]))
+        yield Indented(Table((text(each.node, "cyan"), text(f"{each.form}: {each.why}")) for each in wide[:_LAYERS]))
 
 
 def _errors(comparison: Comparison) -> Lines:
@@ -111,7 +106,7 @@ def _errors(comparison: Comparison) -> Lines:
     yield from map(text, abridged([str(each) for each in (*first, *others)], _EXAMPLES))
     if sources := comparison.sources[:_LAYERS]:
         yield text("These nodes add the most error:")
-        yield indented(table((text(f"{x.added:.2g}", "bold"), text(x.operator), text(x.node, "cyan")) for x in sources))
+        yield Indented(Table((text(f"{x.added:.2g}", "bold"), text(x.operator), text(x.node, "cyan")) for x in sources))
 
 
 def of_product(product: Comparison, written: str | None) -> Lines:
@@ -127,7 +122,7 @@ def of_ports(inputs: Sequence[Port], outputs: Sequence[Port], most: int) -> Tabl
             rows.append((text(role, "dim"), text(port.name, "cyan"), text(port.type + sizes)))
         if len(ports) > most:
             rows.append((text(role, "dim"), text(f"and {len(ports) - most} more", "dim"), text("")))
-    return table(rows)
+    return Table(rows)
 
 
 def of_writing(written: str | None) -> Text:
@@ -137,7 +132,7 @@ def of_writing(written: str | None) -> Text:
 def of_rules(rules: Sequence[Rule]) -> Lines:
     if not rules:
         yield text("No rule of this group is installed.")
-    yield table(
+    yield Table(
         (text(rule.group, "dim"), text(rule.id, "cyan"), text(rule.summary + ("" if rule.default else " (opt-in)")))
         for rule in rules
     )
@@ -167,7 +162,7 @@ def _memcpy(memcpy: Memcpy | None, before: Memcpy | None = None) -> Lines:
     counts = f"Memcpy nodes: {plain} with optimizations off, {default} by default"
     yield text(counts, "bold") + text(f"  (predicted for onnxruntime {memcpy.release})", "dim")
     if memcpy.estimate:
-        yield indented(text(f"The default count is an estimate: {memcpy.estimate}."))
+        yield Indented(text(f"The default count is an estimate: {memcpy.estimate}."))
 
 
 def of_findings(findings: Sequence[Finding], lists_all: bool = False) -> Lines:
@@ -181,22 +176,9 @@ def of_findings(findings: Sequence[Finding], lists_all: bool = False) -> Lines:
         yield text(severity, f"bold {_COLOURS[severity]}") + text(f" {rule}", "cyan") + text(count)
         most = len(messages) if lists_all else _CAUSES if rule == MEMCPY else _EXAMPLES
         for message, nodes in list(messages.items())[:most]:
-            yield indented(text(message))
-            yield from (indented(indented(text(line, "dim"))) for line in tracebacks.get((rule, message), ()))
+            yield Indented(text(message))
+            yield from (Indented(Indented(text(line, "dim"))) for line in tracebacks.get((rule, message), ()))
             if places := list(dict.fromkeys(filter(None, nodes))):
-                yield indented(text(f"at {some(places, len(places) if lists_all else _EXAMPLES)}", "dim"))
+                yield Indented(text(f"at {some(places, len(places) if lists_all else _EXAMPLES)}", "dim"))
         if len(messages) > most:
-            yield indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))
-
-
-def table(rows: Iterable[Sequence[Text]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    for row in rows:
-        grid.add_row(*row)
-    for column in grid.columns[:-1]:
-        column.no_wrap = True
-    return grid
-
-
-def indented(line: RenderableType) -> Padding:
-    return Padding(line, (0, 0, 0, 2), expand=False)
+            yield Indented(text(f"and {len(messages) - most} more; --json lists all", "dim"))

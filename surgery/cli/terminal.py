@@ -1,58 +1,44 @@
-"""The two output streams. Text from a model passes through `text`, so it is never markup or a control code."""
+"""The two output streams, each of which is a terminal or a pipe."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
-from rich.console import Console, RenderableType
-from rich.text import Text
-
-from ..words import printable
+from .lines import Line, text
 
 if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
     from rich.live import Live
 
-_PIPED_WIDTH = 100_000  # a pipe gets one line for each message, for grep
-
-
-def text(words: str, style: str = "") -> Text:
-    return Text.styled(printable(words), style)
+_MAKING_A_TERMINAL = {"FORCE_COLOR", "TTY_COMPATIBLE"}  # of a pipe, for rich
 
 
 class Terminal:
     def __init__(self) -> None:
-        self._out, self._err = (Console(highlight=False, emoji=False, stderr=is_err) for is_err in (False, True))
+        self._out, self._err = _console(sys.stdout), _console(sys.stderr)
         self._live: Live | None = None
-        for console in (self._out, self._err):
-            if not console.is_terminal:
-                console.width = _PIPED_WIDTH
 
-    def show(self, lines: Iterable[RenderableType]) -> None:
-        with self._out.capture() as captured:
-            for line in lines:
-                self._out.print(line)
-        self.write("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    def show(self, lines: Iterable[Line]) -> None:
+        self.write(_drawn(lines, self._out))
 
     def write(self, plain: str) -> None:
-        encoding = self._out.encoding
-        with contextlib.suppress(BrokenPipeError):  # `| head` has seen enough
-            self._out.file.write(plain.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-            self._out.file.flush()
+        _send(plain, sys.stdout)
 
     def complain(self, message: str) -> None:
-        self._err.print(text("surgery: ", "bold red") + text(message))
+        self.note([text("surgery: ", "bold red") + text(message)])
 
     @contextlib.contextmanager
     def progress(self) -> Iterator[Callable[[str], None]]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # a user's rule may print, and spoil the JSON
-            if not self._err.is_terminal:
+            if not self._err:
                 yield lambda _: None
                 return
-            from rich.live import Live  # only a terminal pays for the imports
+            from rich.live import Live
             from rich.spinner import Spinner
 
             self._live = stack.enter_context(Live(console=self._err, transient=True, refresh_per_second=8))
@@ -60,7 +46,7 @@ class Terminal:
             self.display(spinner)
 
             def say(message: str) -> None:
-                spinner.update(text=text(message))
+                spinner.update(text=text(message).__rich__())
                 self.display(spinner)
 
             yield say
@@ -72,7 +58,38 @@ class Terminal:
             self._live.update(state)
         return self._live is not None
 
-    def note(self, lines: Iterable[RenderableType]) -> None:
+    def note(self, lines: Iterable[Line]) -> None:
         """Lines that stay, above the progress line."""
-        for line in lines:
-            self._err.print(line)
+        if self._err:
+            for line in lines:
+                self._err.print(line)
+        else:
+            _send(_drawn(lines, None), sys.stderr)
+
+
+def _console(stream: TextIO | None) -> Console | None:
+    if not stream or not (stream.isatty() or _MAKING_A_TERMINAL & os.environ.keys()):
+        return None
+    from rich.console import Console
+
+    console = Console(highlight=False, emoji=False, file=stream)
+    return console if console.is_terminal else None
+
+
+def _drawn(lines: Iterable[Line], console: Console | None) -> str:
+    if console:
+        with console.capture() as captured:
+            for line in lines:
+                console.print(line)
+        rows = captured.get().splitlines()
+    else:
+        rows = [row for line in lines for row in line.plain()]
+    return "\n".join(map(str.rstrip, rows))
+
+
+def _send(plain: str, stream: TextIO | None) -> None:
+    if stream:
+        encoding = stream.encoding or "utf-8"
+        with contextlib.suppress(BrokenPipeError):  # `| head` has seen enough
+            stream.write(plain.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+            stream.flush()

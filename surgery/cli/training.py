@@ -13,8 +13,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ..pipeline.results import Artifacts, Gradients, Restored, Trained, Training, state_path
 from ..training import Update
 from ..words import counted, some
-from .summary import Lines, indented, of_product, table
-from .terminal import Terminal, text
+from .lines import Indented, Lines, Table, text
+from .summary import of_product
+from .terminal import Terminal
 
 _ROWS = 24
 _SECONDS_BETWEEN_LINES = 10  # in a log, which has no bar
@@ -55,9 +56,9 @@ def of_trained(trained: Sequence[Trained]) -> Lines:
         )
         for pattern, alike in list(groups.items())[:_ROWS]
     )
-    yield indented(table(rows))
+    yield Indented(Table(rows))
     if len(groups) > _ROWS:
-        yield indented(text(f"and {len(groups) - _ROWS} more kinds; --json lists all", "dim"))
+        yield Indented(text(f"and {len(groups) - _ROWS} more kinds; --json lists all", "dim"))
 
 
 def _shapes(weights: Sequence[Trained]) -> str:
@@ -94,7 +95,7 @@ def of_artifacts(product: Artifacts | Restored, written: str | None) -> Lines:
         renamed = [f"{source} -> {name}" for name, source in product.restored.items() if name != source]
         yield text(f"Took {counted(len(product.restored), 'tensor')} from the checkpoint.", "bold")
         if renamed:
-            yield indented(text(some(renamed), "dim"))
+            yield Indented(text(some(renamed), "dim"))
     else:
         yield from of_trained(product.trained)
         yield from _frozen(product.frozen)

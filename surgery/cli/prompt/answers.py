@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.text import Text
 
 from ...debugging.nodes import Origin, Port, Surroundings
 from ...debugging.reasons import Reason
 from ...debugging.values import Reading
 from ...engine import NodeView, Step, StepView, Tally
 from ...words import counted, some
-from ..summary import Lines, indented, table
-from ..terminal import text
+from ..lines import Indented, Lines, Table, Text, text
 
 _MOST_LINES, _MOST_NEIGHBOURS, _MOST_MISSES, _MOST_NUMBERS = 20, 4, 5, 8
 _SHORTEST_PREFIX = 8
@@ -40,12 +38,12 @@ def of_steps(steps: Sequence[Step]) -> Lines:
 def of_step(view: StepView) -> Lines:
     """A diff. Exporters' names are long paths, so the step's own folder is written once."""
     yield _headline(view.step)
-    yield indented(text(view.step.fault, "dim"))
+    yield Indented(text(view.step.fault, "dim"))
     folder = view.step.node[: view.step.node.rfind("/") + 1]
     before, after = ([str(node) for node in side] for side in (view.before, view.after))
     if len(folder) >= _SHORTEST_PREFIX and any(folder in line for line in before + after):
         before, after = ([line.replace(folder, "./") for line in side] for side in (before, after))
-        yield indented(text(f"./ is {folder}", "dim"))
+        yield Indented(text(f"./ is {folder}", "dim"))
     same = set(before) & set(after)
     yield from _first([text(f"- {line}", "red") for line in before if line not in same])
     yield from _first([text(f"+ {line}", "green") for line in after if line not in same])
@@ -58,9 +56,9 @@ def of_reasons(reasons: Sequence[Reason]) -> Lines:
         yield text(reason.words, "green" if reason.fired else "bold")
         for line in reason.source:
             style = "yellow" if line is reason.source[-1] else "dim"
-            yield indented(text(f"{_near(line.file)}:{line.number}  ", "dim") + text(line.code, style))
+            yield Indented(text(f"{_near(line.file)}:{line.number}  ", "dim") + text(line.code, style))
         if reason.node:
-            yield indented(text(f"at {some([reason.node, *reason.alike], 2)}", "dim"))
+            yield Indented(text(f"at {some([reason.node, *reason.alike], 2)}", "dim"))
     if len(reasons) > _MOST_MISSES:
         yield text(f"and {counted(len(reasons) - _MOST_MISSES, 'earlier condition')}", "dim")
 
@@ -86,9 +84,9 @@ def of_surroundings(found: Surroundings) -> Lines:
 
 def _port(side: str, word: str, port: Port) -> Lines:
     role = f"  ({port.role})" if port.role else ""
-    yield indented(text(f"{side} {port.name}  ", "bold") + text(port.facts, "green") + text(role, "dim"))
+    yield Indented(text(f"{side} {port.name}  ", "bold") + text(port.facts, "green") + text(role, "dim"))
     neighbours = [text(f"{word} {node.operator} ", "dim") + text(node.name, "cyan") for node in port.neighbours]
-    yield from (indented(text("    ") + line) for line in _first(neighbours, _MOST_NEIGHBOURS))
+    yield from (Indented(text("    ") + line) for line in _first(neighbours, _MOST_NEIGHBOURS))
 
 
 def of_origin(origin: Origin) -> Lines:
@@ -113,7 +111,7 @@ def of_readings(readings: Sequence[Reading]) -> Lines:
             yield when + text(_described(reading.value)) + text(f"  {reading.remark}", colour)
             if reading.remark != "equal" and isinstance(reading.value, np.ndarray):
                 numbers = map(str, reading.value.flat[:_MOST_NUMBERS])
-                yield indented(text(" ".join(numbers) + " ..." * (reading.value.size > _MOST_NUMBERS)))
+                yield Indented(text(" ".join(numbers) + " ..." * (reading.value.size > _MOST_NUMBERS)))
 
 
 def _described(value: Any) -> str:
@@ -137,4 +135,4 @@ def of_tallies(tallies: Mapping[str, Tally]) -> Lines:
         totals = sum(each.tries for each in rest), 0, f"{1000 * sum(each.seconds for each in rest):.0f}"
         rows.append((counted(len(rest), "other rule"), *totals))
     head = [text(word, "bold") for word in ("rule", f"{'tries':>8}", f"{'hits':>8}", f"{'ms':>8}")]
-    yield table([head, *([text(rule, "cyan"), *(text(f"{cell:>8}") for cell in cells)] for rule, *cells in rows)])
+    yield Table([head, *([text(rule, "cyan"), *(text(f"{cell:>8}") for cell in cells)] for rule, *cells in rows)])

@@ -17,8 +17,8 @@ from ...files import Places
 from ...pipeline.results import Comparison
 from ...words import counted, some
 from .. import summary
-from ..summary import Lines
-from ..terminal import Terminal, text
+from ..lines import Indented, Lines, Table, text
+from ..terminal import Terminal
 from . import answers
 
 Command = Callable[..., Lines]
@@ -210,12 +210,12 @@ class Commands:
         made = self._debugger.extract(n, folder or f"step-{n}")
         contents = f"{counted(made.nodes, 'node')} and {counted(len(made.samples), 'sample')}"
         yield text(f"Wrote {made.model}, with {contents}. This repeats the step:")
-        yield summary.indented(text(shlex.join(["surgery", *made.command])))
+        yield Indented(text(shlex.join(["surgery", *made.command])))
 
     def do_help(self, command: str = "") -> Lines:
         """List the commands. `;` joins several on a line."""
         methods = [command_named(command)] if command else COMMANDS.values()
-        yield summary.table((text(usage_of(each), "cyan"), text(each.__doc__ or "")) for each in methods)
+        yield Table((text(usage_of(each), "cyan"), text(each.__doc__ or "")) for each in methods)
 
     def do_quit(self) -> Lines:
         """Leave, without saving."""

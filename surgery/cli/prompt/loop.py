@@ -15,7 +15,8 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from ...errors import RejectedError, SurgeryError, UsageError
-from ..terminal import Terminal, text
+from ..lines import text
+from ..terminal import Terminal
 from .commands import Commands, command_named, parameters_of, usage_of
 
 _MOST_COMPLETIONS = 200
@@ -112,4 +113,4 @@ class _Words(Completer):
             each for each in choices if before and part in each
         ]
         for each in found[:_MOST_COMPLETIONS]:
-            yield Completion(shlex.quote(each), -len(typed), text(each).plain)
+            yield Completion(shlex.quote(each), -len(typed), str(text(each)))
