@@ -7,7 +7,7 @@ import functools
 import importlib
 import os
 import pkgutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -27,21 +27,25 @@ _NO_RULES = (
 
 
 @functools.cache
-def installed_rules() -> tuple[Rule, ...]:
-    """The rules of every pack under the `surgery.rules` entry point, in the order in which they are tried."""
+def installed_rules(idle: tuple[str, ...] = ()) -> tuple[Rule, ...]:
+    """The rules of every pack under the `surgery.rules` entry point, in the order in which they are tried.
+
+    The `idle` built-in groups are not even imported, unless there is another pack, whose ids must differ from theirs.
+    """
     entries = sorted(metadata.entry_points(group="surgery.rules"), key=lambda entry: entry.module)
-    names = [name for entry in entries for name in _names_in(entry)]
+    left_out = [f"surgery_rules.{group}" for group in idle if len(entries) == 1]
+    names = [name for entry in entries for name in _names_in(entry, left_out)]
     # A pack's `ORDER` lists rule ids, so that moving a rule to another file does not change when it is tried.
     listed = [id for name, value in names if name == "ORDER" and isinstance(value, str) for id in value.split()]
     places = {id: place for place, id in enumerate(listed)}
     return _ordered(sorted(rules_among(names), key=lambda rule: places.get(rule.id, len(places))))
 
 
-def _names_in(entry: metadata.EntryPoint) -> list[tuple[str, object]]:
+def _names_in(entry: metadata.EntryPoint, left_out: Collection[str]) -> list[tuple[str, object]]:
     """An entry point names a module or a package, or after a colon one object in it."""
     with broken_entry_point(entry):
         target = entry.load()
-        modules = _modules_of(target.__name__) if isinstance(target, ModuleType) else None
+        modules = _modules_of(target.__name__, left_out) if isinstance(target, ModuleType) else None
         names = _top_level_names(modules) if modules else [(entry.attr, target)]
         if not any(isinstance(value, Rule) for _, value in names) and not rules_among(names):
             raise UsageError(_NO_RULES)
@@ -62,12 +66,13 @@ def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     return found
 
 
-def _modules_of(name: str) -> Iterator[ModuleType]:
+def _modules_of(name: str, left_out: Collection[str]) -> Iterator[ModuleType]:
     module = importlib.import_module(name)
     yield module
     for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        if not found.name.startswith("_"):  # left for a rule to import when it needs it, as onnxscript is slow to load
-            yield from _modules_of(f"{name}.{found.name}")
+        is_private = found.name.startswith("_")  # left for a rule to import, as onnxscript is slow to load
+        if not is_private and (inner := f"{name}.{found.name}") not in left_out:
+            yield from _modules_of(inner, left_out)
 
 
 def _ordered(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -96,14 +101,17 @@ def select(
     skip: Iterable[str] = (),
     for_training: bool = False,
     files: Iterable[str | os.PathLike[str]] = (),
+    for_target: Collection[str] = BUILT_IN,
 ) -> list[Rule]:
     """The rules to try. One that is not `default` in the result only reports.
 
-    The narrower choice wins: an id over its group, and a group over `all`.
+    The narrower choice wins: an id over its group, and a group over `all`. Of the groups that need a target, those
+    that are not `for_target` may be missing.
     """
     wanted, off = list(wanted), set(skip)
     read = [rule for path in dict.fromkeys(files) for rule in read_rules(path)]
-    others = [*read, *installed_rules()]
+    names_a_rule = read or not all(isinstance(name, str) and name in BUILT_IN for name in (*wanted, *off))
+    others = [*read, *installed_rules(() if names_a_rule else _idle_groups(wanted, for_target))]
     own = rules_of((item for item in wanted if not isinstance(item, str)), (rule.id for rule in others))
     rules = _ordered([*own, *others])
     on = {item for item in wanted if isinstance(item, str)} | {rule.id for rule in own}
@@ -120,3 +128,10 @@ def select(
             is_on = choice or (for_training and rule.for_training)
             chosen.append(replace(rule, default=True) if is_on and not rule.default else rule)
     return chosen
+
+
+def _idle_groups(wanted: Sequence[object], for_target: Collection[str]) -> tuple[str, ...]:
+    unnamed = (group for group in BUILT_IN.values() if group.name not in wanted)
+    return tuple(
+        each.name for each in unnamed if not each.default or (each.needs_target and each.name not in for_target)
+    )

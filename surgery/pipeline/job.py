@@ -27,6 +27,7 @@ from ..engine import (
     running_statistics,
     select,
 )
+from ..engine.groups import BUILT_IN
 from ..errors import UsageError
 from ..files import Document, Sample
 from ..graph import nodes_of, operator_of
@@ -53,7 +54,8 @@ class Job:
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
         groups = ["dynamic"] * is_dynamic + [FAST] * options.fast
         inlining = [inline_calls] if model.functions and (options.precision or spec._has_runtime) else []
-        rules = select([*options.rules, *groups, *inlining], options.skip, spec._trains, options.rule_files)
+        wanted, served = [*options.rules, *groups, *inlining], BUILT_IN if explains else spec.groups
+        rules = select(wanted, options.skip, spec._trains, options.rule_files, served)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._was_fusable = is_fusable_by_others(model)
         self._target_check = check_for(spec)(document, options, runner)

@@ -186,6 +186,14 @@ def test_a_plain_fix_imports_neither_onnxscript_nor_the_runtime():
     assert not imported & {"sympy", "onnxscript", "onnx_graphsurgeon", "onnxruntime", "torch"}
 
 
+def test_a_plain_fix_in_a_pipe_imports_neither_idle_groups_nor_the_console():
+    imported = imported_by("fix", "m.onnx", "-o", "out.onnx")
+    groups = {name.split(".")[1] for name in imported if name.startswith("surgery_rules.")}
+    assert "legalize" in groups
+    assert not groups & {"fast", "placement", "trainable"}
+    assert "rich.console" not in imported
+
+
 def test_onnx_irs_arithmetic_on_sizes_survives_the_quick_start():
     script = """
 import argparse, sys
