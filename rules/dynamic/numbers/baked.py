@@ -46,6 +46,10 @@ _KEEP_THE_NUMBERS = ("baked-extent", "baked-operand")
 _PARAMETER = re.compile(r"\.|scale|weight|bias|gamma|beta|temperature")
 
 
+def _may_read_numbers(node: ir.Node, op: Builder) -> bool:
+    return op.wants_dynamic and _reads_numbers(node, op)  # a refusal at each node of every model would be slow
+
+
 def _reads_numbers(node: ir.Node, op: Builder) -> bool:
     require(op.wants_dynamic, "no axis was freed")
     require(operator_of(node) not in _NOT_NUMBERS, "its constants are no plain numbers")
@@ -67,7 +71,7 @@ def _stored_numbers(node: ir.Node, op: Builder) -> Iterator[ir.Value]:
             yield value
 
 
-@dynamic_rule("baked-number", root=ANY, last=True, screen=_reads_numbers)
+@dynamic_rule("baked-number", root=ANY, last=True, screen=_may_read_numbers)
 def baked_number(node: ir.Node, op: Builder) -> ir.Node | ir.Value:
     """This number may have been computed from the traced sizes.
 
