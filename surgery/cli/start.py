@@ -7,14 +7,16 @@ import dataclasses
 import functools
 import gc
 import importlib
+import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _NAMED_AT_IMPORT = ("Max", "Min", "Mod", "floor", "sqrt")
+_MOST_READ = ("Attr", "Graph", "Model", "Node", "Shape", "TensorType", "Value")
 _OUR_PACKAGES = ("surgery.", "surgery_rules.", "onnx_ir.", "rich.")
 
 
@@ -32,6 +34,8 @@ def hasten(arguments: argparse.Namespace) -> None:
 
         start_workers(1)  # one at a time imports onnxruntime on another core, while this process imports
     _import_onnx_ir_without_sympy()
+    if sys.version_info < (3, 12):  # from then on, the interpreter inlines a property
+        _quicken_getters(getattr(sys.modules["onnx_ir"], name) for name in _MOST_READ)
     if verifies:
         from ..runtime import is_worth_two_workers
 
@@ -57,6 +61,16 @@ def _compiled_on_first_call(create: Callable[..., Any]) -> Callable[..., Any]:
         return first_call
 
     return create_later
+
+
+def _quicken_getters(classes: Iterable[type]) -> None:
+    """A property that only returns a field gets a getter written in C."""
+    plain = (lambda self: self.field).__code__.co_code
+    for owner in classes:
+        for name, member in list(vars(owner).items()):
+            code = getattr(member.fget, "__code__", None) if isinstance(member, property) else None
+            if code and code.co_code == plain:
+                setattr(owner, name, member.getter(operator.attrgetter(*code.co_names)))
 
 
 def _import_onnx_ir_without_sympy() -> None:

@@ -206,6 +206,23 @@ print((onnx_ir.SymbolicDim("max(n, 3)") // 2).evaluate({"n": 9}), sys.modules["s
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "4 Max\n"
 
 
+def test_onnx_irs_properties_behave_as_ever_after_the_quick_start():
+    script = """
+import argparse
+from surgery.cli import start
+start.hasten(argparse.Namespace(command="rules"))
+import onnx_ir as ir
+node = ir.Node("ai.onnx", "Neg", [x := ir.Value(name="x")])
+node.op_type, x.name = "Abs", "renamed"
+try:
+    node.inputs = []
+except AttributeError:
+    print(repr(node.domain), node.op_type, node.inputs[0].name, node.outputs[0].producer() is node)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "'' Abs renamed True\n"
+
+
 def test_dataclasses_behave_as_ever_after_the_quick_start():
     script = """
 import argparse, dataclasses, inspect, pickle
