@@ -160,6 +160,8 @@ def test_lengths_agree_with_their_axis():
         ("float[N, S] x, int64[1] s", "y, i = TopK(x, s)"),
         ("float[N, 5] x, int64[2] s", "y, z = Split <axis = 1> (x, s)"),
         ("float[N, 1, H, W] x, float[4] s", 'y = Resize(x, "", s)'),
+        ("float[N, 1, H, W] x, int64[4] s", 'y = Resize(x, "", "", s)'),
+        ("float[N, S] x, int64[4] s", "y = Pad(x, s)"),
         ("float[N, S] x, int64[N, 2] s", "y = GatherElements <axis = 1> (x, s)"),
         ("float[T, N, 2] x, int64[N] s", "y = ReverseSequence(x, s)"),
         ("float[?, ?, ?, ?] x", f"w = Constant <value = {table('w', 2, 5, 1, 1)}> ()  y = Conv(x, w)"),
@@ -169,6 +171,19 @@ def test_operands_are_valid_for_their_operator(inputs, body):
     text = f"g ({inputs}) => (float[] y) {{ {body} }}"
     samples = next(rounds(text))
     assert len(runnable(text, samples)) == len(samples) >= 5
+
+
+@pytest.mark.parametrize(("setting", "operands", "same"), [("float", '"", s', 1), ("int64", '"", "", s', 5)])
+def test_a_resize_grows_shrinks_and_changes_the_aspect(setting, operands, same):
+    text = f"g (float[1, 1, 5, 5] x, {setting}[4] s) => (float[] y) {{ y = Resize(x, {operands}) }}"
+    heights, widths = np.array([feed["s"][2:] for feed in feeds(text)]).T
+    assert widths.min() < same < widths.max()
+    assert (heights != widths).any()
+
+
+def test_a_pad_also_crops():
+    pads = np.array([feed["s"] for feed in feeds("g (float[5] x, int64[2] s) => (float[] y) { y = Pad(x, s) }")])
+    assert pads.min() < 0 < pads.max()
 
 
 def test_style_vector_beside_tokens_has_about_unit_norm():

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+# For the last two axes, by turn. Kernels differ where an axis shrinks, a size is rounded, or the aspect changes.
+_SCALES = ((2, 2), (0.6, 0.6), (3, 3), (2, 2), (1.5, 3))
+
 
 @dataclass(frozen=True)
 class Request:
@@ -21,12 +24,20 @@ def _axes(r: Request) -> list[int]:
     return list(range(first, first + r.count))
 
 
+def _scales(r: Request) -> list[float]:
+    return [*[1] * r.count, *_SCALES[r.turn % len(_SCALES)]][-r.count :]
+
+
 def _resized(r: Request) -> list[int]:
-    return [size + (r.turn + 1) * (axis >= r.count - 2) for axis, size in enumerate(r.data[-r.count :])]
+    pairs = zip(r.data[::-1], _scales(r)[::-1], strict=False)
+    return [max(int(size * scale), 1) + (scale > 1) for size, scale in pairs][::-1]
 
 
-def _scales(r: Request) -> list[int]:
-    return [2 + r.turn % 2 if axis >= r.count - 2 else 1 for axis in range(r.count)]
+def _pads(r: Request) -> list[int]:
+    if r.turn % 5 < 4:
+        return [0, r.turn % 2, 1]
+    others = [0] * (r.count // 2 - 1)
+    return [*others, -1, *others, 2]  # A negative one crops.
 
 
 def _expansion(r: Request) -> list[int]:
@@ -47,13 +58,13 @@ SETTINGS: dict[tuple[str, int], Callable[[Request], Sequence[float]]] = {
     ("Slice", 1): lambda r: [r.turn % 2],
     ("Slice", 2): lambda r: [2 + r.turn],
     ("Slice", 4): lambda r: [1 + r.turn % 2],
-    ("Pad", 1): lambda r: [0, r.turn % 2, 1],
+    ("Pad", 1): _pads,
     ("Split", 1): lambda r: [(r.dim + part) // r.count for part in range(r.count)],
     ("SplitToSequence", 1): lambda r: [(r.dim + part) // r.count for part in range(r.count)],
     ("TopK", 1): lambda r: [1 + r.turn % r.dim],
     ("Range", 0): lambda r: [0],
     ("DFT", 2): lambda r: [1],
-    ("Upsample", 1): _scales,
+    ("Upsample", 1): lambda r: [max(scale, 1 / scale) for scale in _scales(r)],
     ("Resize", 1): lambda r: [0] * (r.count // 2) + [1] * (r.count // 2),
     ("Resize", 2): _scales,
     ("Resize", 3): _resized,
