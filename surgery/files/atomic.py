@@ -11,7 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ..errors import PlaceError, WriteError
 from .links import entries_to, entry
@@ -100,14 +100,19 @@ def _unused_name(beside: Path, ending: str) -> Path:
 
 def write_draft(draft: Path, pieces: Sequence[Piece], is_synced: bool = True) -> Offsets:
     with draft.open("xb") as file:
-        if sys.platform == "linux":  # a fifth faster; `os.posix_fallocate` would write it twice on a network drive
-            size = ctypes.c_int64(sum(map(len, pieces)))
-            ctypes.CDLL(None).fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_int64(0), size)
-        offsets = write_pieces(pieces, file)
+        # A mounted object store reserves no room, and may take a file only from its start to its end.
+        in_any_order = _reserves(file, sum(map(len, pieces))) and os.access(draft, os.R_OK | os.W_OK)
+        offsets = write_pieces(pieces, file, in_any_order)
         file.flush()
         if is_synced:
             os.fsync(file.fileno())
     return offsets
+
+
+def _reserves(file: BinaryIO, size: int) -> bool:
+    """Writing is then a fifth faster. `os.posix_fallocate` would write the file twice on a network drive."""
+    span = ctypes.c_int64(0), ctypes.c_int64(size)
+    return sys.platform == "linux" and not ctypes.CDLL(None).fallocate(file.fileno(), _KEEP_SIZE, *span)
 
 
 def holding(data: bytes) -> Writer:

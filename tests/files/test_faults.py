@@ -1,6 +1,7 @@
 """A full disk, an interrupt or a kill, in the middle of a command."""
 
 import errno
+import io
 import itertools
 import os
 import pickle
@@ -9,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from surgery.cli import main
 from surgery.files import load, write_folder
 from surgery.files.folders import staged
 from surgery.files.model.layouts import write_pieces
+from surgery.files.tensors import tensor_chunks
 from surgery.processes import Worker
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -81,10 +84,10 @@ def test_ctrl_c_leaves_all_of_a_folders_files_old_or_all_new(tmp_path, monkeypat
 def test_a_step_is_not_written_without_its_state(tmp_path, monkeypatch, room):
     gradients, writes = surgery.grad(linear(), loss="mse", optimizer="adam", verify=False), itertools.count()
 
-    def write(pieces, file):
+    def write(*arguments):
         if next(writes) == room:
             raise OSError(errno.ENOSPC, "disk full")
-        return write_pieces(pieces, file)
+        return write_pieces(*arguments)
 
     monkeypatch.setattr("surgery.files.atomic.write_pieces", write)
     with pytest.raises(surgery.WriteError, match="disk full"):
@@ -176,3 +179,60 @@ def test_a_busy_worker_ends_with_its_killed_parent(models, tmp_path):
     with os.fdopen(ours) as pipe:
         assert done.returncode == -signal.SIGKILL
         assert select.select([pipe], [], [], 60)[0]
+
+
+@pytest.fixture
+def heavy(models, tmp_path):
+    """A file with weights of several sizes, the larger of which two threads copy."""
+    sizes = [70_000, 300, 400_000, 90_000, 5, 70_001]
+    arrays = [np.random.default_rng(size).random(size, np.float32) for size in sizes]
+    weights = [onnx.numpy_helper.from_array(array, f"w{index}") for index, array in enumerate(arrays)]
+    text = "g (float[1] x) => (float[?] y) { y = Concat <axis = 0> (x, w0, w1, w2, w3, w4, w5) }"
+    onnx.save(models.parse(text, *weights), path := tmp_path / "heavy.onnx")
+    return path
+
+
+def let_the_helper_copy(monkeypatch, chunks):
+    """The main thread waits until the second has taken a weight, whose bytes `chunks` gives."""
+    has_begun = threading.Event()
+
+    def shared(tensor):
+        if threading.current_thread() is threading.main_thread():
+            assert has_begun.wait(60)
+            return tensor_chunks(tensor)
+        has_begun.set()
+        return chunks(tensor)
+
+    monkeypatch.setattr("surgery.files.model.layouts.tensor_chunks", shared)
+    monkeypatch.setattr("surgery.files.atomic._reserves", lambda file, size: True)
+
+
+def test_two_threads_write_the_same_file_as_one(heavy, monkeypatch):
+    let_the_helper_copy(monkeypatch, tensor_chunks)
+    load(heavy).save(copy := heavy.with_name("copy.onnx"))
+    assert onnx.load(copy).graph.initializer == onnx.load(heavy).graph.initializer
+
+
+def test_a_disk_that_fills_under_the_second_thread_leaves_no_file(heavy, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "disk full")
+
+    let_the_helper_copy(monkeypatch, full)
+    with pytest.raises(surgery.WriteError, match="disk full"):
+        load(heavy).save(heavy.with_name("copy.onnx"))
+    assert list(heavy.parent.iterdir()) == [heavy]
+
+
+def test_a_file_system_that_reserves_no_room_is_written_from_start_to_end(heavy, monkeypatch):
+    class Stream(io.BytesIO):
+        seek = None
+
+    def through_a_stream(pieces, file, in_any_order):
+        offsets = write_pieces(pieces, stream := Stream(), in_any_order)
+        file.write(stream.getvalue())
+        return offsets
+
+    monkeypatch.setattr("surgery.files.atomic._reserves", lambda file, size: False)
+    monkeypatch.setattr("surgery.files.atomic.write_pieces", through_a_stream)
+    load(heavy).save(copy := heavy.with_name("copy.onnx"))
+    assert onnx.load(copy).graph.initializer == onnx.load(heavy).graph.initializer

@@ -38,16 +38,19 @@ class Weight:
 
 
 Piece = bytes | Weight
+Placed = tuple[int, Piece]
 Offsets = dict[ir.TensorProtocol, int]
 
 
-def write_pieces(pieces: Sequence[Piece], file: BinaryIO) -> Offsets:
+def write_pieces(pieces: Sequence[Piece], file: BinaryIO, in_any_order: bool) -> Offsets:
     """Streams pieces into a new file, and returns where each tensor went.
 
-    A second thread helps with the weights that need only be copied, which takes a quarter off the time.
+    `in_any_order`, a second thread helps with the weights that need only be copied, which saves a quarter of the time.
     """
     placed = list(zip(itertools.accumulate(map(len, pieces), initial=0), pieces, strict=False))
-    copies = deque(each for each in placed if _is_long_copy(each[1]))
+    own, copies = deque[Placed](), deque[Placed]()
+    for offset, piece in placed:
+        (copies if in_any_order and _is_long_copy(piece) else own).append((offset, piece))
 
     def help_out() -> None:
         with Path(file.name).open("r+b") as second:
@@ -56,7 +59,7 @@ def write_pieces(pieces: Sequence[Piece], file: BinaryIO) -> Offsets:
     with ThreadPoolExecutor(1) as pool:
         helper = pool.submit(help_out) if len(copies) > 1 else None
         try:
-            _write_each(deque(each for each in placed if not _is_long_copy(each[1])), file)
+            _write_each(own, file)
             _write_each(copies, file)
         finally:
             copies.clear()  # after an error or Ctrl-C, the helper stops too
@@ -69,7 +72,7 @@ def _is_long_copy(piece: Piece) -> bool:
     return isinstance(piece, Weight) and type(piece.tensor) is FileTensor and len(piece) >= _WORTH_SHARING
 
 
-def _write_each(queue: deque[tuple[int, Piece]], file: BinaryIO) -> None:
+def _write_each(queue: deque[Placed], file: BinaryIO) -> None:
     while True:
         try:
             offset, piece = queue.popleft()
