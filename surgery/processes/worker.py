@@ -28,8 +28,8 @@ from surgery.workers.serving import serve
 serve(importlib.import_module("surgery.workers." + sys.argv[2]).Service())
 """
 DEATH = "the runtime died"
-# A session runs only a few times, so much of its time goes on first touching its memory, page by page.
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Huge pages: its sessions run only a few times, so much of their time goes on first touching memory, page by page.
+_VARIABLES = {"inference": {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}
 _HOME = str(Path(__file__).parents[2])
 # Runtimes wrap the cause in their own error codes, source paths and C++ signatures.
 _NOISE = re.compile(
@@ -70,7 +70,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env=_HUGE_PAGES | os.environ,
+                env=_VARIABLES.get(self.program, {}) | os.environ,
             )
         return self._process
 

@@ -171,9 +171,15 @@ def test_an_entry_point(tmp_path, monkeypatch, target, source, words):
             installed_rules.__wrapped__()
     else:
         assert {rule.id for rule in installed_rules.__wrapped__()} - ours == {"relu_to_abs"}
+        assert {rule.id for rule in installed_rules.__wrapped__(("fast",))} == {*ours, "relu_to_abs"}
 
 
 def test_nothing_is_imported_that_no_rule_needs():
     script = "import sys, surgery.testing; surgery.rules(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"onnxscript", "onnx_graphsurgeon", "pytest"}.isdisjoint(modules)
+
+
+def test_idle_groups_leave_the_other_rules_and_their_order_as_they_are():
+    idle = ("fast", "placement", "trainable")
+    assert list(installed_rules(idle)) == [rule for rule in installed_rules() if rule.group not in idle]
