@@ -17,7 +17,7 @@ from .sensitivity import Sensitivity, Spread
 from .snapshot import Snapshot
 from .validity import leaves_gaps
 
-BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
+_BEYOND_TELLING = 0.25  # a difference this large may be rounding, but may as well be a wrong model
 _ENOUGH_SAMPLES = 2
 _SHORT = Tolerance().computed_in(["float16"]).floor
 
@@ -233,10 +233,15 @@ class Baseline:
         spread.include(originals)
         return spread.covers(misses) or not any(differences(got, own, self.tolerance) for got, own in ran)
 
+    def is_beyond_telling(self, misses: Sequence[Difference]) -> bool:
+        """Noise that makes an output jump, as at a Floor, would excuse nearly any difference in it."""
+        moved = self.sensitivity.spread.by_output
+        return any(max(miss.distance, moved[miss.output]) > _BEYOND_TELLING for miss in misses)
+
     def amplified(self, misses: Sequence[Difference]) -> str:
         worst = max(misses, key=lambda miss: miss.distance)
         off, own = _share(worst.distance), _share(self.sensitivity.spread.by_output[worst.output])
-        meaning = "says nothing either way" if worst.distance > BEYOND_TELLING else "is no sign of a fault"
+        meaning = "says nothing either way" if self.is_beyond_telling([worst]) else "is no sign of a fault"
         return f"noise in the last bits alone moves {worst.output} by {own}, so its difference ({off}) {meaning}"
 
 

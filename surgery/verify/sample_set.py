@@ -13,7 +13,7 @@ from ..errors import SampleError
 from ..facts import Facts
 from ..files import Sample
 from ..runtime import Backend, Failure
-from .baseline import BEYOND_TELLING, Baseline, beyond_short_type, misses_of
+from .baseline import Baseline, beyond_short_type, misses_of
 from .branches.changes import Changer
 from .branches.steering import Steering
 from .diagnosis.failures import explain
@@ -169,7 +169,7 @@ class SampleSet:
                 why = explain_by_rounding(snapshot, samples, self.padding) if backend is Backend.PLAIN else ""
                 verification.fail(f"The expected outputs are missed on {backend.value}: {objection}. {why}".strip())
                 return
-            if max(miss.distance for miss in misses) > BEYOND_TELLING:
+            if own.is_beyond_telling(misses):
                 verification.cannot_check(
                     f"the model is too sensitive to hold to expected outputs: {own.amplified(misses)}."
                 )

@@ -130,8 +130,12 @@ def _cast(splice: Splice, value: str, source: ir.DataType | None, target: ir.Dat
 
 
 def _noise(splice: Splice, value: str, dtype: ir.DataType | None, seed: int, width: float, around: float = 0) -> str:
-    """Like rounding, it is uniform and a function of the value. onnxruntime has no random operators from opset 22."""
-    tiny, pitch, span, least = map(splice.number, (1e-30, _TEETH + seed, 2 * width, around - width))
+    """Like rounding, it is uniform, a function of the value, and none at 1, where saturated gates and Exp(0) lie.
+
+    onnxruntime has no random operators from opset 22 on.
+    """
+    tiny, pitch, half, span, middle = map(splice.number, (1e-30, _TEETH + seed, 0.5, 2 * width, around))
     size = splice.Log(splice.Add(splice.Abs(_cast(splice, value, dtype, ir.DataType.FLOAT)), tiny))
     turns = splice.Mul(size, pitch)
-    return splice.Add(splice.Mul(splice.Sub(turns, splice.Floor(turns)), span), least)
+    sawtooth = splice.Sub(turns, splice.Floor(splice.Add(turns, half)))
+    return splice.Add(splice.Mul(sawtooth, span), middle)

@@ -165,6 +165,16 @@ def test_noise_that_gives_nan_does_not_excuse_wrong_expected_outputs():
         assert surgery.fix(model, samples={"x": np.float32([0, 1, 20]), "y": np.float32(wrong)}).verdict == "failed"
 
 
+@pytest.mark.parametrize(
+    ("one", "verdicts"),
+    [("a = Exp(zero)", {"failed"}), ("half = Sigmoid(zero)  a = Add(half, half)", {"failed", "unchecked"})],
+)
+def test_noise_that_tips_a_floor_does_not_excuse_wrong_expected_outputs(one, verdicts):
+    model = parse(f"g (float[N] x) => (float[N] y) {{ zero = Sub(x, x)  {one}  b = Floor(a)  y = Mul(x, b) }}")
+    x = np.float32([1, -2, 3])
+    assert surgery.compare(model, samples={"x": x, "y": x * np.float32(1.2)}).verdict in verdicts
+
+
 def test_an_output_that_is_never_seen_is_unchecked():
     text = "g (float[N] x) => (float[N] y, float[N] z) <float k = {1e9}>"
     result = surgery.fix(parse(f"{text} {{ a = Identity(x)  z = Abs(a)  b = Sub(x, k)  y = Sqrt(b) }}"))
