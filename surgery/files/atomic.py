@@ -101,16 +101,19 @@ def _unused_name(beside: Path, ending: str) -> Path:
 def write_draft(draft: Path, pieces: Sequence[Piece], is_synced: bool = True) -> Offsets:
     with draft.open("xb") as file:
         # A mounted object store reserves no room, and may take a file only from its start to its end.
-        in_any_order = _reserves(file, sum(map(len, pieces))) and os.access(draft, os.R_OK | os.W_OK)
-        offsets = write_pieces(pieces, file, in_any_order)
+        is_local = _reserve(file, sum(map(len, pieces)))
+        offsets = write_pieces(pieces, file, is_local and os.access(draft, os.R_OK | os.W_OK))  # a umask may forbid it
         file.flush()
         if is_synced:
             os.fsync(file.fileno())
     return offsets
 
 
-def _reserves(file: BinaryIO, size: int) -> bool:
-    """Writing is then a fifth faster. `os.posix_fallocate` would write the file twice on a network drive."""
+def _reserve(file: BinaryIO, size: int) -> bool:
+    """Reserves room, which makes writing a fifth faster, and returns whether it could.
+
+    `os.posix_fallocate` would write the file twice on a network drive.
+    """
     span = ctypes.c_int64(0), ctypes.c_int64(size)
     return sys.platform == "linux" and not ctypes.CDLL(None).fallocate(file.fileno(), _KEEP_SIZE, *span)
 

@@ -204,7 +204,7 @@ def let_the_helper_copy(monkeypatch, chunks):
         return chunks(tensor)
 
     monkeypatch.setattr("surgery.files.model.layouts.tensor_chunks", shared)
-    monkeypatch.setattr("surgery.files.atomic._reserves", lambda file, size: True)
+    monkeypatch.setattr("surgery.files.atomic._reserve", lambda file, size: True)
 
 
 def test_two_threads_write_the_same_file_as_one(heavy, monkeypatch):
@@ -232,7 +232,13 @@ def test_a_file_system_that_reserves_no_room_is_written_from_start_to_end(heavy,
         file.write(stream.getvalue())
         return offsets
 
-    monkeypatch.setattr("surgery.files.atomic._reserves", lambda file, size: False)
+    monkeypatch.setattr("surgery.files.atomic._reserve", lambda file, size: False)
     monkeypatch.setattr("surgery.files.atomic.write_pieces", through_a_stream)
     load(heavy).save(copy := heavy.with_name("copy.onnx"))
+    assert onnx.load(copy).graph.initializer == onnx.load(heavy).graph.initializer
+
+
+def test_a_model_can_be_saved_while_python_exits(heavy):
+    script = "import atexit, sys; from surgery.files import load; atexit.register(load(sys.argv[1]).save, sys.argv[2])"
+    subprocess.run([sys.executable, "-c", script, heavy, copy := heavy.with_name("copy.onnx")], check=True)
     assert onnx.load(copy).graph.initializer == onnx.load(heavy).graph.initializer

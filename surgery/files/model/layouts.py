@@ -1,5 +1,6 @@
 """Lays a model out as the pieces of one file, or of a model file and a data file, without reading its weights."""
 
+import contextlib
 import io
 import itertools
 import secrets
@@ -45,7 +46,7 @@ Offsets = dict[ir.TensorProtocol, int]
 def write_pieces(pieces: Sequence[Piece], file: BinaryIO, in_any_order: bool) -> Offsets:
     """Streams pieces into a new file, and returns where each tensor went.
 
-    `in_any_order`, a second thread helps with the weights that need only be copied, which saves a quarter of the time.
+    With `in_any_order`, a second thread opens the file too and helps to copy weights, which takes a quarter less time.
     """
     placed = list(zip(itertools.accumulate(map(len, pieces), initial=0), pieces, strict=False))
     own, copies = deque[Placed](), deque[Placed]()
@@ -56,9 +57,11 @@ def write_pieces(pieces: Sequence[Piece], file: BinaryIO, in_any_order: bool) ->
         with Path(file.name).open("r+b") as second:
             _write_each(copies, second)
 
+    helper = None
     with ThreadPoolExecutor(1) as pool:
-        helper = pool.submit(help_out) if len(copies) > 1 else None
         try:
+            with contextlib.suppress(RuntimeError):  # no thread can start once the main one has ended
+                helper = pool.submit(help_out) if len(copies) > 1 else None
             _write_each(own, file)
             _write_each(copies, file)
         finally:
