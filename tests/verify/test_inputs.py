@@ -162,6 +162,7 @@ def test_lengths_agree_with_their_axis():
         ("float[N, 1, H, W] x, float[4] s", 'y = Resize(x, "", s)'),
         ("float[N, 1, H, W] x, int64[4] s", 'y = Resize(x, "", "", s)'),
         ("float[N, S] x, int64[4] s", "y = Pad(x, s)"),
+        ("float[2, 3] x, int64[4] s", 'y = Pad <mode = "reflect"> (x, s)'),
         ("float[N, S] x, int64[N, 2] s", "y = GatherElements <axis = 1> (x, s)"),
         ("float[T, N, 2] x, int64[N] s", "y = ReverseSequence(x, s)"),
         ("float[?, ?, ?, ?] x", f"w = Constant <value = {table('w', 2, 5, 1, 1)}> ()  y = Conv(x, w)"),
@@ -179,6 +180,11 @@ def test_a_resize_grows_shrinks_and_changes_the_aspect(setting, operands, same):
     heights, widths = np.array([feed["s"][2:] for feed in feeds(text)]).T
     assert widths.min() < same < widths.max()
     assert (heights != widths).any()
+
+
+def test_a_large_image_is_not_resized_to_a_far_larger_one():
+    text = 'g (float[1, 1, 512, 512] x, int64[4] s) => (float[] y) { y = Resize(x, "", "", s) }'
+    assert 512 < max(feed["s"].max() for feed in feeds(text)) < 520
 
 
 def test_a_pad_also_crops():

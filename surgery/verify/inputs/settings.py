@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 # For the last two axes, by turn. Kernels differ where an axis shrinks, a size is rounded, or the aspect changes.
-_SCALES = ((2, 2), (0.6, 0.6), (3, 3), (2, 2), (1.5, 3))
+_SCALES = ((2, 2), (0.6, 0.6), (3, 3), (3, 2), (1.5, 3))
+_CROPPING_TURN = 4
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,17 @@ def _scales(r: Request) -> list[float]:
 
 
 def _resized(r: Request) -> list[int]:
+    """An axis grows by a few elements at most, so that a large image stays cheap."""
     pairs = zip(r.data[::-1], _scales(r)[::-1], strict=False)
-    return [max(int(size * scale), 1) + (scale > 1) for size, scale in pairs][::-1]
+    return [max(int(min(size * scale, size + 2 * scale)), 1) for size, scale in pairs][::-1]
 
 
 def _pads(r: Request) -> list[int]:
-    if r.turn % 5 < 4:
+    """One turn crops the last axis, if that leaves enough to reflect."""
+    if r.turn != _CROPPING_TURN or not r.data or r.data[-1] < 4:
         return [0, r.turn % 2, 1]
     others = [0] * (r.count // 2 - 1)
-    return [*others, -1, *others, 2]  # A negative one crops.
+    return [*others, -1, *others, 2]
 
 
 def _expansion(r: Request) -> list[int]:
