@@ -1,4 +1,4 @@
-"""What a command says, as data. rich draws it in a terminal, and only then is it imported.
+"""What a command says, as data. rich draws it in a terminal, and only then is its console imported.
 
 A pipe gets `plain`, with one line for each message, for grep. Text from a model passes through `text`, so it is never
 markup or a control code.
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from rich.cells import cell_len, set_cell_size
 
 from ..words import printable
 
@@ -45,8 +47,8 @@ class Table:
 
     def plain(self) -> list[str]:
         rows = [list(map(str, row)) for row in self._rows]
-        widths = [max(map(len, column)) + _GAP for column in zip(*rows, strict=True)]
-        return ["".join(map(str.ljust, row, widths)) for row in rows]
+        widths = [max(map(cell_len, column)) + _GAP for column in zip(*rows, strict=True)]
+        return ["".join(map(set_cell_size, row, widths)) for row in rows]
 
     def __rich__(self) -> rich.table.Table:
         import rich.table

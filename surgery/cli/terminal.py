@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.live import Live
 
-_MAKING_A_TERMINAL = {"FORCE_COLOR", "TTY_COMPATIBLE"}  # of a pipe, for rich
+_OVERRIDES = {"FORCE_COLOR", "TTY_COMPATIBLE"}  # With these variables, rich may take a pipe for a terminal.
 
 
 class Terminal:
@@ -68,7 +68,7 @@ class Terminal:
 
 
 def _console(stream: TextIO | None) -> Console | None:
-    if not stream or not (stream.isatty() or _MAKING_A_TERMINAL & os.environ.keys()):
+    if not stream or not (stream.isatty() or _OVERRIDES & os.environ.keys()):
         return None
     from rich.console import Console
 

@@ -33,7 +33,7 @@ def installed_rules(idle: tuple[str, ...] = ()) -> tuple[Rule, ...]:
     The `idle` built-in groups are not even imported, unless there is another pack, whose ids must differ from theirs.
     """
     entries = sorted(metadata.entry_points(group="surgery.rules"), key=lambda entry: entry.module)
-    left_out = [f"surgery_rules.{group}" for group in idle if len(entries) == 1]
+    left_out = [f"surgery_rules.{group}" for group in idle] if len(entries) == 1 else []
     names = [name for entry in entries for name in _names_in(entry, left_out)]
     # A pack's `ORDER` lists rule ids, so that moving a rule to another file does not change when it is tried.
     listed = [id for name, value in names if name == "ORDER" and isinstance(value, str) for id in value.split()]
@@ -101,17 +101,17 @@ def select(
     skip: Iterable[str] = (),
     for_training: bool = False,
     files: Iterable[str | os.PathLike[str]] = (),
-    for_target: Collection[str] = BUILT_IN,
+    target_groups: Collection[str] = BUILT_IN,
 ) -> list[Rule]:
     """The rules to try. One that is not `default` in the result only reports.
 
     The narrower choice wins: an id over its group, and a group over `all`. Of the groups that need a target, those
-    that are not `for_target` may be missing.
+    that `target_groups` does not name may be missing.
     """
     wanted, off = list(wanted), set(skip)
     read = [rule for path in dict.fromkeys(files) for rule in read_rules(path)]
-    names_a_rule = read or not all(isinstance(name, str) and name in BUILT_IN for name in (*wanted, *off))
-    others = [*read, *installed_rules(() if names_a_rule else _idle_groups(wanted, for_target))]
+    names_only_groups = not read and all(isinstance(name, str) and name in BUILT_IN for name in (*wanted, *off))
+    others = [*read, *installed_rules(_idle_groups(wanted, target_groups) if names_only_groups else ())]
     own = rules_of((item for item in wanted if not isinstance(item, str)), (rule.id for rule in others))
     rules = _ordered([*own, *others])
     on = {item for item in wanted if isinstance(item, str)} | {rule.id for rule in own}
@@ -130,8 +130,8 @@ def select(
     return chosen
 
 
-def _idle_groups(wanted: Sequence[object], for_target: Collection[str]) -> tuple[str, ...]:
+def _idle_groups(wanted: Sequence[object], target_groups: Collection[str]) -> tuple[str, ...]:
     unnamed = (group for group in BUILT_IN.values() if group.name not in wanted)
     return tuple(
-        each.name for each in unnamed if not each.default or (each.needs_target and each.name not in for_target)
+        each.name for each in unnamed if not each.default or (each.needs_target and each.name not in target_groups)
     )

@@ -54,8 +54,8 @@ class Job:
         is_dynamic = options.dynamic or frees_an_axis(shapes, model.graph)
         groups = ["dynamic"] * is_dynamic + [FAST] * options.fast
         inlining = [inline_calls] if model.functions and (options.precision or spec._has_runtime) else []
-        wanted, served = [*options.rules, *groups, *inlining], BUILT_IN if explains else spec.groups
-        rules = select(wanted, options.skip, spec._trains, options.rule_files, served)
+        wanted, target_groups = [*options.rules, *groups, *inlining], BUILT_IN if explains else spec.groups
+        rules = select(wanted, options.skip, spec._trains, options.rule_files, target_groups)
         self._operators_before, self._parameters = operators_of(model), named_parameters(model)
         self._was_fusable = is_fusable_by_others(model)
         self._target_check = check_for(spec)(document, options, runner)

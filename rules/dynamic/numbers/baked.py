@@ -46,12 +46,9 @@ _KEEP_THE_NUMBERS = ("baked-extent", "baked-operand")
 _PARAMETER = re.compile(r"\.|scale|weight|bias|gamma|beta|temperature")
 
 
-def _may_read_numbers(node: ir.Node, op: Builder) -> bool:
-    return op.wants_dynamic and _reads_numbers(node, op)  # a refusal at each node of every model would be slow
-
-
 def _reads_numbers(node: ir.Node, op: Builder) -> bool:
-    require(op.wants_dynamic, "no axis was freed")
+    if not op.wants_dynamic:
+        return False  # a refusal at each node of every model would be slow
     require(operator_of(node) not in _NOT_NUMBERS, "its constants are no plain numbers")
     computed = [fact for fact in (op.fact(value) for value in node.inputs if value) if not fact.fixed]
     # The contents of a small integer input are followed like sizes, and are data all the same.
@@ -71,7 +68,7 @@ def _stored_numbers(node: ir.Node, op: Builder) -> Iterator[ir.Value]:
             yield value
 
 
-@dynamic_rule("baked-number", root=ANY, last=True, screen=_may_read_numbers)
+@dynamic_rule("baked-number", root=ANY, last=True, screen=_reads_numbers)
 def baked_number(node: ir.Node, op: Builder) -> ir.Node | ir.Value:
     """This number may have been computed from the traced sizes.
 
@@ -79,7 +76,7 @@ def baked_number(node: ir.Node, op: Builder) -> ir.Node | ir.Value:
     the traced sizes gives it, if it meets a sum, positions, lengths or a sampling grid, or if nobody would write it.
     The formula comes first where the graph holds a clue to it.
     """
-    _reads_numbers(node, op)
+    require(_reads_numbers(node, op), "no axis was freed")
     dims = TracedDims(op)
     if node.op_type == "ConstantOfShape":
         fill = require(op.attr(node, "value"), "it fills with zeros")
