@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-import io
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..engine import Effect, Step, installed_rules
 from ..errors import UsageError
-from ..files import Sample, load, write_folder
+from ..files import Sample, load, npz_of, write_folder
 from ..pipeline.job import Job
 from ..pipeline.options import Options
 from ..runtime import Failure, Runner
@@ -95,14 +92,5 @@ def _samples(
         if not isinstance(outcome, Failure) and len(files) < _MOST_SAMPLES:
             tensors = {name: (sample.inputs | outcome)[name] for name in names}
             if all(isinstance(each, np.ndarray) for each in tensors.values()):
-                files[f"{len(files)}.npz"] = _npz(tensors)
+                files[f"{len(files)}.npz"] = npz_of(tensors)
     return files
-
-
-def _npz(tensors: dict[str, Any]) -> bytes:
-    """np.savez takes names as keywords, and a tensor may be called `file`."""
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, array in tensors.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
-    return buffer.getvalue()

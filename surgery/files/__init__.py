@@ -7,6 +7,7 @@ from .model.kinds import ModelLike
 from .model.stage import Stage
 from .places import Places
 from .python import import_file
+from .samples.arrays import npz_of
 from .samples.formats import read_array, sample_paths
 from .samples.reading import Sample, SampleSource, read_samples
 from .scratch import converted, off_memory

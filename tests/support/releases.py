@@ -33,6 +33,7 @@ OLDER_RELEASES = {
     ),
     "computes the original wrongly": (
         "test_masks_and_grouped_heads",
+        "pads=[1,0,1,1]-AveragePool<count_include_pad=1",
         "test_each_way_to_give_axes[SumSquare]",
         "test_each_way_to_give_axes[LogSum]",
         "lens,h,c,p-y,yh,yc-17-RNN",

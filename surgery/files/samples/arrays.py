@@ -1,9 +1,10 @@
-"""Reads .npy and .npz files. Nothing is unpickled, and no size is taken at its word."""
+"""Reads .npy and .npz files, and makes the latter. Nothing is unpickled, and no size is taken at its word."""
 
 import contextlib
+import io
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -75,3 +76,12 @@ def _parsing(path: Path) -> Iterator[None]:
         if "allow_pickle=False" in str(error):
             raise SampleError(f"{path} {_NO_PICKLES}") from error
         raise SampleError(f"{path} is damaged or cut off: {error}") from error
+
+
+def npz_of(tensors: Mapping[str, Array]) -> bytes:
+    """np.savez takes names as keywords, and a tensor may be called `file`."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+    return buffer.getvalue()

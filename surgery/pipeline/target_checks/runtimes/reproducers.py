@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import io
 import re
 
 import numpy as np
 import platformdirs
 
 from ....errors import WriteError
-from ....files import Stage, write_whole
+from ....files import Stage, npz_of, write_whole
 from ....graph import operator_of
 from ....runtime import weight_bytes
 from ....words import counted
@@ -33,13 +32,12 @@ def _saved(culprit: Culprit, stage: Stage) -> str:
     arrays = {name: value for name, value in arrays.items() if isinstance(value, np.ndarray) and value.dtype != object}
     if weight_bytes(culprit.model) + sum(array.nbytes for array in arrays.values()) > _LARGEST:
         return ""
-    model, samples = stage.embed(culprit.model).SerializeToString(), io.BytesIO()
-    np.savez(samples, allow_pickle=False, **arrays)
+    model = stage.embed(culprit.model).SerializeToString()
     name = f"{re.sub(r'[^0-9A-Za-z]', '', culprit.node.op_type)[:40]}-{hashlib.sha256(model).hexdigest()[:8]}"
     folder = platformdirs.user_cache_path("onnx-surgery") / "faults" / name
     with contextlib.suppress(OSError, WriteError):  # a read-only home costs only this
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(folder / "model.onnx", model)
-        write_whole(folder / "samples.npz", samples.getvalue())
+        write_whole(folder / "samples.npz", npz_of(arrays))
         return str(folder)
     return ""
