@@ -15,6 +15,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from ...errors import RejectedError, SurgeryError, UsageError
+from ...words import printable
 from ..lines import text
 from ..terminal import Terminal
 from .commands import Commands, command_named, parameters_of, usage_of
@@ -113,4 +114,4 @@ class _Words(Completer):
             each for each in choices if before and part in each
         ]
         for each in found[:_MOST_COMPLETIONS]:
-            yield Completion(shlex.quote(each), -len(typed), str(text(each)))
+            yield Completion(shlex.quote(each), -len(typed), printable(each))
